@@ -1,0 +1,15 @@
+//! All that runs inside a sandbox. It never knows keys, the database or other sandboxes.
+//!
+//! The guest is the sandbox's first process and has one thread for events; whatever may block on a
+//! file runs on the blocking pool.
+
+mod bash;
+mod files;
+
+mod relay;
+mod routes;
+mod service;
+mod shell;
+mod workload;
+
+fn main() {}

@@ -1,0 +1,122 @@
+//! Starts the workload's processes with its variables and limits, and reaps them.
+
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, HashMap},
+    ffi::{CString, OsStr},
+    io,
+    os::fd::{BorrowedFd, RawFd},
+    path::{Path, PathBuf},
+    rc::Rc,
+};
+
+use belljar_linux::spawn::Spawn;
+use belljar_protocol::control::GuestConfig;
+use rustix::{
+    fs::{Access, access},
+    process::{self, Pid, Resource, WaitOptions},
+};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+};
+
+pub struct Workload {
+    pub config: GuestConfig,
+    limits: Vec<(Resource, u64)>,
+    children: RefCell<HashMap<Pid, watch::Sender<Option<i32>>>>,
+}
+
+/// A process to start, as the leader of a new session.
+pub struct Program<'a> {
+    /// The first word is looked up on the `PATH` in `env`.
+    pub argv: &'a [&'a OsStr],
+    /// The whole environment: [`GuestConfig::env`], or something made from it.
+    pub env: &'a BTreeMap<String, String>,
+    pub folder: &'a Path,
+    /// Each descriptor and its number in the process.
+    pub descriptors: &'a [(BorrowedFd<'a>, RawFd)],
+    /// Becomes its controlling terminal.
+    pub terminal: Option<BorrowedFd<'a>>,
+    /// Keeps orphaned descendants below the process, where they can be found.
+    pub subreaper: bool,
+}
+
+#[derive(Clone)]
+pub struct Child {
+    pub pid: Pid,
+    exit: watch::Receiver<Option<i32>>,
+}
+
+impl Child {
+    /// Death by a signal is 128 plus its number. While this is `None`, `pid` is still the child's.
+    pub fn exit_code(&self) -> Option<i32> {
+        *self.exit.borrow()
+    }
+
+    pub async fn wait(&self) -> i32 {
+        let mut exit = self.exit.clone();
+        let code = *exit.wait_for(Option::is_some).await.expect("the reaper sends before it drops");
+        code.expect("waited for")
+    }
+}
+
+impl Workload {
+    pub fn new(config: GuestConfig) -> io::Result<Rc<Self>> {
+        let mut limits = vec![(Resource::Nproc, config.max_processes)];
+        limits.extend(config.max_process_memory.map(|bytes| (Resource::Data, bytes)));
+        let workload = Rc::new(Self { config, limits, children: RefCell::default() });
+
+        let mut child_ended = signal(SignalKind::child())?;
+        let reaper = workload.clone();
+        tokio::task::spawn_local(async move {
+            while child_ended.recv().await.is_some() {
+                reaper.reap();
+            }
+        });
+        Ok(workload)
+    }
+
+    pub fn spawn(&self, program: &Program<'_>) -> io::Result<Child> {
+        let name = program.argv.first().ok_or(io::ErrorKind::InvalidInput)?;
+        let env = program.env.iter().map(|(name, value)| CString::new(format!("{name}={value}")));
+        let pid = Spawn {
+            program: &find_program(name, program.env, program.folder)?,
+            argv: program.argv,
+            env: &env.collect::<Result<Vec<_>, _>>()?,
+            folder: program.folder,
+            descriptors: program.descriptors,
+            terminal: program.terminal,
+            subreaper: program.subreaper,
+            limits: &self.limits,
+        }
+        .start()?;
+        let (sender, exit) = watch::channel(None);
+        self.children.borrow_mut().insert(pid, sender);
+        Ok(Child { pid, exit })
+    }
+
+    fn reap(&self) {
+        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
+            if let Some(waiters) = self.children.borrow_mut().remove(&pid) {
+                let by_signal = status.terminating_signal().map(|signal| 128 + signal);
+                waiters.send_replace(status.exit_status().or(by_signal));
+            }
+        }
+    }
+}
+
+/// Where a shell in `folder` would find the program `name`.
+pub fn find_program(
+    name: &OsStr,
+    env: &BTreeMap<String, String>,
+    folder: &Path,
+) -> io::Result<PathBuf> {
+    if name.as_encoded_bytes().contains(&b'/') {
+        return Ok(folder.join(name));
+    }
+    std::env::split_paths(env.get("PATH").map_or("", String::as_str))
+        .map(|entry| folder.join(entry).join(name))
+        .find(|path| access(path, Access::EXEC_OK).is_ok() && path.is_file())
+        .ok_or_else(|| rustix::io::Errno::NOENT.into())
+}

@@ -1,0 +1,154 @@
+//! Starts a program without copying the caller's address space, with more control than
+//! `posix_spawn` gives.
+
+use std::{
+    convert::Infallible,
+    ffi::{CString, OsStr, c_char, c_int, c_void},
+    io,
+    mem::MaybeUninit,
+    os::{
+        fd::{AsRawFd, BorrowedFd, RawFd},
+        unix::ffi::OsStrExt,
+    },
+    path::Path,
+    ptr,
+};
+
+use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
+
+use crate::sys::checked;
+
+/// A program to start in a new session, with default signal handling.
+pub struct Spawn<'a> {
+    /// Not looked up on `PATH`.
+    pub program: &'a Path,
+    pub argv: &'a [&'a OsStr],
+    /// `NAME=value` entries.
+    pub env: &'a [CString],
+    pub folder: &'a Path,
+    /// Each descriptor and its number in the child. All others must be close-on-exec.
+    pub descriptors: &'a [(BorrowedFd<'a>, RawFd)],
+    /// Becomes the controlling terminal.
+    pub terminal: Option<BorrowedFd<'a>>,
+    /// Orphans among its descendants become its children, in place of init's.
+    pub subreaper: bool,
+    /// Soft and hard limits.
+    pub limits: &'a [(Resource, u64)],
+}
+
+/// All that the child reads. It shares our memory and so must not allocate.
+struct Prepared<'a> {
+    spawn: &'a Spawn<'a>,
+    program: CString,
+    folder: CString,
+    argv: Vec<*const c_char>,
+    env: Vec<*const c_char>,
+    parked: Vec<RawFd>,
+    error: Option<io::Error>,
+}
+
+impl Spawn<'_> {
+    /// Returns once the program runs. The caller must reap it.
+    pub fn start(&self) -> io::Result<Pid> {
+        let c_string = |text: &OsStr| CString::new(text.as_bytes());
+        let pointers = |strings: &[CString]| {
+            strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
+        };
+        let argv = self.argv.iter().map(|word| c_string(word)).collect::<Result<Vec<_>, _>>()?;
+        let mut prepared = Prepared {
+            spawn: self,
+            program: c_string(self.program.as_os_str())?,
+            folder: c_string(self.folder.as_os_str())?,
+            argv: pointers(&argv),
+            env: pointers(self.env),
+            parked: vec![-1; self.descriptors.len()],
+            error: None,
+        };
+
+        #[repr(align(16))]
+        struct Stack(MaybeUninit<[u8; 32 << 10]>);
+        let mut stack = Stack(MaybeUninit::uninit());
+        // No handler of ours may run in the child, on our memory.
+        let mask = set_signal_mask(u64::MAX);
+        // SAFETY: CLONE_VFORK suspends this thread until the child has executed or exited, so the
+        // child alone uses `stack` and `prepared`, and both outlive that use.
+        let pid = checked(unsafe {
+            libc::clone(
+                child,
+                stack.0.as_mut_ptr().add(1).cast(),
+                libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD,
+                (&raw mut prepared).cast(),
+            )
+        });
+        set_signal_mask(mask);
+        let pid = Pid::from_raw(pid?).expect("clone returns a positive id");
+        match prepared.error {
+            None => Ok(pid),
+            Some(error) => {
+                process::waitpid(Some(pid), WaitOptions::empty())?;
+                Err(error)
+            }
+        }
+    }
+}
+
+extern "C" fn child(prepared: *mut c_void) -> c_int {
+    // SAFETY: `start` passes its `Prepared` and is suspended while we run.
+    let prepared = unsafe { &mut *prepared.cast::<Prepared<'_>>() };
+    let Err(error) = prepared.execute();
+    prepared.error = Some(error);
+    127
+}
+
+impl Prepared<'_> {
+    fn execute(&mut self) -> io::Result<Infallible> {
+        let spawn = self.spawn;
+        process::setsid()?;
+        if let Some(terminal) = spawn.terminal {
+            process::ioctl_tiocsctty(terminal)?;
+        }
+        if spawn.subreaper {
+            process::set_child_subreaper(Some(Pid::INIT))?;
+        }
+        // A source may sit on another's target, so all move out of the way first.
+        let above = spawn.descriptors.iter().map(|(_, target)| target + 1).max().unwrap_or(0);
+        for (parked, (source, _)) in self.parked.iter_mut().zip(spawn.descriptors) {
+            // SAFETY: duplicates a borrowed descriptor, in the child's own table.
+            *parked =
+                checked(unsafe { libc::fcntl(source.as_raw_fd(), libc::F_DUPFD_CLOEXEC, above) })?;
+        }
+        for (parked, (_, target)) in self.parked.iter().zip(spawn.descriptors) {
+            // SAFETY: replaces a descriptor in the child's own table, where nothing owns it.
+            checked(unsafe { libc::dup2(*parked, *target) })?;
+        }
+        for &(resource, limit) in spawn.limits {
+            let limit = Some(limit.min(process::getrlimit(resource).maximum.unwrap_or(u64::MAX)));
+            process::setrlimit(resource, Rlimit { current: limit, maximum: limit })?;
+        }
+        process::chdir(self.folder.as_c_str())?;
+        for signal in 1..=libc::SIGRTMAX() {
+            // SAFETY: the default action runs no code of ours. Signals that cannot be set fail harmlessly.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
+        set_signal_mask(0);
+        // SAFETY: both arrays end in null, and their strings outlive the call.
+        unsafe { libc::execve(self.program.as_ptr(), self.argv.as_ptr(), self.env.as_ptr()) };
+        Err(io::Error::last_os_error())
+    }
+}
+
+/// Returns the mask from before.
+fn set_signal_mask(mask: u64) -> u64 {
+    let mut before = 0u64;
+    // SAFETY: both pointers lead to signal sets of the size that is passed.
+    unsafe {
+        libc::syscall(
+            libc::SYS_rt_sigprocmask,
+            libc::SIG_SETMASK,
+            &raw const mask,
+            &raw mut before,
+            8,
+        )
+    };
+    before
+}

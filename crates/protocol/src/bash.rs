@@ -1,0 +1,5 @@
+//! `/v1/bash`.
+
+use crate::operation::operations;
+
+operations! {}

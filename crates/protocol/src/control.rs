@@ -1,0 +1,51 @@
+//! What an owner tells its guest, and asks it about the sandbox as a whole.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{AbsolutePath, operation::operations};
+
+operations! {
+    /// Tell whether a command that a caller started is still running.
+    "control.activity": GetActivity => Activity, Reads, Json;
+    /// End every process, save what a resumed sandbox needs, and exit.
+    "control.shutdown": Shutdown => ShutdownReport, Changes, Json;
+}
+
+/// All that a guest is told at its start.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct GuestConfig {
+    /// The whole environment of the workload.
+    pub env: BTreeMap<String, String>,
+    /// The program behind `/v1/shell`.
+    pub shell: String,
+    /// The most sessions, for each of `/v1/shell` and `/v1/bash`.
+    pub max_sessions: usize,
+    /// Whether shells and `/tmp` are kept for the next start.
+    pub resumable: bool,
+    /// Host folders that the workload can write, at their paths in the sandbox.
+    pub host_folders: Vec<AbsolutePath>,
+    /// The most processes and threads of the workload.
+    pub max_processes: u64,
+    /// A bound on each process's memory, where no cgroup bounds their sum.
+    pub max_process_memory: Option<u64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct GetActivity {}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Activity {
+    pub busy: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Shutdown {}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct ShutdownReport {
+    /// What the person should be told, such as git hooks that were held back.
+    pub notices: Vec<String>,
+}

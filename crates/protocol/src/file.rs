@@ -1,0 +1,5 @@
+//! `/v1/file`.
+
+use crate::operation::operations;
+
+operations! {}

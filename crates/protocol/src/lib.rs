@@ -1,0 +1,37 @@
+//! The types that cross the trust boundary and the API. This crate knows nothing else of Belljar.
+
+pub mod bash;
+pub mod control;
+mod error;
+pub mod file;
+pub mod frame;
+mod operation;
+pub mod process;
+mod reply;
+pub mod sandbox;
+pub mod shell;
+mod values;
+pub mod wire;
+
+pub use error::{Code, Error, Result};
+pub use operation::{Effect, Info, Method, Operation, Route, Shape, Visitor};
+pub use reply::Reply;
+pub use values::{AbsolutePath, ByteSize, Seconds, Span, random_id};
+
+/// Where the workspace is, in every sandbox.
+pub const WORKSPACE: &str = "/workspace";
+/// The workload's `$HOME`.
+pub const HOME: &str = "/home/agent";
+/// The workload's user name.
+pub const USER: &str = "agent";
+/// The workload's user and group id.
+pub const USER_ID: u32 = 1000;
+
+/// Shows `visitor` every declared operation.
+pub fn visit_operations(visitor: &mut impl Visitor) {
+    control::visit(visitor);
+    process::visit(visitor);
+    shell::visit(visitor);
+    bash::visit(visitor);
+    file::visit(visitor);
+}

@@ -1,0 +1,126 @@
+//! What a sandbox is made from, and how it is described.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{AbsolutePath, ByteSize, Span};
+
+pub type Labels = BTreeMap<String, String>;
+
+/// A sandbox as its creator asked for it. Whatever is absent comes from the settings.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SandboxSpec {
+    /// A host folder to mount at `/workspace`. Without it the sandbox gets an empty one of its own.
+    pub workspace: Option<PathBuf>,
+    pub runtime: Option<Runtime>,
+    pub network: Option<Network>,
+    pub limits: Limits,
+    /// Variables for every process.
+    pub env: BTreeMap<String, String>,
+    pub labels: Labels,
+    pub mounts: Vec<Mount>,
+    pub volumes: Vec<Volume>,
+    /// The program behind `/v1/shell`.
+    pub shell: Option<String>,
+    /// The sandbox is deleted this long after its creation.
+    pub lifetime: Option<Span>,
+    /// The sandbox stops after this long without calls, connections or running commands; 0 is never.
+    pub idle_timeout: Option<Span>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Runtime {
+    /// Linux namespaces on this machine.
+    Native,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Network {
+    /// Only the sandbox's own loopback.
+    None,
+}
+
+/// A limit that is given must be enforceable, or the sandbox is refused.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// Memory of all processes together, `/tmp` included.
+    pub memory: Option<ByteSize>,
+    /// Processor time, in cores.
+    pub cpus: Option<f64>,
+    /// Processes and threads.
+    pub processes: Option<u64>,
+    /// The size of `/tmp`, and of `/dev/shm`.
+    pub scratch: Option<ByteSize>,
+}
+
+impl Limits {
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            memory: self.memory.or(other.memory),
+            cpus: self.cpus.or(other.cpus),
+            processes: self.processes.or(other.processes),
+            scratch: self.scratch.or(other.scratch),
+        }
+    }
+}
+
+/// A host file or folder, shown in the sandbox.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Mount {
+    pub source: PathBuf,
+    pub target: AbsolutePath,
+    #[serde(default)]
+    pub writable: bool,
+}
+
+/// A folder that Belljar keeps under a name, for any number of sandboxes. Made on first use.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Volume {
+    pub name: String,
+    pub target: AbsolutePath,
+    #[serde(default)]
+    pub read_only: bool,
+}
+
+/// A sandbox as it is now. The values of its variables are left out, as they may be secret.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct SandboxInfo {
+    pub id: String,
+    pub state: State,
+    pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    pub workspace: Option<PathBuf>,
+    pub runtime: Runtime,
+    pub labels: Labels,
+    /// The limits in force, defaults included.
+    pub limits: Limits,
+    pub mounts: Vec<Mount>,
+    pub volumes: Vec<Volume>,
+    /// Where this machine enforces less than the defaults ask for.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Running,
+    /// The next call resumes it.
+    Stopped,
+}
+
+/// One page of a list.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    /// Pass as `after` for the next page; null on the last.
+    pub next: Option<String>,
+}

@@ -1,0 +1,5 @@
+//! `/v1/shell`.
+
+use crate::operation::operations;
+
+operations! {}

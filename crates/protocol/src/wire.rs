@@ -1,0 +1,146 @@
+//! How an operation travels over the one HTTP/2 connection to a guest, or to a sandbox's owner.
+//!
+//! A call is `POST /<name>`. Its body is the parameters as one line of JSON, then any streamed
+//! input. The answer is 200 with the operation's output, or another status with an [`Error`].
+
+use std::{convert::Infallible, io};
+
+use bytes::{Bytes, BytesMut};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use http::{Request, Response, header::CONTENT_TYPE};
+use http_body_util::{BodyExt, Full, Limited, StreamBody, combinators::UnsyncBoxBody};
+use hyper::{client::conn::http2 as client, server::conn::http2 as server};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{Code, Error, Operation, Result};
+
+pub type Body = UnsyncBoxBody<Bytes, io::Error>;
+
+/// The most JSON that either side holds in memory for one call.
+pub const MAX_JSON: usize = 256 << 20;
+
+const STREAM_WINDOW: u32 = 2 << 20;
+/// Far above what streams use together, so that a stalled reader never starves another.
+const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
+const MAX_FRAME: u32 = 256 << 10;
+const MAX_STREAMS: u32 = 1000;
+
+pub fn client<E: Clone>(executor: E) -> client::Builder<E> {
+    let mut builder = client::Builder::new(executor);
+    builder
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(MAX_FRAME);
+    builder
+}
+
+pub fn server<E>(executor: E) -> server::Builder<E> {
+    let mut builder = server::Builder::new(executor);
+    builder
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_frame_size(MAX_FRAME)
+        .max_concurrent_streams(MAX_STREAMS)
+        // Callers hang up freely; that must not read as an attack and end the connection.
+        .max_pending_accept_reset_streams(MAX_STREAMS as usize)
+        .auto_date_header(false);
+    builder
+}
+
+pub fn full(bytes: impl Into<Bytes>) -> Body {
+    Full::new(bytes.into()).map_err(|never: Infallible| match never {}).boxed_unsync()
+}
+
+pub fn streamed(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Body {
+    StreamBody::new(chunks.map_ok(http_body::Frame::data)).boxed_unsync()
+}
+
+/// A body that another task writes. An error item aborts it, so the reader cannot take a cut body
+/// for a whole one.
+pub fn channel() -> (tokio::sync::mpsc::Sender<io::Result<Bytes>>, Body) {
+    let (sender, mut receiver) = tokio::sync::mpsc::channel(2);
+    (sender, streamed(stream::poll_fn(move |context| receiver.poll_recv(context))))
+}
+
+pub fn incoming(body: hyper::body::Incoming) -> Body {
+    body.map_err(io::Error::other).boxed_unsync()
+}
+
+pub fn request<O: Operation>(operation: &O, input: Option<Body>) -> Request<Body> {
+    let mut line = to_json(operation);
+    line.push(b'\n');
+    let body = match input {
+        Some(input) => prefixed(line.into(), input),
+        None => full(line),
+    };
+    Request::post(format!("http://guest/{}", O::INFO.name)).body(body).expect("names are URL-safe")
+}
+
+/// The name of the operation that `request` carries.
+pub fn name<B>(request: &Request<B>) -> &str {
+    request.uri().path().trim_start_matches('/')
+}
+
+/// Splits a call's body into its parameters and its streamed input.
+pub async fn parameters<O: Operation>(mut body: Body) -> Result<(O, Body)> {
+    let mut line = BytesMut::new();
+    while let Some(frame) = body.frame().await {
+        let Ok(mut chunk) = frame.map_err(Error::failed)?.into_data() else { continue };
+        if let Some(end) = memchr::memchr(b'\n', &chunk) {
+            line.extend_from_slice(&chunk.split_to(end + 1));
+            return Ok((from_json(&line)?, prefixed(chunk, body)));
+        }
+        if line.len() + chunk.len() > MAX_JSON {
+            return Err(Error::new(Code::TooLarge, "the parameters are too large"));
+        }
+        line.extend_from_slice(&chunk);
+    }
+    Err(Error::failed("the call ended before its parameters"))
+}
+
+pub fn json_response(value: &impl Serialize) -> Response<Body> {
+    response("application/json", full(to_json(value)))
+}
+
+pub fn response(content_type: &'static str, body: Body) -> Response<Body> {
+    Response::builder().header(CONTENT_TYPE, content_type).body(body).expect("a valid header")
+}
+
+pub fn error_response(error: &Error) -> Response<Body> {
+    let mut response = json_response(error);
+    *response.status_mut() = error.code.status();
+    response
+}
+
+/// Turns the answer made by [`error_response`] back into its error.
+pub async fn checked(response: Response<Body>) -> Result<Response<Body>> {
+    if response.status().is_success() {
+        Ok(response)
+    } else {
+        Err(read_json(response.into_body()).await?)
+    }
+}
+
+/// Reads a whole JSON answer, up to [`MAX_JSON`].
+pub async fn read_json<T: DeserializeOwned>(body: Body) -> Result<T> {
+    let unreadable = |cause: &dyn std::fmt::Display| {
+        Error::failed(format_args!("the sandbox's answer could not be read: {cause}"))
+    };
+    let bytes = Limited::new(body, MAX_JSON).collect().await.map_err(|error| unreadable(&error))?;
+    serde_json::from_slice(&bytes.to_bytes()).map_err(|error| unreadable(&error))
+}
+
+pub fn to_json(value: &impl Serialize) -> Vec<u8> {
+    serde_json::to_vec(value).expect("protocol types have string keys")
+}
+
+fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    Ok(serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(bytes))?)
+}
+
+fn prefixed(first: Bytes, rest: Body) -> Body {
+    if first.is_empty() {
+        return rest;
+    }
+    streamed(stream::iter([Ok(first)]).chain(rest.into_data_stream()))
+}
