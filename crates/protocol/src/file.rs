@@ -1,5 +1,0 @@
-//! `/v1/file`.
-
-use crate::operation::operations;
-
-operations! {}
