@@ -6,10 +6,14 @@
 mod bash;
 mod files;
 
+mod process_tree;
+mod pty;
 mod relay;
 mod routes;
 mod service;
 mod shell;
+mod spool;
+mod truncate;
 mod workload;
 
 fn main() {}

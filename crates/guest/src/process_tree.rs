@@ -1,0 +1,98 @@
+//! Finds and signals all that a process started.
+//!
+//! Orphans stay in the tree only if its root is a subreaper.
+
+use std::{collections::HashMap, fs};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+/// A process, told apart from a later one with the same id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Process {
+    pub pid: Pid,
+    started: u64,
+}
+
+impl Process {
+    /// Whether it has not ended yet.
+    pub fn is_alive(self) -> bool {
+        inspect(self.pid).is_some_and(|(now, _)| now == self)
+    }
+}
+
+/// The living processes below `root`, parents first. Those in `spared` are left out, with theirs.
+pub fn descendants(root: Pid, spared: &[Process]) -> Vec<Process> {
+    let mut children: HashMap<Pid, Vec<Process>> = HashMap::new();
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let pids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
+    for (process, parent) in pids.filter_map(inspect) {
+        if !spared.contains(&process) {
+            children.entry(parent).or_default().push(process);
+        }
+    }
+    let mut found = children.remove(&root).unwrap_or_default();
+    let mut next = 0;
+    while let Some(process) = found.get(next) {
+        found.extend(children.remove(&process.pid).unwrap_or_default());
+        next += 1;
+    }
+    found
+}
+
+/// Sends `signal` to `root` and all its descendants, and returns the descendants.
+pub fn signal_tree(root: Pid, signal: Signal) -> Vec<Process> {
+    while_stopped(root, &[], signal, Some(signal))
+}
+
+/// Sends `signal` to the [`descendants`] of `root`, but not to `root`, and returns them.
+pub fn signal_descendants(root: Pid, spared: &[Process], signal: Signal) -> Vec<Process> {
+    while_stopped(root, spared, signal, None)
+}
+
+/// A process with a stop pending cannot finish a fork, so the tree is whole once a pass over it
+/// finds nothing new.
+fn while_stopped(
+    root: Pid,
+    spared: &[Process],
+    signal: Signal,
+    root_signal: Option<Signal>,
+) -> Vec<Process> {
+    // A process can end at any moment, so failures mean nothing.
+    let send = |pid, signal| _ = kill_process(pid, signal);
+    send(root, Signal::STOP);
+    let mut stopped = Vec::new();
+    let mut seen = std::collections::HashSet::new();
+    // The bound is for processes that keep waking each other.
+    for _ in 0..32 {
+        let before = stopped.len();
+        for process in descendants(root, spared) {
+            if seen.insert(process) {
+                send(process.pid, Signal::STOP);
+                stopped.push(process);
+            }
+        }
+        if stopped.len() == before {
+            break;
+        }
+    }
+    stopped.iter().for_each(|process| send(process.pid, signal));
+    root_signal.into_iter().for_each(|signal| send(root, signal));
+    // Children first, so that no shell sees its job stopped.
+    stopped.iter().rev().for_each(|process| send(process.pid, Signal::CONT));
+    send(root, Signal::CONT);
+    stopped
+}
+
+/// A living process and its parent.
+fn inspect(pid: Pid) -> Option<(Process, Pid)> {
+    let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
+    // The name before the fields can hold any byte.
+    let fields = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
+    let fields: Vec<&str> = fields.split_ascii_whitespace().take(20).collect();
+    let [state, parent, .., threads, _, started] = fields[..] else { return None };
+    // A process whose first thread alone has ended also shows as a zombie.
+    if state == "Z" && threads == "1" {
+        return None;
+    }
+    Some((Process { pid, started: started.parse().ok()? }, Pid::from_raw(parent.parse().ok()?)?))
+}
