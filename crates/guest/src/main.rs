@@ -4,6 +4,7 @@
 //! file runs on the blocking pool.
 
 mod bash;
+mod checks;
 mod files;
 
 mod process_tree;
