@@ -11,6 +11,7 @@ mod process_tree;
 mod pty;
 mod relay;
 mod routes;
+mod saved;
 mod service;
 mod shell;
 mod spool;

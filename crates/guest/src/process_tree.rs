@@ -2,9 +2,15 @@
 //!
 //! Orphans stay in the tree only if its root is a subreaper.
 
-use std::{collections::HashMap, fs};
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
+use tokio::io::Interest;
+
+use crate::pty::register;
 
 /// A process, told apart from a later one with the same id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -17,6 +23,14 @@ impl Process {
     /// Whether it has not ended yet.
     pub fn is_alive(self) -> bool {
         inspect(self.pid).is_some_and(|(now, _)| now == self)
+    }
+
+    pub async fn ended(self) {
+        let Ok(handle) = pidfd_open(self.pid, PidfdFlags::empty()) else { return };
+        // Checked after the handle was taken, so that the handle is not a successor's.
+        if let (true, Ok(handle)) = (self.is_alive(), register(handle, Interest::READABLE)) {
+            let _ = handle.readable().await;
+        }
     }
 }
 
@@ -61,7 +75,7 @@ fn while_stopped(
     let send = |pid, signal| _ = kill_process(pid, signal);
     send(root, Signal::STOP);
     let mut stopped = Vec::new();
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     // The bound is for processes that keep waking each other.
     for _ in 0..32 {
         let before = stopped.len();

@@ -19,7 +19,7 @@ operations! {
     "bash.kill": BashKill => BashCommandInfo, Changes, Json, Post "/v1/bash/kill";
     /// List the sessions.
     "bash.sessions": BashSessions => Vec<BashSessionInfo>, Reads, Json, Get "/v1/bash/sessions";
-    /// Make a session, or return the one that has this id.
+    /// Make a session, or update the one that has this id.
     "bash.create_session": BashCreateSession => BashSessionInfo, Changes, Json,
         Post "/v1/bash/sessions/create";
     /// Kill a session's running commands and forget it.
@@ -37,7 +37,7 @@ pub struct BashExec {
     /// Variables for this command alone.
     #[serde(default)]
     pub env: BTreeMap<String, String>,
-    /// Answer at once, and leave the command running.
+    /// Answer at once, and leave the command running with its standard input open.
     #[serde(default)]
     pub async_mode: bool,
     /// Answer `running` after this many seconds. The command goes on.

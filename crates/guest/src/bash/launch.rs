@@ -1,0 +1,181 @@
+//! Starts the bash for a command.
+//!
+//! Bash first reads the command from a pipe, then evaluates it. So a command has any length, and in
+//! a burst of calls the next bash can start before its command is known.
+
+use std::{
+    cell::{Cell, OnceCell, RefCell},
+    collections::BTreeMap,
+    fs::{self, File},
+    io,
+    os::{fd::AsFd, unix::fs::MetadataExt},
+    path::{Path, PathBuf},
+    rc::Rc,
+    time::{Duration, Instant},
+};
+
+use belljar_protocol::AbsolutePath;
+use rustix::process::{Signal, kill_process};
+
+use crate::{
+    pty::Channel,
+    workload::{Child, Program, Workload, find_program},
+};
+
+/// Commands this close together are a burst, and a spare bash waits this long for the next.
+const BURST: Duration = Duration::from_secs(1);
+
+/// `-N` reads in blocks, up to the pipe's end. The variable is the one that `bash -c` sets.
+const RECEIVE: &str = "read -r -N 2147483647 -u 3 BASH_EXECUTION_STRING || :; exec 3<&-; SECONDS=0";
+/// The first command puts back the `$_` of a new bash.
+const EVALUATE: &str = r#": "$BASH"; eval -- "$BASH_EXECUTION_STRING""#;
+
+/// All that is fixed when bash starts.
+#[derive(Clone, PartialEq)]
+pub struct Setting {
+    pub folder: AbsolutePath,
+    /// Added to the sandbox's variables.
+    pub env: BTreeMap<String, String>,
+    pub snapshot: Option<AbsolutePath>,
+    /// A pipe as standard input, in place of the null device.
+    pub takes_input: bool,
+}
+
+/// A bash that runs what is written to `script`, once that is closed.
+pub struct Waiting {
+    pub child: Child,
+    pub script: Channel,
+    pub stdin: Option<Channel>,
+    pub stdout: Channel,
+    pub stderr: Channel,
+}
+
+struct Spare {
+    bash: Waiting,
+    setting: Setting,
+    folder: FolderId,
+}
+
+/// A folder can be replaced under the same name.
+type FolderId = (u64, u64);
+
+pub struct Launcher {
+    workload: Rc<Workload>,
+    program: OnceCell<PathBuf>,
+    spare: RefCell<Option<Spare>>,
+    last_end: Cell<Option<Instant>>,
+}
+
+impl Launcher {
+    pub fn new(workload: Rc<Workload>) -> Rc<Self> {
+        Rc::new(Self {
+            workload,
+            program: OnceCell::new(),
+            spare: RefCell::new(None),
+            last_end: Cell::new(None),
+        })
+    }
+
+    pub fn launch(&self, setting: &Setting) -> io::Result<Waiting> {
+        if let Some(spare) = self.spare.take() {
+            if spare.setting == *setting
+                && spare.bash.child.exit_code().is_none()
+                && folder_id(&setting.folder).is_ok_and(|id| id == spare.folder)
+            {
+                // The workload may have stopped it while it waited.
+                kill_process(spare.bash.child.pid, Signal::CONT)?;
+                return Ok(spare.bash);
+            }
+            spare.discard();
+        }
+        self.start(setting)
+    }
+
+    /// Notes the end of a command. In a burst, it prepares for another like it.
+    pub fn command_ended(self: &Rc<Self>, setting: Setting) {
+        let in_burst =
+            self.last_end.replace(Some(Instant::now())).is_some_and(|end| end.elapsed() < BURST);
+        // Bash runs the script that this variable names as it starts.
+        let starts_quietly = [&setting.env, &self.workload.config.env]
+            .iter()
+            .all(|env| !env.contains_key("BASH_ENV"));
+        if in_burst && starts_quietly {
+            tokio::task::spawn_local(self.clone().keep_spare(setting));
+        }
+    }
+
+    async fn keep_spare(self: Rc<Self>, setting: Setting) {
+        // The answer passes through a few tasks, and should leave first.
+        for _ in 0..4 {
+            tokio::task::yield_now().await;
+        }
+        if self.spare.borrow().is_some() {
+            return;
+        }
+        let Ok(folder) = folder_id(&setting.folder) else { return };
+        let Ok(bash) = self.start(&setting) else { return };
+        let child = bash.child.clone();
+        self.spare.replace(Some(Spare { bash, setting, folder }));
+        let _ = tokio::time::timeout(BURST, child.wait()).await;
+        if let Some(spare) =
+            self.spare.borrow_mut().take_if(|spare| spare.bash.child.pid == child.pid)
+        {
+            spare.discard();
+        }
+    }
+
+    fn start(&self, setting: &Setting) -> io::Result<Waiting> {
+        let (script, their_script) = Channel::to_process()?;
+        let (stdout, their_stdout) = Channel::from_process()?;
+        let (stderr, their_stderr) = Channel::from_process()?;
+        let (stdin, their_stdin) = match setting.takes_input {
+            true => Channel::to_process().map(|(ours, theirs)| (Some(ours), theirs))?,
+            false => (None, File::open("/dev/null")?.into()),
+        };
+        let mut env = self.workload.config.env.clone();
+        env.extend(setting.env.clone());
+        env.insert("PWD".into(), setting.folder.to_string());
+        let steps = match &setting.snapshot {
+            Some(path) => {
+                format!("{RECEIVE}; . '{}'; {EVALUATE}", path.as_str().replace('\'', r"'\''"))
+            }
+            None => format!("{RECEIVE}; {EVALUATE}"),
+        };
+        let child = self.workload.spawn(&Program {
+            argv: &[self.program()?.as_os_str(), "-c".as_ref(), steps.as_ref(), "bash".as_ref()],
+            env: &env,
+            folder: &setting.folder,
+            descriptors: &[
+                (their_stdin.as_fd(), 0),
+                (their_stdout.as_fd(), 1),
+                (their_stderr.as_fd(), 2),
+                (their_script.as_fd(), 3),
+            ],
+            terminal: None,
+            subreaper: true,
+        })?;
+        Ok(Waiting { child, script, stdin, stdout, stderr })
+    }
+
+    /// Found on the sandbox's `PATH`, whatever a command sets its own to.
+    fn program(&self) -> io::Result<&Path> {
+        if let Some(program) = self.program.get() {
+            return Ok(program);
+        }
+        let found = find_program("bash".as_ref(), &self.workload.config.env, Path::new("/"))?;
+        Ok(self.program.get_or_init(|| found))
+    }
+}
+
+impl Spare {
+    fn discard(self) {
+        // With no command it would still source the snapshot.
+        if self.bash.child.exit_code().is_none() {
+            let _ = kill_process(self.bash.child.pid, Signal::KILL);
+        }
+    }
+}
+
+fn folder_id(folder: &Path) -> io::Result<FolderId> {
+    fs::metadata(folder).map(|metadata| (metadata.dev(), metadata.ino()))
+}
