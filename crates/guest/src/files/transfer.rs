@@ -1,0 +1,151 @@
+//! Uploads and downloads, streamed. A stalled peer holds no thread.
+
+use std::{
+    fs::File,
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use belljar_protocol::{
+    AbsolutePath, Code, Error, Operation, Reply,
+    file::{ChangePolicy, FileDownload, FileUpload, FileUploaded},
+    wire::{self, Body},
+};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use http::{Response, header::CONTENT_LENGTH};
+use http_body_util::BodyExt;
+use rustix::buffer::spare_capacity;
+
+use super::{
+    blocking,
+    draft::{Draft, Turn},
+    failure::{self, Result},
+    place::{self, Parents, Place, Stamp},
+};
+
+const DEFAULT_FOLDER: &str = "/tmp/";
+const CHUNK: usize = 256 << 10;
+/// The most pieces of an upload that one trip to the blocking pool writes.
+const BATCH: usize = 16;
+
+pub async fn upload(call: FileUpload, input: Body) -> belljar_protocol::Result<Response<Body>> {
+    let path = call.path.filter(|path| !path.is_empty()).unwrap_or_else(|| DEFAULT_FOLDER.into());
+    let path = AbsolutePath::try_from(path).map_err(|cause| Error::invalid("path", cause))?;
+    let result = receive(path.clone(), call.name, input).await;
+    Ok(wire::json_response(&failure::reply(FileUpload::INFO.name, path.as_str(), result)?))
+}
+
+async fn receive(
+    path: AbsolutePath,
+    name: Option<String>,
+    input: Body,
+) -> Result<Reply<FileUploaded>> {
+    let (path, mut draft) = blocking(move || {
+        let path = destination(&path, name.as_deref())?;
+        let draft = Draft::new(Place::behind(&path, Parents::Make)?)?;
+        Ok((path, draft))
+    })
+    .await?;
+
+    let mut file_size = 0;
+    let mut batches = input.into_data_stream().ready_chunks(BATCH);
+    while let Some(batch) = batches.next().await {
+        let batch: Vec<Bytes> = batch.into_iter().collect::<io::Result<_>>().map_err(|cause| {
+            Error::refused(format_args!("the upload was cut off, and nothing changed: {cause}"))
+        })?;
+        file_size += batch.iter().map(|chunk| chunk.len() as u64).sum::<u64>();
+        draft = blocking(move || {
+            batch.iter().try_for_each(|chunk| draft.file.write_all(chunk))?;
+            Ok(draft)
+        })
+        .await?;
+    }
+    blocking(move || Ok(draft.publish(&Turn::take())?)).await?;
+    Ok(Reply::ok(FileUploaded { file_path: path.display().to_string(), file_size, success: true }))
+}
+
+fn destination(path: &AbsolutePath, name: Option<&str>) -> Result<PathBuf> {
+    if !path.as_str().ends_with('/') && !path.is_dir() {
+        return Ok(path.to_path_buf());
+    }
+    // Senders may give their whole path, also in the Windows form.
+    let name = name.and_then(|name| name.rsplit(['/', '\\']).next());
+    let name = name.and_then(|name| Path::new(name).file_name());
+    let name = name.ok_or_else(|| {
+        Error::invalid("path", "it must name the file, as the upload has no name")
+    })?;
+    Ok(path.join(name))
+}
+
+pub async fn download(call: FileDownload) -> belljar_protocol::Result<Response<Body>> {
+    let path = call.path.clone();
+    let (mut source, first) = blocking(move || Source::open(&call)?.read())
+        .await
+        .map_err(|failure| failure.into_error(path.as_str()))?;
+
+    // Files in /proc and /sys misstate their size, so a short file's is taken from its content.
+    let (length, body) = if first.len() < CHUNK {
+        (Some(first.len() as u64), wire::full(first))
+    } else {
+        let length = source.length;
+        let (sender, body) = wire::channel();
+        tokio::task::spawn_local(async move {
+            let mut chunk = first;
+            while !chunk.is_empty() && sender.send(Ok(chunk)).await.is_ok() {
+                match blocking(move || source.read()).await {
+                    Ok(next) => (source, chunk) = next,
+                    Err(failure) => {
+                        let error = io::Error::other(failure.into_error(path.as_str()));
+                        let _ = sender.send(Err(error)).await;
+                        return;
+                    }
+                }
+            }
+        });
+        (length, body)
+    };
+    let mut response = wire::response("application/octet-stream", body);
+    response.headers_mut().extend(length.map(|length| (CONTENT_LENGTH, length.into())));
+    Ok(response)
+}
+
+struct Source {
+    file: File,
+    /// What is promised: what the file held when it was opened, unless that was little.
+    length: Option<u64>,
+    sent: u64,
+    /// Under [`ChangePolicy::Abort`].
+    pinned: Option<Stamp>,
+}
+
+impl Source {
+    fn open(call: &FileDownload) -> Result<Self> {
+        let (file, metadata) = place::open_file(&call.path)?;
+        let length = Some(metadata.len()).filter(|length| *length >= CHUNK as u64);
+        let pinned = (call.change_policy == ChangePolicy::Abort).then(|| Stamp::of(&metadata));
+        Ok(Self { file, length, sent: 0, pinned })
+    }
+
+    /// A chunk that is short only at the end.
+    fn read(mut self) -> Result<(Self, Bytes)> {
+        let left = self.length.and_then(|length| usize::try_from(length - self.sent).ok());
+        let wanted = left.map_or(CHUNK, |left| left.min(CHUNK));
+        let mut chunk = Vec::with_capacity(wanted);
+        while chunk.len() < wanted && rustix::io::read(&self.file, spare_capacity(&mut chunk))? > 0
+        {
+        }
+        chunk.truncate(wanted);
+        self.sent += chunk.len() as u64;
+
+        let shrank = self.length.is_some() && chunk.len() < wanted;
+        let changed = match self.pinned {
+            Some(pinned) if wanted > 0 => pinned != Stamp::of(&self.file.metadata()?),
+            _ => false,
+        };
+        if shrank || changed {
+            return Err(Error::new(Code::Conflict, "the file changed while it was read").into());
+        }
+        Ok((self, chunk.into()))
+    }
+}
