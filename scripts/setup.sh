@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# Installs what is missing on Debian or Ubuntu. Sourced by the other scripts.
+
+repository=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# These scripts look for what they build here, wherever the user's own settings would put it.
+export CARGO_TARGET_DIR=$repository/target
+venv=$CARGO_TARGET_DIR/venv
+
+as_root() {
+    if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+need_packages() {
+    if ! command -v dpkg-query >/dev/null; then
+        echo "This is not Debian or Ubuntu; assuming that you have the equivalent of: $*" >&2
+        return
+    fi
+    local package missing=()
+    for package in "$@"; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    echo "Installing ${missing[*]}" >&2
+    as_root apt-get update -qq >&2
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+rust_is_at_least() {
+    local found
+    found=$(rustc --version 2>/dev/null) || return 1
+    printf '%s\n' "$1" "$(cut -d ' ' -f 2 <<<"$found")" | sort --version-sort --check=quiet
+}
+
+# A compiler that is new enough is used as it is. Otherwise rustup adds one for these scripts, and
+# the user's default stays.
+need_rust() {
+    need_packages build-essential ca-certificates curl
+    local version rustup_bin=${CARGO_HOME:-$HOME/.cargo}/bin
+    version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$repository/Cargo.toml")
+    rust_is_at_least "$version" && return
+    export PATH=$rustup_bin:$PATH
+    rust_is_at_least "$version" && return
+    if command -v rustup >/dev/null; then
+        rustup toolchain install "$version" --profile minimal --no-self-update >&2
+    else
+        curl --proto '=https' --tlsv1.2 -sSf https://sh.rustup.rs |
+            sh -s -- -y --no-modify-path --profile minimal --default-toolchain "$version" >&2
+    fi
+    export RUSTUP_TOOLCHAIN=$version
+}
+
+need_rust_linters() {
+    { cargo fmt --version && cargo clippy --version; } &>/dev/null ||
+        rustup component add rustfmt clippy
+}
+
+need_venv() {
+    local wanted=$repository/tests/requirements.txt installed=$venv/requirements.txt
+    cmp -s "$wanted" "$installed" && return
+    need_packages python3 python3-venv
+    python3 -m venv "$venv"
+    local install=("$venv/bin/pip" install --quiet --disable-pip-version-check --no-warn-conflicts)
+    "${install[@]}" -r <(grep -v '^agent-sandbox' "$wanted")
+    "${install[@]}" --no-deps -r "$wanted"
+    cp "$wanted" "$installed"
+}
