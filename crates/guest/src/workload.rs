@@ -10,7 +10,7 @@ use std::{
     rc::Rc,
 };
 
-use belljar_linux::spawn::Spawn;
+use belljar_linux::{seccomp::Filter, spawn::Spawn};
 use belljar_protocol::control::GuestConfig;
 use rustix::{
     fs::{Access, access},
@@ -63,7 +63,8 @@ impl Child {
 
 impl Workload {
     pub fn new(config: GuestConfig) -> io::Result<Rc<Self>> {
-        let mut limits = vec![(Resource::Nproc, config.max_processes)];
+        // A core limit of one byte also keeps dumps from the host's crash handler.
+        let mut limits = vec![(Resource::Nproc, config.max_processes), (Resource::Core, 1)];
         limits.extend(config.max_process_memory.map(|bytes| (Resource::Data, bytes)));
         let workload = Rc::new(Self { config, limits, children: RefCell::default() });
 
@@ -89,6 +90,7 @@ impl Workload {
             terminal: program.terminal,
             subreaper: program.subreaper,
             limits: &self.limits,
+            filter: Some(&Filter::workload()),
         }
         .start()?;
         let (sender, exit) = watch::channel(None);

@@ -3,5 +3,13 @@
 #![allow(unsafe_code)]
 
 pub mod capabilities;
+pub mod cgroup;
+pub mod descriptors;
+mod error;
+pub mod jail;
+pub mod mount_table;
+pub mod seccomp;
 pub mod spawn;
 mod sys;
+
+pub use error::{Error, Result, Step};

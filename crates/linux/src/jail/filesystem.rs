@@ -1,0 +1,194 @@
+//! Assembles a sandbox's filesystem from its sources.
+//!
+//! Every mount is made detached first. They are attached only once the host's tree is gone, so a
+//! link that the workload left in its lasting files cannot lead a mount or a write outside.
+
+use std::{
+    fs::{self, File},
+    io::{self, Write},
+    os::{fd::OwnedFd, unix::fs::symlink},
+    path::Path,
+};
+
+use rustix::{
+    fs::{CWD, FileType, Mode, fstat, mknodat},
+    mount::{
+        FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MoveMountFlags, UnmountFlags,
+        fsconfig_create, fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, mount,
+        mount_bind, move_mount, open_tree, unmount,
+    },
+    process::{chdir, fchdir, pivot_root, umask},
+};
+
+use super::{
+    Content, Entry, Jail, Kind, Mount,
+    sources::{CLONE_TREE, Sources},
+};
+use crate::{Result, Step};
+
+/// Any folder that always exists. It is covered, in our namespace, by a tmpfs to work in.
+const STAGE: &str = "/dev";
+
+pub fn build(jail: &Jail, sources: Sources) -> Result<()> {
+    umask(Mode::from_raw_mode(0o022));
+    let stage = || -> io::Result<()> {
+        mount("stage", STAGE, "tmpfs", MountFlags::NOSUID, None)?;
+        chdir(STAGE)?;
+        let mut stores = sources.layer_stores.into_iter().enumerate();
+        stores.try_for_each(|(index, store)| attach(&store, Path::new(&format!("store{index}"))))
+    };
+    stage().step(|| "use mounts in a user namespace")?;
+
+    let describe = |mount: &Mount| match mount.kind {
+        Kind::Layered { .. } => format!("make a copy-on-write view of {}", mount.target.display()),
+        _ => format!("mount {} in the sandbox", mount.target.display()),
+    };
+    let mut trees = Vec::new();
+    for (mount, source) in jail.mounts.iter().zip(sources.trees) {
+        trees.push(prepare(jail, mount, source).step(|| describe(mount))?);
+    }
+    let mut mounts = jail.mounts.iter().zip(trees);
+    let root = mounts.next().and_then(|(_, tree)| tree).expect("the first mount is the root");
+    switch_root(&root).step(|| "switch to the sandbox's root")?;
+
+    // `/proc` comes last, as its links would lead into the trees that are still detached.
+    let (last, first): (Vec<_>, _) = mounts.partition(|(mount, _)| matches!(mount.kind, Kind::Processes));
+    for (mount, tree) in first {
+        place(mount, tree).step(|| describe(mount))?;
+    }
+    for seed in &jail.seeds {
+        // The workload may have put something else there, which is its right.
+        create(Path::new("/"), seed).ok();
+    }
+    last.into_iter().try_for_each(|(mount, tree)| place(mount, tree).step(|| describe(mount)))
+}
+
+/// The detached mount, for each kind that can have one this early.
+fn prepare(jail: &Jail, mount: &Mount, source: Option<OwnedFd>) -> io::Result<Option<OwnedFd>> {
+    let inert = MountAttrFlags::MOUNT_ATTR_NOSUID | MountAttrFlags::MOUNT_ATTR_NODEV;
+    let sealed = inert | MountAttrFlags::MOUNT_ATTR_NOEXEC;
+    Ok(match &mount.kind {
+        Kind::Bind { .. } | Kind::Device(_) | Kind::Alias(_) | Kind::Cover => source,
+        Kind::Layered { entries, layer, .. } => {
+            let options = overlay_options(layer, entries, source, jail.layer_stores.len())?;
+            Some(new_filesystem("overlay", &options, inert)?)
+        }
+        Kind::Memory { bytes } => {
+            Some(new_filesystem("tmpfs", &[format!("size={bytes}"), "mode=1777".into()], inert)?)
+        }
+        Kind::Terminals => {
+            // The machine has a few thousand terminals in all.
+            let options = ["ptmxmode=0666", "mode=0620", "max=512"];
+            Some(new_filesystem("devpts", &options, sealed - MountAttrFlags::MOUNT_ATTR_NODEV)?)
+        }
+        // The kernel allows these two only while the host's are in full view.
+        Kind::Processes => Some(new_filesystem::<&str>("proc", &[], sealed)?),
+        Kind::System => new_filesystem::<&str>("sysfs", &[], sealed | MountAttrFlags::MOUNT_ATTR_RDONLY).ok(),
+    })
+}
+
+/// Lays out an overlay's layers on the stage. Relative names need no escaping in the options.
+fn overlay_options(
+    layer: &str,
+    entries: &[Entry],
+    lower: Option<OwnedFd>,
+    stores: usize,
+) -> io::Result<Vec<String>> {
+    let shown = (1..stores).map(|index| format!("store{index}/{layer}/upper"));
+    let mut lowers: Vec<String> = shown.filter(|upper| Path::new(upper).is_dir()).collect();
+    let ours = format!("entries-{layer}");
+    fs::create_dir(&ours)?;
+    entries.iter().try_for_each(|entry| create(Path::new(&ours), entry))?;
+    lowers.push(ours);
+    if let Some(lower) = lower {
+        let host = format!("host-{layer}");
+        attach(&lower, Path::new(&host))?;
+        lowers.push(host);
+    }
+
+    let (upper, work) = (format!("store0/{layer}/upper"), format!("store0/{layer}/work"));
+    fs::create_dir_all(&upper)?;
+    fs::create_dir_all(&work)?;
+    // Unless it is volatile, an overlay syncs the host's whole filesystem when it is unmounted. A
+    // volatile one leaves this mark, which refuses the next mount.
+    fs::remove_dir_all(format!("{work}/work/incompat")).ok();
+    Ok(vec![
+        format!("lowerdir={}", lowers.join(":")),
+        format!("upperdir={upper}"),
+        format!("workdir={work}"),
+        "volatile".into(),
+        "userxattr".into(),
+        "index=off".into(),
+    ])
+}
+
+fn new_filesystem<S: AsRef<str>>(name: &str, options: &[S], attributes: MountAttrFlags) -> io::Result<OwnedFd> {
+    let context = fsopen(name, FsOpenFlags::FSOPEN_CLOEXEC)?;
+    fsconfig_set_string(&context, "source", name)?;
+    for option in options {
+        match option.as_ref().split_once('=') {
+            Some((key, value)) => fsconfig_set_string(&context, key, value)?,
+            None => fsconfig_set_flag(&context, option.as_ref())?,
+        }
+    }
+    fsconfig_create(&context)?;
+    Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)?)
+}
+
+fn switch_root(root: &OwnedFd) -> io::Result<()> {
+    attach(root, Path::new("root"))?;
+    fchdir(root)?;
+    // The old root lands on top of the new one, from where it is detached.
+    pivot_root(".", ".")?;
+    unmount(".", UnmountFlags::DETACH)?;
+    Ok(chdir("/")?)
+}
+
+fn place(mount: &Mount, tree: Option<OwnedFd>) -> io::Result<()> {
+    let target = &mount.target;
+    match (&mount.kind, tree) {
+        (_, Some(tree)) => attach(&tree, target),
+        (Kind::Alias(original), _) => attach(&open_tree(CWD, original, CLONE_TREE)?, target),
+        (Kind::Cover, _) => match fs::metadata(target) {
+            Ok(found) if found.is_dir() => {
+                attach(&new_filesystem::<&str>("tmpfs", &[], MountAttrFlags::MOUNT_ATTR_RDONLY)?, target)
+            }
+            Ok(_) => Ok(mount_bind("/dev/null", target)?),
+            Err(_) => Ok(()),
+        },
+        _ => Ok(()),
+    }
+}
+
+/// Mounts `tree` at `target`, which is made if it is missing.
+fn attach(tree: &OwnedFd, target: &Path) -> io::Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
+    let attach = || move_mount(tree, "", CWD, target, flags);
+    match attach() {
+        Err(rustix::io::Errno::NOENT) => {
+            let is_folder = FileType::from_raw_mode(fstat(tree)?.st_mode).is_dir();
+            let content = if is_folder { Content::Folder } else { Content::File(String::new()) };
+            create(Path::new("."), &Entry::new(target, content))?;
+            Ok(attach()?)
+        }
+        result => Ok(result?),
+    }
+}
+
+fn create(base: &Path, entry: &Entry) -> io::Result<()> {
+    let path = base.join(&entry.path);
+    let make = || match &entry.content {
+        Content::Folder => fs::create_dir_all(&path),
+        Content::File(text) => File::create_new(&path)?.write_all(text.as_bytes()),
+        Content::Link(target) => symlink(target, &path),
+        // Device 0:0 is overlayfs's whiteout.
+        Content::Hidden => Ok(mknodat(CWD, &path, FileType::CharacterDevice, Mode::empty(), 0)?),
+    };
+    match (make(), path.parent()) {
+        (Err(error), Some(parent)) if error.kind() == io::ErrorKind::NotFound => {
+            fs::create_dir_all(parent)?;
+            make()
+        }
+        (result, _) => result,
+    }
+}

@@ -1,0 +1,185 @@
+//! The system calls that a sandbox may not make.
+//!
+//! Namespaces and mounts stay allowed, so that Chromium and bubblewrap can nest their own sandboxes.
+
+use std::io;
+
+use libc::{
+    BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, EAFNOSUPPORT, ENOSYS,
+    EOPNOTSUPP, EPERM, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, c_long, sock_filter,
+};
+
+use crate::sys::checked;
+
+#[cfg(target_arch = "x86_64")]
+const ARCHITECTURE: u32 = 0xC000_003E;
+#[cfg(target_arch = "aarch64")]
+const ARCHITECTURE: u32 = 0xC000_00B7;
+/// Calls from here up belong to x32, whose numbers would pass every rule.
+const FIRST_X32_CALL: u32 = 0x4000_0000;
+
+const SYS_FCHMODAT2: c_long = 452;
+const SYS_SETXATTRAT: c_long = 463;
+
+/// Programs take ENOSYS as an older kernel and carry on without these.
+const ABSENT: &[c_long] = &[
+    // Key rings are shared by all of a host user's processes.
+    libc::SYS_add_key,
+    libc::SYS_keyctl,
+    libc::SYS_request_key,
+    // A ring makes calls that seccomp does not see.
+    libc::SYS_io_uring_enter,
+    libc::SYS_io_uring_register,
+    libc::SYS_io_uring_setup,
+];
+
+/// Parts of the kernel that are not in a namespace, or are the usual way to attack it.
+const FORBIDDEN: &[c_long] = &[
+    libc::SYS_acct,
+    libc::SYS_bpf,
+    libc::SYS_delete_module,
+    libc::SYS_finit_module,
+    libc::SYS_init_module,
+    libc::SYS_kexec_load,
+    libc::SYS_open_by_handle_at,
+    libc::SYS_perf_event_open,
+    libc::SYS_quotactl,
+    libc::SYS_swapoff,
+    libc::SYS_swapon,
+    libc::SYS_syslog,
+    libc::SYS_userfaultfd,
+];
+
+/// Calls that set a file's mode, and which argument holds it.
+const SET_MODE: &[(c_long, u32)] = &[
+    (libc::SYS_fchmod, 1),
+    (libc::SYS_fchmodat, 2),
+    (SYS_FCHMODAT2, 2),
+    (libc::SYS_mknodat, 2),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_chmod, 1),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_creat, 1),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_mknod, 1),
+];
+
+/// Calls that may create a file, and which argument holds the flags; the mode follows them.
+const OPEN: &[(c_long, u32)] = &[
+    (libc::SYS_openat, 2),
+    #[cfg(target_arch = "x86_64")]
+    (libc::SYS_open, 1),
+];
+
+const SET_ATTRIBUTE: &[c_long] =
+    &[libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr, SYS_SETXATTRAT];
+
+const SET_ID_BITS: u32 = libc::S_ISUID | libc::S_ISGID;
+const ALLOW: sock_filter = instruction(BPF_RET, SECCOMP_RET_ALLOW, 0, 0);
+
+pub struct Filter(Vec<sock_filter>);
+
+impl Filter {
+    /// For a guest and all below it.
+    ///
+    /// Where the workload's files belong to the host's root, a file capability set from a nested
+    /// user namespace would count on the host, so `files_belong_to_root` turns attributes off.
+    pub fn sandbox(files_belong_to_root: bool) -> Self {
+        let mut filter = Self(vec![
+            load(4),
+            jump(BPF_JEQ, ARCHITECTURE, 1, 0),
+            fail(ENOSYS),
+            load(0),
+            jump(BPF_JGE, FIRST_X32_CALL, 0, 1),
+            fail(ENOSYS),
+        ]);
+        for &(call, flags) in OPEN {
+            let creates = (libc::O_CREAT | libc::O_TMPFILE & !libc::O_DIRECTORY).cast_unsigned();
+            let [mode, test, refuse, allow] = no_set_id(flags + 1);
+            filter.on(call, &[argument(flags), jump(BPF_JSET, creates, 0, 3), mode, test, refuse, allow]);
+        }
+        for &(call, mode) in SET_MODE {
+            filter.on(call, &no_set_id(mode));
+        }
+        // Both push keystrokes into a terminal.
+        let [stuff, paste] = [libc::TIOCSTI, libc::TIOCLINUX].map(|request| u32::try_from(request).expect("small"));
+        filter.on(
+            libc::SYS_ioctl,
+            &[argument(1), jump(BPF_JEQ, stuff, 1, 0), jump(BPF_JEQ, paste, 0, 1), fail(EPERM), ALLOW],
+        );
+        // Other families, such as vsock, can lead out of a network namespace.
+        let is = |family: i32, skip| jump(BPF_JEQ, family.cast_unsigned(), skip, 0);
+        let families = [
+            argument(0),
+            is(libc::AF_UNIX, 4),
+            is(libc::AF_INET, 3),
+            is(libc::AF_INET6, 2),
+            is(libc::AF_NETLINK, 1),
+            fail(EAFNOSUPPORT),
+            ALLOW,
+        ];
+        filter.on(libc::SYS_socket, &families);
+        filter.on(libc::SYS_socketpair, &families);
+        let attributes = if files_belong_to_root { SET_ATTRIBUTE } else { &[] };
+        for (calls, errno) in [(ABSENT, ENOSYS), (FORBIDDEN, EPERM), (attributes, EOPNOTSUPP)] {
+            calls.iter().for_each(|&call| filter.on(call, &[fail(errno)]));
+        }
+        filter.0.push(ALLOW);
+        filter
+    }
+
+    /// Added for the workload. The guest needs `openat2`, but its mode is out of a filter's sight.
+    pub fn workload() -> Self {
+        let mut filter = Self(vec![load(0)]);
+        filter.on(libc::SYS_openat2, &[fail(ENOSYS)]);
+        filter.0.push(ALLOW);
+        filter
+    }
+
+    /// Applies to this thread and all that it starts. Does not allocate.
+    pub fn install(&self) -> io::Result<()> {
+        let length = u16::try_from(self.0.len()).expect("filters are short");
+        let program = libc::sock_fprog { len: length, filter: self.0.as_ptr().cast_mut() };
+        // Without SPEC_ALLOW, kernels before 5.16 slow every filtered process with SSBD.
+        let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+        // SAFETY: the kernel only reads `program` and the `length` instructions behind it.
+        checked(unsafe {
+            libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+        })
+        .map(drop)
+    }
+
+    /// Every path through `rule` must return.
+    fn on(&mut self, call: c_long, rule: &[sock_filter]) {
+        let call = u32::try_from(call).expect("call numbers are small");
+        self.0.push(jump(BPF_JEQ, call, 0, u8::try_from(rule.len()).expect("rules are short")));
+        self.0.extend_from_slice(rule);
+    }
+}
+
+fn no_set_id(mode: u32) -> [sock_filter; 4] {
+    [argument(mode), jump(BPF_JSET, SET_ID_BITS, 0, 1), fail(EPERM), ALLOW]
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "libc types these 16-bit codes as u32")]
+const fn instruction(code: u32, k: u32, jt: u8, jf: u8) -> sock_filter {
+    sock_filter { code: code as u16, jt, jf, k }
+}
+
+/// Loads the word at `offset` of `seccomp_data`.
+fn load(offset: u32) -> sock_filter {
+    instruction(BPF_LD | BPF_W | BPF_ABS, offset, 0, 0)
+}
+
+/// The low half, which is all that the kernel reads of the arguments judged here.
+fn argument(index: u32) -> sock_filter {
+    load(16 + 8 * index)
+}
+
+fn jump(test: u32, value: u32, skip_if_true: u8, skip_if_false: u8) -> sock_filter {
+    instruction(BPF_JMP | test, value, skip_if_true, skip_if_false)
+}
+
+fn fail(errno: i32) -> sock_filter {
+    instruction(BPF_RET, SECCOMP_RET_ERRNO | errno.cast_unsigned(), 0, 0)
+}
