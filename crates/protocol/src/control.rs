@@ -1,17 +1,42 @@
 //! What an owner tells its guest, and asks it about the sandbox as a whole.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, io::{self, Read}};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{AbsolutePath, operation::operations};
+use crate::{AbsolutePath, Error, operation::operations, wire};
 
 operations! {
     /// Tell whether a command that a caller started is still running.
     "control.activity": GetActivity => Activity, Reads, Json;
     /// End every process, save what a resumed sandbox needs, and exit.
     "control.shutdown": Shutdown => ShutdownReport, Changes, Json;
+}
+
+/// What a starting guest prints, a line each.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Startup {
+    /// The id, on the host, of the sandbox's first process.
+    Cloned(i32),
+    Ready,
+    Failed(Error),
+}
+
+impl Startup {
+    /// What a guest reads from its stream before HTTP/2 begins: a length, then JSON.
+    pub fn encode(instructions: &impl Serialize) -> Vec<u8> {
+        let json = wire::to_json(instructions);
+        [&json.len().to_be_bytes()[..], &json].concat()
+    }
+
+    pub fn decode<T: DeserializeOwned>(stream: &mut impl Read) -> io::Result<T> {
+        let mut length = [0; size_of::<usize>()];
+        stream.read_exact(&mut length)?;
+        let mut json = vec![0; usize::from_be_bytes(length)];
+        stream.read_exact(&mut json)?;
+        Ok(serde_json::from_slice(&json)?)
+    }
 }
 
 /// All that a guest is told at its start.

@@ -1,1 +1,33 @@
+//! Sandboxes: their lifecycle, their runtimes and the one door to their guests. This crate never
+//! knows who is calling, or by which protocol.
 
+mod budget;
+mod control;
+mod disk;
+mod door;
+mod gc;
+mod home;
+mod manager;
+mod native;
+mod owner;
+mod project;
+mod resolve;
+mod settings;
+
+pub use gc::{Collected, GcOptions};
+pub use home::Home;
+pub use manager::Manager;
+pub use native::{Check, Finding};
+pub use settings::{ServerSettings, Settings};
+
+use belljar_protocol::{Error, Result};
+
+/// For a step that failed before anything ran in a sandbox.
+fn unavailable(error: belljar_linux::Error) -> Error {
+    Error::unavailable(error)
+}
+
+/// Runs `work` off the event threads, and to its end even if the caller goes away.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::failed)?
+}

@@ -1,0 +1,92 @@
+//! Measures and removes trees that a workload wrote. No link in them is followed.
+
+use std::{
+    fs::{self, File, Permissions, TryLockError},
+    io,
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+/// Takes the lock of `folder`, which is made if needed, unless another holds it.
+pub fn try_lock(folder: &Path) -> io::Result<Option<File>> {
+    fs::create_dir_all(folder)?;
+    let lock = File::open(folder)?;
+    match lock.try_lock() {
+        // The holder before us may have removed the folder.
+        Ok(()) => Ok((lock.metadata()?.nlink() > 0).then_some(lock)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+/// What is in `folder`; nothing if it cannot be read.
+pub fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// Bytes on disk, as far as the tree can be read.
+pub fn size(root: &Path) -> u64 {
+    let (mut bytes, mut pending) = (0, vec![root.to_owned()]);
+    while let Some(path) = pending.pop() {
+        let Ok(found) = path.symlink_metadata() else { continue };
+        bytes += found.blocks() * 512 / if found.is_dir() { 1 } else { found.nlink().max(1) };
+        if found.is_dir() {
+            pending.extend(children(&path));
+        }
+    }
+    bytes
+}
+
+/// Removes a tree that nothing is using, whatever its modes and depth.
+pub fn remove(root: &Path) -> io::Result<()> {
+    /// With one more name, a path of this length still fits the kernel's limit.
+    const LONG_PATH: usize = 2048;
+    let mut pending = vec![root.to_owned()];
+    while let Some(folder) = pending.last().cloned() {
+        let entries = match fs::read_dir(&folder) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && folder == root => return Ok(()),
+            entries => entries?,
+        };
+        let depth = pending.len();
+        for entry in entries {
+            let entry = entry?;
+            let mut path = entry.path();
+            if !entry.file_type()?.is_dir() {
+                fs::remove_file(path)?;
+            } else if fs::remove_dir(&path).is_err() {
+                fs::set_permissions(&path, Permissions::from_mode(0o700))?;
+                if path.as_os_str().len() > LONG_PATH {
+                    let lifted = root.join(belljar_protocol::random_id(8));
+                    fs::rename(&path, &lifted)?;
+                    path = lifted;
+                }
+                pending.push(path);
+            }
+        }
+        if pending.len() == depth {
+            fs::remove_dir(folder)?;
+            pending.pop();
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn removes_deep_and_locked_trees_without_following_links() {
+    use rustix::fs::{Mode, OFlags, mkdirat, openat, symlinkat};
+
+    let outside = tempfile::tempdir().unwrap();
+    fs::write(outside.path().join("keep"), "x").unwrap();
+    let root = tempfile::tempdir().unwrap().keep();
+    let mut folder = File::open(&root).unwrap().into();
+    for _ in 0..3000 {
+        mkdirat(&folder, "deep", Mode::RWXU).unwrap();
+        folder = openat::<_, &std::os::fd::OwnedFd>(&folder, "deep", OFlags::RDONLY, Mode::empty()).unwrap();
+    }
+    symlinkat(outside.path(), &folder, "link").unwrap();
+    fs::set_permissions(root.join("deep"), Permissions::from_mode(0o000)).unwrap();
+
+    remove(&root).unwrap();
+    assert!(!root.exists());
+    assert!(outside.path().join("keep").exists());
+}

@@ -1,0 +1,137 @@
+//! Clears away what ended owners, lifetimes and projects leave behind.
+
+use std::{
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+use belljar_linux::Step;
+use belljar_protocol::{Error, Result};
+use belljar_store::{Role, SandboxRecord};
+use jiff::Timestamp;
+use tokio::time::timeout;
+
+use crate::{Manager, blocking, disk, native, project::Project};
+
+/// Other processes make sandboxes too, and nothing announces theirs.
+const LONGEST_SLEEP: Duration = Duration::from_mins(1);
+
+#[derive(Debug, Clone, Copy, Default)]
+pub struct GcOptions {
+    /// Also remove stopped sandboxes and project homes that were not used for this long.
+    pub unused_for: Option<Duration>,
+    /// Also remove volumes that no sandbox or setting names.
+    pub volumes: bool,
+    pub dry_run: bool,
+}
+
+#[derive(Debug)]
+pub struct Collected {
+    pub what: String,
+    pub bytes: u64,
+}
+
+impl Manager {
+    /// Reaps what killed owners left, and deletes sandboxes as they expire. Never returns.
+    pub async fn maintain(&self) {
+        loop {
+            let next = self.reap(None).await.unwrap_or_else(|error| {
+                tracing::warn!("{error}");
+                None
+            });
+            let until = |end| Timestamp::now().duration_until(end).try_into().unwrap_or_default();
+            let pause = next.map_or(LONGEST_SLEEP, |end| LONGEST_SLEEP.min(until(end)));
+            timeout(pause, self.0.new_deadline.notified()).await.ok();
+        }
+    }
+
+    /// Cleans up after sandboxes that nobody owns. Returns when the next one expires.
+    pub(crate) async fn reap(&self, role: Option<Role>) -> Result<Option<Timestamp>> {
+        let records = self.store().sandboxes(role)?;
+        let next = records.iter().filter(|record| !record.expired()).filter_map(SandboxRecord::expires_at).min();
+        for record in records {
+            let folder = self.folder(&record.id);
+            if (is_over(&record) || native::left_traces(&folder))
+                && let Some(lock) = self.try_lock(&record.id)?
+            {
+                let manager = self.clone();
+                blocking(move || {
+                    native::reap(&folder)?;
+                    if is_over(&record) { manager.erase_now(&record.id, &lock) } else { Ok(()) }
+                })
+                .await?;
+            }
+        }
+        Ok(next)
+    }
+
+    /// By default removes only what nobody can use any more. Blocks.
+    pub fn collect(&self, options: GcOptions) -> Result<Vec<Collected>> {
+        let mut collector = Collector { options, collected: Vec::new() };
+        for folder in disk::children(&self.home().sandboxes()) {
+            let id = name(&folder);
+            let last_used = folder.metadata().and_then(|found| found.modified());
+            let Some(lock) = self.try_lock(&id)? else { continue };
+            native::reap(&folder)?;
+            let reason = match self.store().sandbox(&id)? {
+                None => "deleted",
+                Some(record) if is_over(&record) => "ended",
+                Some(_) if last_used.is_ok_and(|time| collector.is_old(time)) => "unused",
+                Some(_) => continue,
+            };
+            collector.take(format!("sandbox {id} ({reason})"), &folder, || self.erase_now(&id, &lock))?;
+        }
+
+        for folder in disk::children(&self.home().projects()) {
+            let project = Project { folder };
+            let Ok(Some(_lock)) = disk::try_lock(&project.folder) else { continue };
+            let origin = project.origin().unwrap_or_default();
+            let reason = match origin.try_exists() {
+                Ok(false) => "the folder is gone",
+                _ if project.last_used().is_ok_and(|time| collector.is_old(time)) => "unused",
+                _ => continue,
+            };
+            let what = format!("home and packages of {} ({reason})", origin.display());
+            collector.take(what, &project.folder, || remove(&project.folder))?;
+        }
+
+        if options.volumes {
+            let records = self.store().sandboxes(None)?;
+            let named = records.iter().flat_map(|record| &record.spec.volumes);
+            let named: Vec<_> = named.chain(&self.settings().sandbox.volumes).map(|volume| &volume.name).collect();
+            for folder in disk::children(&self.home().volumes()).filter(|folder| !named.contains(&&name(folder))) {
+                collector.take(format!("volume {} (unused)", name(&folder)), &folder, || remove(&folder))?;
+            }
+        }
+        Ok(collector.collected)
+    }
+}
+
+struct Collector {
+    options: GcOptions,
+    collected: Vec<Collected>,
+}
+
+impl Collector {
+    fn is_old(&self, last_used: SystemTime) -> bool {
+        self.options.unused_for.is_some_and(|limit| last_used.elapsed().is_ok_and(|age| age >= limit))
+    }
+
+    fn take(&mut self, what: String, folder: &Path, remove: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.collected.push(Collected { what, bytes: disk::size(folder) });
+        if self.options.dry_run { Ok(()) } else { remove() }
+    }
+}
+
+/// Whether the sandbox is to be removed once nobody owns it.
+fn is_over(record: &SandboxRecord) -> bool {
+    record.role == Role::Run || record.expired()
+}
+
+fn name(folder: &Path) -> String {
+    folder.file_name().unwrap_or_default().to_string_lossy().into()
+}
+
+fn remove(folder: &Path) -> Result<()> {
+    disk::remove(folder).step(|| format!("remove {}", folder.display())).map_err(Error::failed)
+}

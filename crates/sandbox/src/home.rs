@@ -1,0 +1,88 @@
+//! Where Belljar keeps its state and settings.
+
+use std::{
+    env,
+    fs::{self, DirBuilder, Permissions},
+    io,
+    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use belljar_linux::Step;
+use belljar_protocol::{Error, Result};
+
+use crate::unavailable;
+
+#[derive(Debug, Clone)]
+pub struct Home {
+    state: PathBuf,
+    config: PathBuf,
+}
+
+impl Home {
+    /// `BELLJAR_HOME`, or else the XDG folders. Makes the state folder, for its owner only.
+    pub fn locate() -> Result<Self> {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let xdg = |name, default| {
+            let base = variable(name).or_else(|| Some(env::home_dir()?.join(default)));
+            base.map(|base| base.join("belljar"))
+                .ok_or_else(|| Error::unavailable("this user has no home folder; set BELLJAR_HOME"))
+        };
+        let (state, config) = match variable("BELLJAR_HOME") {
+            Some(home) => (home.clone(), home),
+            None => (xdg("XDG_STATE_HOME", ".local/state")?, xdg("XDG_CONFIG_HOME", ".config")?),
+        };
+        let state = make_private(&state)
+            .step(|| format!("keep Belljar's state in {}", state.display()))
+            .map_err(unavailable)?;
+        Ok(Self { state, config: resolve_existing(&config) })
+    }
+
+    pub fn state(&self) -> &Path {
+        &self.state
+    }
+
+    pub fn settings_file(&self) -> PathBuf {
+        self.config.join("belljar.toml")
+    }
+
+    pub(crate) fn config(&self) -> &Path {
+        &self.config
+    }
+
+    pub(crate) fn database(&self) -> PathBuf {
+        self.state.join("belljar.db")
+    }
+
+    pub(crate) fn sandboxes(&self) -> PathBuf {
+        self.state.join("sandboxes")
+    }
+
+    pub(crate) fn projects(&self) -> PathBuf {
+        self.state.join("projects")
+    }
+
+    pub(crate) fn volumes(&self) -> PathBuf {
+        self.state.join("volumes")
+    }
+}
+
+fn make_private(folder: &Path) -> io::Result<PathBuf> {
+    const STICKY: u32 = 0o1000;
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let found = fs::metadata(folder)?;
+    if found.uid() != rustix::process::geteuid().as_raw() || found.mode() & STICKY != 0 {
+        return Err(io::Error::other("it is not this user's own folder; set BELLJAR_HOME to one that is"));
+    }
+    if found.mode() & 0o7777 != 0o700 {
+        fs::set_permissions(folder, Permissions::from_mode(0o700))?;
+    }
+    folder.canonicalize()
+}
+
+/// Resolves the links in as much of `path` as exists.
+pub(crate) fn resolve_existing(path: &Path) -> PathBuf {
+    path.ancestors()
+        .find_map(|base| Some(base.canonicalize().ok()?.join(path.strip_prefix(base).ok()?).components().collect()))
+        .unwrap_or_else(|| path.to_owned())
+}

@@ -1,0 +1,247 @@
+//! The sandboxes of one state folder, as one process sees them.
+
+mod ownership;
+
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use belljar_protocol::{
+    Code, Error, Operation, Reply, Result,
+    control::ShutdownReport,
+    random_id,
+    sandbox::{Labels, Runtime, SandboxInfo, SandboxSpec, State},
+    wire::{self, Body},
+};
+use belljar_store::{Role, SandboxRecord, Store};
+use futures_util::future::join_all;
+use http::Response;
+use jiff::Timestamp;
+use tokio::sync::Notify;
+
+use self::ownership::Reached;
+use crate::{
+    Finding, Home, Settings, blocking,
+    budget::Budget,
+    control, door,
+    native::Native,
+    owner::Owned,
+    project,
+    resolve::{Protected, Resolved},
+};
+
+const MAX_IDEMPOTENCY_KEY: usize = 256;
+
+#[derive(Clone)]
+pub struct Manager(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    home: Home,
+    settings: Settings,
+    store: Store,
+    protected: Protected,
+    budget: Budget,
+    native: Native,
+    owned: Mutex<HashMap<String, Arc<Owned>>>,
+    /// A sandbox with a lifetime was made.
+    pub(crate) new_deadline: Notify,
+}
+
+impl Manager {
+    /// `guest` is the executable that runs inside each sandbox.
+    pub fn new(home: Home, settings: Settings, guest: &'static [u8]) -> Result<Self> {
+        Ok(Self(Arc::new(Shared {
+            store: Store::open(&home.database())?,
+            protected: Protected::find(&home),
+            budget: Budget::new(settings.budget.clone()),
+            native: Native::new(guest),
+            owned: Mutex::default(),
+            new_deadline: Notify::new(),
+            home,
+            settings,
+        })))
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.0.settings
+    }
+
+    pub fn home(&self) -> &Home {
+        &self.0.home
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.0.store
+    }
+
+    /// Makes a sandbox and starts it. If it cannot start, nothing of it stays.
+    pub async fn create(&self, spec: SandboxSpec, idempotency_key: Option<String>) -> Result<SandboxInfo> {
+        if idempotency_key.as_ref().is_some_and(|key| key.is_empty() || key.len() > MAX_IDEMPOTENCY_KEY) {
+            return Err(Error::invalid("idempotency_key", format!("it must have 1 to {MAX_IDEMPOTENCY_KEY} bytes")));
+        }
+        self.add(SandboxRecord { idempotency_key, ..self.draft(Role::Lasting, spec)? }).await
+    }
+
+    /// The sandbox behind a server's unprefixed routes: one for each workspace. It is started.
+    pub async fn ensure_default(&self, workspace: Option<PathBuf>) -> Result<SandboxInfo> {
+        let record = self.draft(Role::Lasting, SandboxSpec { workspace, ..SandboxSpec::default() })?;
+        let id = match &record.spec.workspace {
+            Some(workspace) => format!("default-{}", project::digest(workspace)),
+            None => "default".into(),
+        };
+        self.add(SandboxRecord { id: id.clone(), ..record }).await?;
+        self.resume(&id).await
+    }
+
+    /// Starts a sandbox that ends with this process, on the home and packages of its workspace.
+    pub async fn create_for_run(&self, spec: SandboxSpec, fresh: bool) -> Result<SandboxInfo> {
+        let record = self.draft(Role::Run, spec)?;
+        // The guest of a killed run may still be writing to the project's layers.
+        self.reap(Some(Role::Run)).await?;
+        if let (true, Some(workspace)) = (fresh, &record.spec.workspace) {
+            self.discard_project(workspace)?;
+        }
+        self.add(record).await
+    }
+
+    pub fn list(&self, labels: &Labels) -> Result<Vec<SandboxInfo>> {
+        let wanted = |record: &&SandboxRecord| {
+            !record.expired() && labels.iter().all(|(name, value)| record.spec.labels.get(name) == Some(value))
+        };
+        let records = self.store().sandboxes(None)?;
+        let described = records.iter().filter(wanted).map(|record| (record.role, self.describe(record)));
+        let exists = |(role, info): (Role, SandboxInfo)| (role == Role::Lasting || info.state == State::Running).then_some(info);
+        Ok(described.filter_map(exists).collect())
+    }
+
+    pub fn inspect(&self, id: &str) -> Result<SandboxInfo> {
+        Ok(self.describe(&self.record(id)?))
+    }
+
+    pub async fn resume(&self, id: &str) -> Result<SandboxInfo> {
+        self.reach(id).await?;
+        self.inspect(id)
+    }
+
+    pub async fn stop(&self, id: &str) -> Result<SandboxInfo> {
+        let record = self.record(id)?;
+        let lock = self.evict(id).await?;
+        if record.role == Role::Run {
+            self.erase(id, lock).await?;
+        }
+        Ok(self.describe(&record))
+    }
+
+    /// Stops a sandbox that this process owns, and returns what its guest has to tell.
+    pub async fn finish(&self, id: &str) -> ShutdownReport {
+        match self.owned(id) {
+            Some(owned) => owned.stop().await,
+            None => ShutdownReport::default(),
+        }
+    }
+
+    /// Returns once this process no longer runs the sandbox.
+    pub async fn released(&self, id: &str) {
+        if let Some(owned) = self.owned(id) {
+            owned.stopped().await;
+        }
+    }
+
+    /// Deletes what Belljar keeps for the sandbox: never a mounted folder or a volume.
+    pub async fn delete(&self, id: &str) -> Result<()> {
+        self.record(id)?;
+        let lock = self.evict(id).await?;
+        self.erase(id, lock).await
+    }
+
+    /// Runs an operation in a sandbox, which is resumed if it has stopped.
+    pub async fn open<O: Operation>(&self, id: &str, operation: O, input: Option<Body>) -> Result<Response<Body>> {
+        match self.reach(id).await? {
+            Reached::Here(lease) => door::pass(lease, operation, input).await,
+            Reached::ThroughOwner(owner) => door::send(owner, operation, input).await,
+        }
+    }
+
+    /// [`open`](Self::open), for an operation that answers with JSON.
+    pub async fn call<O: Operation>(&self, id: &str, operation: O) -> Result<Reply<O::Output>> {
+        wire::read_json(self.open(id, operation, None).await?.into_body()).await
+    }
+
+    /// Stops every sandbox that this process owns.
+    pub async fn shutdown(&self) {
+        let owned: Vec<_> = self.all_owned().values().cloned().collect();
+        join_all(owned.iter().map(|owned| owned.stop())).await;
+    }
+
+    /// How many sandboxes this process runs.
+    pub fn running(&self) -> usize {
+        self.all_owned().len()
+    }
+
+    /// What this machine supports, short of starting a sandbox.
+    pub fn examine(&self) -> Vec<Finding> {
+        self.0.native.examine(self.home(), &self.0.protected)
+    }
+
+    fn draft(&self, role: Role, spec: SandboxSpec) -> Result<SandboxRecord> {
+        let spec = self.0.protected.admit(spec)?;
+        let created_at = Timestamp::from_millisecond(Timestamp::now().as_millisecond()).expect("it is now");
+        Ok(SandboxRecord { id: random_id(6), role, spec, created_at, idempotency_key: None })
+    }
+
+    async fn add(&self, record: SandboxRecord) -> Result<SandboxInfo> {
+        let manager = self.clone();
+        blocking(move || match manager.add_and_start(&record)? {
+            None => Ok(manager.describe(&record)),
+            Some(earlier) if earlier.spec == record.spec => Ok(manager.describe(&earlier)),
+            Some(earlier) => Err(Error::new(
+                Code::Conflict,
+                format_args!("this idempotency key made sandbox {} from another request", earlier.id),
+            )),
+        })
+        .await
+    }
+
+    fn resolve(&self, record: &SandboxRecord) -> Result<Resolved> {
+        Resolved::new(&record.spec, self.settings(), &self.0.protected)
+    }
+
+    fn record(&self, id: &str) -> Result<SandboxRecord> {
+        let record = self.store().sandbox(id)?.filter(|record| !record.expired());
+        record.ok_or_else(|| Error::not_found(format_args!("there is no sandbox {id:?}")))
+    }
+
+    fn describe(&self, record: &SandboxRecord) -> SandboxInfo {
+        let SandboxRecord { id, spec, .. } = record;
+        let running = self.owned(id).is_some() || control::is_owned(&self.folder(id));
+        let asked = spec.limits.or(self.settings().sandbox.limits);
+        SandboxInfo {
+            id: id.clone(),
+            state: if running { State::Running } else { State::Stopped },
+            created_at: record.created_at,
+            expires_at: record.expires_at(),
+            workspace: spec.workspace.clone(),
+            runtime: spec.runtime.unwrap_or(Runtime::Native),
+            labels: spec.labels.clone(),
+            limits: self.0.native.limits(asked).into(),
+            mounts: spec.mounts.clone(),
+            volumes: spec.volumes.clone(),
+            warnings: self.0.native.warnings(),
+        }
+    }
+
+    /// `id` must come from a record, never straight from a caller.
+    pub(crate) fn folder(&self, id: &str) -> PathBuf {
+        self.home().sandboxes().join(id)
+    }
+
+    fn owned(&self, id: &str) -> Option<Arc<Owned>> {
+        self.all_owned().get(id).cloned()
+    }
+
+    fn all_owned(&self) -> MutexGuard<'_, HashMap<String, Arc<Owned>>> {
+        self.0.owned.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

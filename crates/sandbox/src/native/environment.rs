@@ -1,0 +1,90 @@
+//! The variables and git identity that a workload starts with. Nothing else of the host's passes.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use belljar_protocol::{HOME, USER};
+
+use super::{Launch, toolchains::Toolchains};
+
+const PASSED: &[&str] = &[
+    "COLORTERM",
+    "GIT_AUTHOR_EMAIL",
+    "GIT_AUTHOR_NAME",
+    "GIT_COMMITTER_EMAIL",
+    "GIT_COMMITTER_NAME",
+    "LANG",
+    "LANGUAGE",
+    // By name: people send secrets through SSH as `LC_ANYTHING`.
+    "LC_ADDRESS",
+    "LC_ALL",
+    "LC_COLLATE",
+    "LC_CTYPE",
+    "LC_IDENTIFICATION",
+    "LC_MEASUREMENT",
+    "LC_MESSAGES",
+    "LC_MONETARY",
+    "LC_NAME",
+    "LC_NUMERIC",
+    "LC_PAPER",
+    "LC_TELEPHONE",
+    "LC_TIME",
+    "NO_COLOR",
+    "TERM",
+    "TZ",
+];
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub fn for_workload(launch: &Launch<'_>, toolchains: &Toolchains) -> BTreeMap<String, String> {
+    let prefix = format!("{HOME}/.local");
+    let mut path = vec![format!("{prefix}/bin")];
+    for folder in toolchains.path.iter().map(String::as_str).chain(SYSTEM_PATH.split(':')) {
+        if !path.iter().any(|known| known == folder) {
+            path.push(folder.into());
+        }
+    }
+    let defaults = [
+        ("BELLJAR_SANDBOX", launch.id),
+        ("HOME", HOME),
+        ("LANG", "C.UTF-8"),
+        ("LOGNAME", USER),
+        ("PATH", &path.join(":")),
+        // The system's Python is the sandbox's own, and pip falls back to `~/.local`.
+        ("PIP_BREAK_SYSTEM_PACKAGES", "1"),
+        ("TERM", "xterm-256color"),
+        ("USER", USER),
+    ];
+    let passed = PASSED.iter().filter_map(|&name| Some((name.to_owned(), env::var(name).ok()?)));
+    (defaults.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())))
+        .chain(passed)
+        .chain(toolchains.env.clone())
+        .chain(launch.resolved.env.clone())
+        .collect()
+}
+
+/// `user.name` and `user.email`, as git's configuration text.
+pub struct GitIdentity(pub String);
+
+impl GitIdentity {
+    /// Asks the host's git, so that includes count, also those that depend on the folder.
+    pub fn of(folder: &Path) -> Self {
+        let listing = Command::new("git")
+            .args(["config", "--global", "--includes", "--null", "--get-regexp", r"^user\.(name|email)$"])
+            .current_dir(folder)
+            .stdin(Stdio::null())
+            .output()
+            .map(|output| output.stdout);
+        let mut text = String::from("[user]\n");
+        for setting in String::from_utf8_lossy(&listing.unwrap_or_default()).split('\0') {
+            if let Some((key, value)) = setting.strip_prefix("user.").and_then(|rest| rest.split_once('\n')) {
+                let quoted = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+                text += &format!("\t{key} = \"{quoted}\"\n");
+            }
+        }
+        Self(text)
+    }
+}

@@ -1,0 +1,70 @@
+//! The limits of a native sandbox, and what this machine can enforce of them.
+
+use std::{sync::LazyLock, thread::available_parallelism};
+
+use belljar_linux::cgroup::Cgroup;
+use belljar_protocol::{ByteSize, Error, Result, sandbox::Limits};
+
+use crate::budget::memory_figure;
+
+const DEFAULT_PROCESSES: u64 = 4096;
+pub const CGROUP_REMEDY: &str =
+    "start Belljar in a cgroup of its own: systemd-run --user --scope -p Delegate=yes belljar ...";
+
+static MACHINE_MEMORY: LazyLock<u64> = LazyLock::new(|| memory_figure("MemTotal:").unwrap_or(8 << 30));
+static MACHINE_CORES: LazyLock<usize> = LazyLock::new(|| available_parallelism().map_or(1, usize::from));
+
+pub struct InForce {
+    pub memory: u64,
+    /// Without a quota, the sandbox has the weight of one process among the others.
+    pub cpus: Option<f64>,
+    pub processes: u64,
+    pub scratch: u64,
+}
+
+impl InForce {
+    pub fn new(asked: Limits) -> Self {
+        let half = |bytes: u64| (bytes / 2) >> 20 << 20;
+        let memory = asked.memory.map_or_else(|| half(*MACHINE_MEMORY), |size| size.0);
+        Self {
+            memory,
+            // Cgroup v1 refuses a quota above that of the group around it.
+            cpus: asked.cpus.map(|cpus| cpus.min(*MACHINE_CORES as f64)),
+            processes: asked.processes.unwrap_or(DEFAULT_PROCESSES),
+            scratch: asked.scratch.map_or(half(memory), |size| size.0),
+        }
+    }
+}
+
+impl From<InForce> for Limits {
+    fn from(limits: InForce) -> Self {
+        Self {
+            memory: Some(ByteSize(limits.memory)),
+            cpus: limits.cpus,
+            processes: Some(limits.processes),
+            scratch: Some(ByteSize(limits.scratch)),
+        }
+    }
+}
+
+/// The limits on processes and scratch space need no cgroup.
+pub fn check_enforceable(asked: &Limits, cgroup: &Cgroup) -> Result<()> {
+    let lacking = if asked.memory.is_some() && cgroup.memory.is_none() {
+        "memory"
+    } else if asked.cpus.is_some() && cgroup.cpu.is_none() {
+        "cpus"
+    } else {
+        return Ok(());
+    };
+    let cause = format!("it cannot be enforced, as no cgroup is delegated to this user; {CGROUP_REMEDY}");
+    Err(Error::invalid(format!("limits.{lacking}"), cause))
+}
+
+/// How the defaults are weaker on this machine, if they are.
+pub fn shortfall(cgroup: &Cgroup) -> Option<String> {
+    cgroup.memory.is_none().then(|| {
+        "no cgroup is delegated to this user, so rlimits apply: the memory limit holds for each \
+         process, not for their sum (see `belljar doctor`)"
+            .into()
+    })
+}

@@ -1,0 +1,163 @@
+//! The native runtime: Linux namespaces over the host's own system folders and toolchains.
+//!
+//! It describes a sandbox as a [`Jail`], starts the guest in it, and hands back a byte stream.
+
+mod diagnosis;
+mod environment;
+mod etc;
+mod layout;
+mod limits;
+mod process;
+mod toolchains;
+
+use std::{
+    fs,
+    os::{fd::OwnedFd, unix::fs::lchown},
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
+
+use belljar_linux::{Step, cgroup::Cgroup, jail::Jail, mount_table};
+use belljar_protocol::{
+    AbsolutePath, Error, Result, USER_ID, WORKSPACE, control::GuestConfig, random_id, sandbox::Limits,
+};
+pub use diagnosis::{Check, Finding};
+pub use process::{GuestProcess, left_traces, reap};
+use tokio::net::UnixStream;
+
+use self::{environment::GitIdentity, layout::Layout, limits::InForce, toolchains::Toolchains};
+use crate::{
+    resolve::{Protected, Resolved},
+    settings::SandboxSettings,
+    unavailable,
+};
+
+/// What the workload is on the host when root starts it. No account database hands out this range.
+const UNPRIVILEGED_ID: u32 = 0x7000_0000;
+
+pub struct Native {
+    guest: &'static [u8],
+    executable: OnceLock<OwnedFd>,
+    cgroup: OnceLock<Cgroup>,
+    identity: OnceLock<GitIdentity>,
+}
+
+/// Host folders for what a sandbox writes outside its workspace.
+pub struct Storage {
+    pub home: PathBuf,
+    /// See [`Jail::layer_stores`].
+    pub layer_stores: Vec<PathBuf>,
+}
+
+pub struct Launch<'a> {
+    pub id: &'a str,
+    /// The sandbox's own folder in the state.
+    pub folder: &'a Path,
+    pub storage: &'a Storage,
+    pub volumes: &'a Path,
+    pub resolved: &'a Resolved,
+    pub settings: &'a SandboxSettings,
+    pub protected: &'a Protected,
+    pub resumable: bool,
+}
+
+impl Launch<'_> {
+    fn own_workspace(&self) -> PathBuf {
+        self.folder.join("workspace")
+    }
+
+    fn make_folders(&self) -> Result<()> {
+        let volumes = self.resolved.volumes.iter().map(|volume| self.volumes.join(&volume.name));
+        let workspace = self.resolved.workspace.is_none().then(|| self.own_workspace());
+        let storage = [self.storage.home.clone(), self.storage.layer_stores[0].clone()];
+        for folder in volumes.chain(workspace).chain(storage) {
+            fs::create_dir_all(&folder)
+                .and_then(|()| host_id().map_or(Ok(()), |id| lchown(&folder, Some(id), Some(id))))
+                .step(|| format!("make {}", folder.display()))
+                .map_err(unavailable)?;
+        }
+        Ok(())
+    }
+
+    fn host_folders(&self) -> Vec<AbsolutePath> {
+        let workspace = self.resolved.workspace.as_ref().and(WORKSPACE.parse().ok());
+        let writable = self.resolved.mounts.iter().filter(|mount| mount.writable && mount.source.is_dir());
+        workspace.into_iter().chain(writable.map(|mount| mount.target.clone())).collect()
+    }
+}
+
+impl Native {
+    pub fn new(guest: &'static [u8]) -> Self {
+        Self { guest, executable: OnceLock::new(), cgroup: OnceLock::new(), identity: OnceLock::new() }
+    }
+
+    pub fn limits(&self, asked: Limits) -> InForce {
+        InForce::new(asked)
+    }
+
+    pub fn measures_memory(&self) -> bool {
+        self.cgroup().memory.is_some()
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        limits::shortfall(self.cgroup()).into_iter().collect()
+    }
+
+    /// Blocks until the guest is ready, or has failed.
+    pub fn start(&self, launch: &Launch<'_>) -> Result<(GuestProcess, UnixStream)> {
+        let resolved = launch.resolved;
+        if let Finding { detail, remedy: Some(remedy), .. } = diagnosis::kernel() {
+            return Err(Error::unavailable(format_args!("{detail}; {remedy}")));
+        }
+        limits::check_enforceable(&resolved.limits, self.cgroup())?;
+        let limits = InForce::new(resolved.limits);
+        launch.make_folders()?;
+
+        let toolchains = match launch.settings.toolchains {
+            true => Toolchains::find(&toolchains::Host::this(), launch.protected, resolved.workspace.as_deref()),
+            false => Toolchains::default(),
+        };
+        let identity = match &resolved.workspace {
+            Some(workspace) => &GitIdentity::of(workspace),
+            None => self.identity.get_or_init(|| GitIdentity::of(Path::new("/"))),
+        };
+        let host_mounts = mount_table::read().map_err(unavailable)?;
+        let jail = Jail {
+            hostname: etc::HOSTNAME.into(),
+            user_id: USER_ID,
+            host_id: host_id(),
+            // Ids repeat between state folders, which can share a parent group.
+            cgroup: self.cgroup().child(&format!("belljar-{}-{}", launch.id, random_id(4))),
+            layer_stores: launch.storage.layer_stores.clone(),
+            mounts: Layout { launch, host_mounts: &host_mounts }.mounts(&toolchains, identity, limits.scratch),
+            seeds: toolchains.seeds.clone(),
+        };
+        let config = GuestConfig {
+            env: environment::for_workload(launch, &toolchains),
+            shell: resolved.shell.clone(),
+            max_sessions: launch.settings.max_sessions,
+            resumable: launch.resumable,
+            host_folders: launch.host_folders(),
+            max_processes: limits.processes,
+            max_process_memory: jail.cgroup.memory.is_none().then_some(limits.memory),
+        };
+        process::start(self.executable()?, launch.folder, &jail, &config, &limits)
+    }
+
+    fn cgroup(&self) -> &Cgroup {
+        self.cgroup.get_or_init(|| Cgroup::delegated(&mount_table::read().unwrap_or_default()))
+    }
+
+    /// One copy in memory, which all of this process's sandboxes share.
+    fn executable(&self) -> Result<&OwnedFd> {
+        if let Some(executable) = self.executable.get() {
+            return Ok(executable);
+        }
+        let sealed = process::seal(self.guest).step(|| "load the guest").map_err(unavailable)?;
+        Ok(self.executable.get_or_init(|| sealed))
+    }
+}
+
+fn host_id() -> Option<u32> {
+    rustix::process::geteuid().is_root().then_some(UNPRIVILEGED_ID)
+}

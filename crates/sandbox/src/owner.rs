@@ -1,0 +1,171 @@
+//! A running sandbox, in the one process that owns it: who is using it, and when it stops.
+
+use std::{
+    fs::File,
+    future,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use belljar_linux::cgroup::Cgroup;
+use belljar_protocol::{
+    Operation, Reply, Result,
+    control::{GetActivity, Shutdown, ShutdownReport},
+    wire::{self, Body},
+};
+use hyper::client::conn::http2::SendRequest;
+use tokio::{
+    net::UnixListener,
+    sync::{Notify, watch},
+    time::{Instant, sleep, timeout},
+};
+
+use crate::{control, door, native::GuestProcess, project::Seat};
+
+/// How often, within one idle timeout, the guest is asked whether commands still run.
+const CHECKS_PER_IDLE_TIMEOUT: u32 = 4;
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// Long enough to move a full `/tmp` to a slow disk.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_mins(2);
+
+pub struct Owned {
+    guest: SendRequest<Body>,
+    pub cgroup: Cgroup,
+    usage: Mutex<Usage>,
+    stop_requested: Notify,
+    stopped: watch::Sender<Option<ShutdownReport>>,
+}
+
+struct Usage {
+    leases: usize,
+    last: Instant,
+    stopping: bool,
+}
+
+/// Keeps a sandbox from stopping as idle.
+pub struct Lease(Arc<Owned>);
+
+/// What an owner holds for as long as the sandbox runs.
+pub struct Tenure {
+    pub lock: File,
+    pub seat: Option<Seat>,
+    pub listener: UnixListener,
+    pub process: GuestProcess,
+    pub idle_timeout: Option<Duration>,
+    pub time_left: Option<Duration>,
+}
+
+impl Owned {
+    pub fn new(guest: SendRequest<Body>, cgroup: Cgroup) -> Arc<Self> {
+        Arc::new(Self {
+            guest,
+            cgroup,
+            usage: Mutex::new(Usage { leases: 0, last: Instant::now(), stopping: false }),
+            stop_requested: Notify::new(),
+            stopped: watch::Sender::new(None),
+        })
+    }
+
+    /// `None` once the sandbox is stopping.
+    pub fn lease(self: &Arc<Self>) -> Option<Lease> {
+        let mut usage = self.usage();
+        (!usage.stopping).then(|| {
+            usage.leases += 1;
+            Lease(self.clone())
+        })
+    }
+
+    pub async fn stop(&self) -> ShutdownReport {
+        self.usage().stopping = true;
+        self.stop_requested.notify_one();
+        self.stopped().await
+    }
+
+    pub async fn stopped(&self) -> ShutdownReport {
+        let mut stopped = self.stopped.subscribe();
+        let report = stopped.wait_for(Option::is_some).await.expect("we hold the sender");
+        report.clone().unwrap_or_default()
+    }
+
+    /// Serves visitors until the sandbox has reason to stop, then stops it. `release` gets the lock.
+    pub async fn supervise(self: Arc<Self>, tenure: Tenure, release: impl AsyncFnOnce(File)) {
+        let Tenure { lock, seat, listener, process, idle_timeout, time_left } = tenure;
+        let visitors = async {
+            loop {
+                match listener.accept().await {
+                    Ok((stream, _)) => drop(tokio::spawn(control::serve(self.clone(), stream))),
+                    // Out of descriptors, and nothing signals when there are some again.
+                    Err(_) => sleep(Duration::from_millis(100)).await,
+                }
+            }
+        };
+        tokio::select! {
+            () = visitors => {}
+            () = self.stop_requested.notified() => {}
+            () = process.exited() => {}
+            () = self.fall_idle(idle_timeout) => {}
+            () = sleep(time_left.unwrap_or(Duration::MAX)) => {}
+        }
+        self.usage().stopping = true;
+
+        let report = self.ask(Shutdown {}, SHUTDOWN_TIMEOUT).await.unwrap_or_default();
+        process.end().await;
+        drop(seat);
+        release(lock).await;
+        // Visitors who came meanwhile are turned away only now, when they can become the owner.
+        drop(listener);
+        self.stopped.send_replace(Some(report));
+    }
+
+    async fn fall_idle(&self, idle_timeout: Option<Duration>) {
+        let Some(idle_timeout) = idle_timeout else { return future::pending().await };
+        let mut was_busy = false;
+        loop {
+            sleep(idle_timeout / CHECKS_PER_IDLE_TIMEOUT).await;
+            let busy = self.ask(GetActivity {}, ANSWER_TIMEOUT).await.is_none_or(|activity| activity.busy);
+            let mut usage = self.usage();
+            // A command that ended since the last check may have ended just now.
+            if busy || was_busy {
+                usage.last = Instant::now();
+            } else if usage.leases == 0 && usage.last.elapsed() >= idle_timeout {
+                usage.stopping = true;
+                return;
+            }
+            was_busy = busy;
+        }
+    }
+
+    /// The owner's own business with its guest. `None` if the guest does not answer.
+    async fn ask<O: Operation>(&self, operation: O, limit: Duration) -> Option<O::Output> {
+        let answer = async {
+            let response = door::send(self.guest.clone(), operation, None).await?;
+            Result::<Reply<O::Output>>::Ok(wire::read_json(response.into_body()).await?)
+        };
+        Some(timeout(limit, answer).await.ok()?.ok()?.data)
+    }
+
+    fn usage(&self) -> MutexGuard<'_, Usage> {
+        self.usage.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Lease {
+    pub fn guest(&self) -> SendRequest<Body> {
+        self.0.guest.clone()
+    }
+}
+
+impl Clone for Lease {
+    fn clone(&self) -> Self {
+        self.0.usage().leases += 1;
+        Self(self.0.clone())
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let mut usage = self.0.usage();
+        usage.leases -= 1;
+        usage.last = Instant::now();
+    }
+}

@@ -1,0 +1,74 @@
+//! What `belljar run` keeps for a project between runs: a home, and installed packages.
+//!
+//! Runs of one project share its home. A copy-on-write layer can have only one writer, so each run
+//! locks a numbered layer store; those after the first also see the first one's packages.
+
+use std::{
+    fs::{self, File},
+    io,
+    os::unix::fs::{MetadataExt, symlink},
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
+
+use crate::{Home, disk, native::Storage};
+
+/// A link to the project's folder on the host. It is never followed to write.
+const ORIGIN: &str = "origin";
+
+/// A short, stable name for a host folder.
+pub fn digest(workspace: &Path) -> String {
+    blake3::hash(workspace.as_os_str().as_encoded_bytes()).to_hex()[..12].into()
+}
+
+/// Runs share the lock of its folder; whoever discards it holds that lock alone.
+pub struct Project {
+    pub folder: PathBuf,
+}
+
+/// A run's hold on its project.
+pub struct Seat {
+    pub storage: Storage,
+    _locks: [File; 2],
+}
+
+impl Project {
+    pub fn of(home: &Home, workspace: &Path) -> Self {
+        Self { folder: home.projects().join(digest(workspace)) }
+    }
+
+    pub fn origin(&self) -> io::Result<PathBuf> {
+        fs::read_link(self.folder.join(ORIGIN))
+    }
+
+    pub fn last_used(&self) -> io::Result<SystemTime> {
+        self.folder.metadata()?.modified()
+    }
+
+    pub fn take_seat(&self, workspace: &Path) -> io::Result<Seat> {
+        let shared = loop {
+            fs::create_dir_all(&self.folder)?;
+            let shared = File::open(&self.folder)?;
+            shared.lock_shared()?;
+            // It may have been discarded while we waited.
+            if shared.metadata()?.nlink() > 0 {
+                break shared;
+            }
+        };
+        shared.set_modified(SystemTime::now())?;
+        match symlink(workspace, self.folder.join(ORIGIN)) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
+            _ => {}
+        }
+        let store = |number: usize| self.folder.join(format!("layers-{number}"));
+        let mut number = 0;
+        loop {
+            if let Some(own) = disk::try_lock(&store(number))? {
+                let layer_stores = [store(number)].into_iter().chain((number > 0).then(|| store(0)));
+                let storage = Storage { home: self.folder.join("home"), layer_stores: layer_stores.collect() };
+                return Ok(Seat { storage, _locks: [shared, own] });
+            }
+            number += 1;
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! `belljar.toml`.
+
+use std::{
+    collections::BTreeMap,
+    fs, io,
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    time::Duration,
+};
+
+use belljar_protocol::{
+    ByteSize, Code, Error, Result, Span,
+    sandbox::{Limits, Mount, Volume},
+};
+use serde::Deserialize;
+
+use crate::Home;
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub sandbox: SandboxSettings,
+    pub server: ServerSettings,
+    pub budget: Budget,
+}
+
+/// What every sandbox gets, unless its creator says otherwise.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct SandboxSettings {
+    pub shell: String,
+    pub idle_timeout: Span,
+    pub max_sessions: usize,
+    pub toolchains: bool,
+    pub pass_env: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub limits: Limits,
+    pub mounts: Vec<Mount>,
+    pub volumes: Vec<Volume>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ServerSettings {
+    pub listen: SocketAddr,
+    pub projects: Option<PathBuf>,
+    pub allowed_hosts: Vec<String>,
+    pub allowed_origins: Vec<String>,
+    pub jwt_public_key: Option<String>,
+    pub ticket_lifetime: Span,
+}
+
+/// When no further sandbox is started.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Budget {
+    pub memory: Option<ByteSize>,
+    pub disk: Option<ByteSize>,
+    pub keep_free_memory: ByteSize,
+    pub keep_free_disk: ByteSize,
+}
+
+impl Default for SandboxSettings {
+    fn default() -> Self {
+        Self {
+            shell: "bash".into(),
+            idle_timeout: Span(Duration::from_mins(30)),
+            max_sessions: 128,
+            toolchains: true,
+            pass_env: Vec::new(),
+            env: BTreeMap::new(),
+            limits: Limits::default(),
+            mounts: Vec::new(),
+            volumes: Vec::new(),
+        }
+    }
+}
+
+impl Default for ServerSettings {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 8080).into(),
+            projects: None,
+            allowed_hosts: Vec::new(),
+            allowed_origins: Vec::new(),
+            jwt_public_key: None,
+            ticket_lifetime: Span(Duration::from_secs(30)),
+        }
+    }
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self {
+            memory: None,
+            disk: None,
+            keep_free_memory: ByteSize(256 << 20),
+            keep_free_disk: ByteSize(256 << 20),
+        }
+    }
+}
+
+impl Settings {
+    /// Every setting with its default, as `belljar init` writes it.
+    pub const TEMPLATE: &str = include_str!("belljar.toml");
+
+    pub fn load(home: &Home) -> Result<Self> {
+        let path = home.settings_file();
+        let invalid = |cause: &dyn std::fmt::Display| {
+            Error::new(Code::Invalid, format_args!("{}: {cause}", path.display()))
+        };
+        match fs::read_to_string(&path) {
+            Ok(text) => toml::from_str(&text).map_err(|error| invalid(&error)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            Err(error) => Err(invalid(&error)),
+        }
+    }
+}
+
+#[test]
+fn the_template_states_the_real_defaults() {
+    // A line is a default if it has no space after the `#`, and an example if it has `##`.
+    let uncommented = |prefix: &str| -> Settings {
+        let lines = Settings::TEMPLATE.lines().map(|line| match line.strip_prefix(prefix) {
+            Some(setting) if setting.starts_with(char::is_alphabetic) => setting,
+            _ => line,
+        });
+        toml::from_str(&lines.collect::<Vec<_>>().join("\n")).unwrap()
+    };
+    assert_eq!(uncommented("#"), Settings::default());
+    assert!(uncommented("##").sandbox.limits.memory.is_some());
+}
