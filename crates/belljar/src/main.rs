@@ -1,1 +1,122 @@
-fn main() {}
+//! The command line, and the wiring of Belljar's parts.
+
+mod commands;
+mod env_file;
+mod options;
+mod streams;
+mod terminal;
+
+use std::{io, process::ExitCode};
+
+use anyhow::Result;
+use belljar_sandbox::{Home, Manager, Settings};
+use clap::{CommandFactory, Parser, Subcommand};
+use commands::{attach, create, doctor, exec, gc, init, ls, own, run, select, serve};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+static GUEST: &[u8] = include_bytes!(env!("BELLJAR_GUEST"));
+
+/// What `run` and `exec` exit with when the fault is Belljar's and not the command's.
+const OWN_FAILURE: u8 = 125;
+
+/// A computer that AI agents cannot misuse.
+#[derive(Parser)]
+#[command(name = "belljar", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a command in a sandbox whose workspace is the current folder
+    Run(run::Args),
+    /// Serve the API
+    Serve(serve::Args),
+    /// Create a sandbox that stays until it is removed, and print its id
+    Create(create::Args),
+    /// List sandboxes
+    #[command(visible_alias = "list")]
+    Ls(ls::Args),
+    /// Run a command in an existing sandbox
+    Exec(exec::Args),
+    /// Open a lasting shell in a sandbox; Ctrl-] leaves it running
+    Attach(attach::Args),
+    /// Stop sandboxes; they keep their files, and resume on their next use
+    Stop(select::Args),
+    /// Delete sandboxes; mounted folders and volumes stay
+    Rm(select::Args),
+    /// Write the settings file, with every default shown
+    Init,
+    /// Check what this machine supports, and how to mend what it lacks
+    Doctor,
+    /// Reclaim disk space
+    Gc(gc::Args),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Own(own::Args),
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    if matches!(command, Command::Own(_)) {
+        own::detach();
+    }
+    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
+    let failure =
+        if matches!(command, Command::Run(_) | Command::Exec(_)) { OWN_FAILURE } else { 1 };
+    ExitCode::from(start(command).unwrap_or_else(|error| {
+        // A reader such as `head` has seen all that it wanted.
+        if error
+            .downcast_ref::<io::Error>()
+            .is_none_or(|error| error.kind() != io::ErrorKind::BrokenPipe)
+        {
+            terminal::tell(format_args!("{error:#}"));
+        }
+        failure
+    }))
+}
+
+fn start(command: Command) -> Result<u8> {
+    let mut runtime = match command {
+        Command::Serve(_) => tokio::runtime::Builder::new_multi_thread(),
+        _ => tokio::runtime::Builder::new_current_thread(),
+    };
+    let runtime = runtime.enable_all().build()?;
+    let outcome = runtime.block_on(dispatch(command));
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn dispatch(command: Command) -> Result<u8> {
+    match command {
+        Command::Run(args) => return run::run(&manager()?, args).await,
+        Command::Exec(args) => return exec::run(&manager()?, args).await,
+        Command::Attach(args) => return attach::run(&manager()?, args).await,
+        Command::Doctor => return doctor::run(&manager()?).await,
+        Command::Serve(args) => serve::run(manager()?, args).await?,
+        Command::Create(args) => create::run(&manager()?, args).await?,
+        Command::Ls(args) => ls::run(&manager()?, &args)?,
+        Command::Stop(args) => select::stop(&manager()?, &args).await?,
+        Command::Rm(args) => select::remove(&manager()?, &args).await?,
+        Command::Init => init::run(&Home::locate()?)?,
+        Command::Gc(args) => gc::run(&manager()?, &args)?,
+        Command::Own(args) => own::run(manager(), &args).await?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "belljar", &mut script);
+            io::Write::write_all(&mut io::stdout(), &script)?;
+        }
+    }
+    Ok(0)
+}
+
+fn manager() -> Result<Manager> {
+    // Each running sandbox takes five descriptors, and the usual soft limit is 1,024.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
+    let home = Home::locate()?;
+    let settings = Settings::load(&home)?;
+    Ok(Manager::new(home, settings, GUEST)?)
+}

@@ -6,16 +6,67 @@
 mod bash;
 mod checks;
 mod files;
-
+mod lifecycle;
 mod process_tree;
 mod pty;
 mod relay;
 mod routes;
 mod saved;
+mod scratch;
 mod service;
 mod shell;
 mod spool;
 mod truncate;
 mod workload;
 
-fn main() {}
+use std::{
+    io::{self, Write},
+    os::{fd::AsFd, unix::net::UnixStream},
+    process::ExitCode,
+};
+
+use belljar_linux::{
+    descriptors,
+    jail::{Jail, Side},
+};
+use belljar_protocol::{
+    Error, Result,
+    control::{GuestConfig, Startup},
+    wire,
+};
+
+fn main() -> ExitCode {
+    match launch() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            report(&Startup::Failed(error));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Standard input is the stream to the owner.
+fn launch() -> Result<()> {
+    let read_instructions = || -> io::Result<(_, (Jail, GuestConfig))> {
+        descriptors::close_inherited()?;
+        let mut stream = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+        let instructions = Startup::decode(&mut stream)?;
+        Ok((stream, instructions))
+    };
+    let (stream, (jail, config)) = read_instructions().map_err(Error::unavailable)?;
+    match jail.enter().map_err(Error::unavailable)? {
+        Side::Launcher(first) => report(&Startup::Cloned(first.as_raw_pid())),
+        Side::Inside => {
+            drop(jail);
+            lifecycle::run(config, stream, || report(&Startup::Ready))?;
+        }
+    }
+    Ok(())
+}
+
+/// One write, as the launcher and the guest share the pipe.
+fn report(message: &Startup) {
+    let mut line = wire::to_json(message);
+    line.push(b'\n');
+    io::stderr().write_all(&line).ok();
+}

@@ -14,7 +14,7 @@ use belljar_linux::{seccomp::Filter, spawn::Spawn};
 use belljar_protocol::control::GuestConfig;
 use rustix::{
     fs::{Access, access},
-    process::{self, Pid, Resource, WaitOptions},
+    process::{self, Pid, Resource, Signal, WaitOptions},
 };
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -72,7 +72,7 @@ impl Workload {
         let reaper = workload.clone();
         tokio::task::spawn_local(async move {
             while child_ended.recv().await.is_some() {
-                reaper.reap();
+                reaper.reap(WaitOptions::NOHANG);
             }
         });
         Ok(workload)
@@ -98,8 +98,20 @@ impl Workload {
         Ok(Child { pid, exit })
     }
 
-    fn reap(&self) {
-        while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
+    /// Kills every other process of the sandbox. No task runs until all are gone, or after that
+    /// until the caller yields, so sessions are still as they were.
+    pub fn kill_all(&self) {
+        assert!(
+            process::getpid().is_init(),
+            "only a sandbox's first process may signal all others"
+        );
+        // To the kernel, "group 1" is every process but the caller.
+        process::kill_process_group(Pid::INIT, Signal::KILL).ok();
+        self.reap(WaitOptions::empty());
+    }
+
+    fn reap(&self, options: WaitOptions) {
+        while let Ok(Some((pid, status))) = process::wait(options) {
             if let Some(waiters) = self.children.borrow_mut().remove(&pid) {
                 let by_signal = status.terminating_signal().map(|signal| 128 + signal);
                 waiters.send_replace(status.exit_status().or(by_signal));

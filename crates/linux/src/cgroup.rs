@@ -85,7 +85,9 @@ impl Cgroup {
         let counted = if self.unified { ["anon", "shmem"] } else { ["total_rss", "total_shmem"] };
         let statistics = fs::read_to_string(self.memory.as_ref()?.join("memory.stat")).ok()?;
         let rows = statistics.lines().filter_map(|line| line.split_once(' '));
-        rows.filter(|(name, _)| counted.contains(name)).map(|(_, bytes)| bytes.parse::<u64>().ok()).sum()
+        rows.filter(|(name, _)| counted.contains(name))
+            .map(|(_, bytes)| bytes.parse::<u64>().ok())
+            .sum()
     }
 
     /// Removes the group, which must hold no process.
@@ -116,7 +118,8 @@ fn take_over(mut folder: PathBuf) -> Option<Cgroup> {
     }
     // A group that still holds processes can have only "threaded" controllers on, which do not do.
     let enabled = words("cgroup.subtree_control");
-    let with = |controller: &str| enabled.iter().any(|name| name == controller).then(|| folder.clone());
+    let with =
+        |controller: &str| enabled.iter().any(|name| name == controller).then(|| folder.clone());
     Some(Cgroup { unified: true, memory: Some(with("memory")?), cpu: with("cpu") })
 }
 

@@ -96,16 +96,26 @@ impl Filter {
         for &(call, flags) in OPEN {
             let creates = (libc::O_CREAT | libc::O_TMPFILE & !libc::O_DIRECTORY).cast_unsigned();
             let [mode, test, refuse, allow] = no_set_id(flags + 1);
-            filter.on(call, &[argument(flags), jump(BPF_JSET, creates, 0, 3), mode, test, refuse, allow]);
+            filter.on(
+                call,
+                &[argument(flags), jump(BPF_JSET, creates, 0, 3), mode, test, refuse, allow],
+            );
         }
         for &(call, mode) in SET_MODE {
             filter.on(call, &no_set_id(mode));
         }
         // Both push keystrokes into a terminal.
-        let [stuff, paste] = [libc::TIOCSTI, libc::TIOCLINUX].map(|request| u32::try_from(request).expect("small"));
+        let [stuff, paste] =
+            [libc::TIOCSTI, libc::TIOCLINUX].map(|request| u32::try_from(request).expect("small"));
         filter.on(
             libc::SYS_ioctl,
-            &[argument(1), jump(BPF_JEQ, stuff, 1, 0), jump(BPF_JEQ, paste, 0, 1), fail(EPERM), ALLOW],
+            &[
+                argument(1),
+                jump(BPF_JEQ, stuff, 1, 0),
+                jump(BPF_JEQ, paste, 0, 1),
+                fail(EPERM),
+                ALLOW,
+            ],
         );
         // Other families, such as vsock, can lead out of a network namespace.
         let is = |family: i32, skip| jump(BPF_JEQ, family.cast_unsigned(), skip, 0);
@@ -144,7 +154,12 @@ impl Filter {
         let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
         // SAFETY: the kernel only reads `program` and the `length` instructions behind it.
         checked(unsafe {
-            libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program)
+            libc::syscall(
+                libc::SYS_seccomp,
+                libc::SECCOMP_SET_MODE_FILTER,
+                flags,
+                &raw const program,
+            )
         })
         .map(drop)
     }

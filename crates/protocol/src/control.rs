@@ -1,6 +1,9 @@
 //! What an owner tells its guest, and asks it about the sandbox as a whole.
 
-use std::{collections::BTreeMap, io::{self, Read}};
+use std::{
+    collections::BTreeMap,
+    io::{self, Read},
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};

@@ -62,8 +62,10 @@ pub async fn stop(folder: &Path) {
 
 /// Opens the HTTP/2 connection to a guest or an owner. It closes with its last sender and call.
 pub async fn handshake(stream: UnixStream) -> io::Result<SendRequest<Body>> {
-    let (sender, connection) =
-        wire::client(TokioExecutor::new()).handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+    let (sender, connection) = wire::client(TokioExecutor::new())
+        .handshake(TokioIo::new(stream))
+        .await
+        .map_err(io::Error::other)?;
     tokio::spawn(connection);
     Ok(sender)
 }
@@ -75,10 +77,16 @@ pub async fn serve(owned: Arc<Owned>, mut stream: UnixStream) -> io::Result<()> 
             let Some(lease) = owned.lease() else { return Ok(()) };
             stream.write_u8(CALL).await?;
             let service = service_fn(move |request| {
-                let answer = door::pass_on(lease.clone(), http::Request::map(request, wire::incoming));
-                async { Ok::<_, Infallible>(answer.await.unwrap_or_else(|error| wire::error_response(&error))) }
+                let answer =
+                    door::pass_on(lease.clone(), http::Request::map(request, wire::incoming));
+                async {
+                    Ok::<_, Infallible>(
+                        answer.await.unwrap_or_else(|error| wire::error_response(&error)),
+                    )
+                }
             });
-            let connection = wire::server(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service);
+            let connection =
+                wire::server(TokioExecutor::new()).serve_connection(TokioIo::new(stream), service);
             connection.await.map_err(io::Error::other)?;
         }
         _ => {}

@@ -44,7 +44,9 @@ pub fn remove(root: &Path) -> io::Result<()> {
     let mut pending = vec![root.to_owned()];
     while let Some(folder) = pending.last().cloned() {
         let entries = match fs::read_dir(&folder) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && folder == root => return Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound && folder == root => {
+                return Ok(());
+            }
             entries => entries?,
         };
         let depth = pending.len();
@@ -81,7 +83,8 @@ fn removes_deep_and_locked_trees_without_following_links() {
     let mut folder = File::open(&root).unwrap().into();
     for _ in 0..3000 {
         mkdirat(&folder, "deep", Mode::RWXU).unwrap();
-        folder = openat::<_, &std::os::fd::OwnedFd>(&folder, "deep", OFlags::RDONLY, Mode::empty()).unwrap();
+        folder = openat::<_, &std::os::fd::OwnedFd>(&folder, "deep", OFlags::RDONLY, Mode::empty())
+            .unwrap();
     }
     symlinkat(outside.path(), &folder, "link").unwrap();
     fs::set_permissions(root.join("deep"), Permissions::from_mode(0o000)).unwrap();

@@ -12,7 +12,11 @@ use hyper::client::conn::http2::SendRequest;
 use crate::owner::Lease;
 
 /// The answer's body holds the lease, so the sandbox stays awake while it streams.
-pub async fn pass<O: Operation>(lease: Lease, operation: O, input: Option<Body>) -> Result<Response<Body>> {
+pub async fn pass<O: Operation>(
+    lease: Lease,
+    operation: O,
+    input: Option<Body>,
+) -> Result<Response<Body>> {
     let response = send(lease.guest(), operation, input).await?;
     Ok(response.map(|body| {
         body.map_frame(move |frame| {
@@ -44,7 +48,8 @@ pub async fn pass_on(lease: Lease, request: Request<Body>) -> Result<Response<Bo
     let name = wire::name(&request).to_owned();
     let mut dispatch = Dispatch { name, call: Some((lease, request.into_body())), answer: None };
     visit_operations(&mut dispatch);
-    let unknown = || Error::not_found(format_args!("the sandbox's owner has no operation {}", dispatch.name));
+    let unknown =
+        || Error::not_found(format_args!("the sandbox's owner has no operation {}", dispatch.name));
     dispatch.answer.ok_or_else(unknown)?.await
 }
 

@@ -48,7 +48,11 @@ impl Manager {
     /// Cleans up after sandboxes that nobody owns. Returns when the next one expires.
     pub(crate) async fn reap(&self, role: Option<Role>) -> Result<Option<Timestamp>> {
         let records = self.store().sandboxes(role)?;
-        let next = records.iter().filter(|record| !record.expired()).filter_map(SandboxRecord::expires_at).min();
+        let next = records
+            .iter()
+            .filter(|record| !record.expired())
+            .filter_map(SandboxRecord::expires_at)
+            .min();
         for record in records {
             let folder = self.folder(&record.id);
             if (is_over(&record) || native::left_traces(&folder))
@@ -79,7 +83,8 @@ impl Manager {
                 Some(_) if last_used.is_ok_and(|time| collector.is_old(time)) => "unused",
                 Some(_) => continue,
             };
-            collector.take(format!("sandbox {id} ({reason})"), &folder, || self.erase_now(&id, &lock))?;
+            collector
+                .take(format!("sandbox {id} ({reason})"), &folder, || self.erase_now(&id, &lock))?;
         }
 
         for folder in disk::children(&self.home().projects()) {
@@ -98,9 +103,14 @@ impl Manager {
         if options.volumes {
             let records = self.store().sandboxes(None)?;
             let named = records.iter().flat_map(|record| &record.spec.volumes);
-            let named: Vec<_> = named.chain(&self.settings().sandbox.volumes).map(|volume| &volume.name).collect();
-            for folder in disk::children(&self.home().volumes()).filter(|folder| !named.contains(&&name(folder))) {
-                collector.take(format!("volume {} (unused)", name(&folder)), &folder, || remove(&folder))?;
+            let named: Vec<_> =
+                named.chain(&self.settings().sandbox.volumes).map(|volume| &volume.name).collect();
+            for folder in disk::children(&self.home().volumes())
+                .filter(|folder| !named.contains(&&name(folder)))
+            {
+                collector.take(format!("volume {} (unused)", name(&folder)), &folder, || {
+                    remove(&folder)
+                })?;
             }
         }
         Ok(collector.collected)
@@ -114,10 +124,17 @@ struct Collector {
 
 impl Collector {
     fn is_old(&self, last_used: SystemTime) -> bool {
-        self.options.unused_for.is_some_and(|limit| last_used.elapsed().is_ok_and(|age| age >= limit))
+        self.options
+            .unused_for
+            .is_some_and(|limit| last_used.elapsed().is_ok_and(|age| age >= limit))
     }
 
-    fn take(&mut self, what: String, folder: &Path, remove: impl FnOnce() -> Result<()>) -> Result<()> {
+    fn take(
+        &mut self,
+        what: String,
+        folder: &Path,
+        remove: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         self.collected.push(Collected { what, bytes: disk::size(folder) });
         if self.options.dry_run { Ok(()) } else { remove() }
     }

@@ -22,7 +22,8 @@ pub struct Home {
 impl Home {
     /// `BELLJAR_HOME`, or else the XDG folders. Makes the state folder, for its owner only.
     pub fn locate() -> Result<Self> {
-        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let variable =
+            |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let xdg = |name, default| {
             let base = variable(name).or_else(|| Some(env::home_dir()?.join(default)));
             base.map(|base| base.join("belljar"))
@@ -72,7 +73,9 @@ fn make_private(folder: &Path) -> io::Result<PathBuf> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let found = fs::metadata(folder)?;
     if found.uid() != rustix::process::geteuid().as_raw() || found.mode() & STICKY != 0 {
-        return Err(io::Error::other("it is not this user's own folder; set BELLJAR_HOME to one that is"));
+        return Err(io::Error::other(
+            "it is not this user's own folder; set BELLJAR_HOME to one that is",
+        ));
     }
     if found.mode() & 0o7777 != 0o700 {
         fs::set_permissions(folder, Permissions::from_mode(0o700))?;
@@ -83,6 +86,14 @@ fn make_private(folder: &Path) -> io::Result<PathBuf> {
 /// Resolves the links in as much of `path` as exists.
 pub(crate) fn resolve_existing(path: &Path) -> PathBuf {
     path.ancestors()
-        .find_map(|base| Some(base.canonicalize().ok()?.join(path.strip_prefix(base).ok()?).components().collect()))
+        .find_map(|base| {
+            Some(
+                base.canonicalize()
+                    .ok()?
+                    .join(path.strip_prefix(base).ok()?)
+                    .components()
+                    .collect(),
+            )
+        })
         .unwrap_or_else(|| path.to_owned())
 }

@@ -122,7 +122,8 @@ impl Owned {
         let mut was_busy = false;
         loop {
             sleep(idle_timeout / CHECKS_PER_IDLE_TIMEOUT).await;
-            let busy = self.ask(GetActivity {}, ANSWER_TIMEOUT).await.is_none_or(|activity| activity.busy);
+            let busy =
+                self.ask(GetActivity {}, ANSWER_TIMEOUT).await.is_none_or(|activity| activity.busy);
             let mut usage = self.usage();
             // A command that ended since the last check may have ended just now.
             if busy || was_busy {

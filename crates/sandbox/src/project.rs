@@ -64,8 +64,12 @@ impl Project {
         let mut number = 0;
         loop {
             if let Some(own) = disk::try_lock(&store(number))? {
-                let layer_stores = [store(number)].into_iter().chain((number > 0).then(|| store(0)));
-                let storage = Storage { home: self.folder.join("home"), layer_stores: layer_stores.collect() };
+                let layer_stores =
+                    [store(number)].into_iter().chain((number > 0).then(|| store(0)));
+                let storage = Storage {
+                    home: self.folder.join("home"),
+                    layer_stores: layer_stores.collect(),
+                };
                 return Ok(Seat { storage, _locks: [shared, own] });
             }
             number += 1;

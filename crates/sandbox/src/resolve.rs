@@ -34,11 +34,14 @@ pub struct Protected {
 impl Protected {
     pub fn find(home: &Home) -> Self {
         // `$HOME` can be set to anything, and under sudo it is not the person's.
-        let users = [Some(rustix::process::geteuid().as_raw().to_string()), env::var("SUDO_UID").ok()];
+        let users =
+            [Some(rustix::process::geteuid().as_raw().to_string()), env::var("SUDO_UID").ok()];
         let accounts = fs::read_to_string("/etc/passwd").unwrap_or_default();
         let listed = accounts.lines().filter_map(|line| {
             let fields: Vec<_> = line.split(':').collect();
-            users.contains(&Some((*fields.get(2)?).to_owned())).then_some(PathBuf::from(fields.get(5)?))
+            users
+                .contains(&Some((*fields.get(2)?).to_owned()))
+                .then_some(PathBuf::from(fields.get(5)?))
         });
         let homes = env::home_dir().into_iter().chain(listed).map(|home| resolve_existing(&home));
         Self { homes: homes.collect(), own: vec![home.state().into(), home.config().into()] }
@@ -57,18 +60,27 @@ impl Protected {
             Some(contains("Belljar's state or settings", own))
         } else {
             let own = self.own.iter().find(|own| path.starts_with(own))?;
-            Some(format!("{} is inside Belljar's state or settings ({})", path.display(), own.display()))
+            Some(format!(
+                "{} is inside Belljar's state or settings ({})",
+                path.display(),
+                own.display()
+            ))
         }
     }
 
     fn source(&self, field: &str, path: &Path) -> Result<PathBuf> {
-        let invalid = |cause: &dyn std::fmt::Display| Error::invalid(field, format_args!("{}: {cause}", path.display()));
+        let invalid = |cause: &dyn std::fmt::Display| {
+            Error::invalid(field, format_args!("{}: {cause}", path.display()))
+        };
         let resolved = path.canonicalize().map_err(|error| invalid(&error))?;
         if resolved.to_str().is_none() {
             return Err(invalid(&"the path is not UTF-8"));
         }
         match self.objection(&resolved) {
-            Some(reason) => Err(Error::invalid(field, format!("{reason}, which a sandbox may not see; choose a project's own folder"))),
+            Some(reason) => Err(Error::invalid(
+                field,
+                format!("{reason}, which a sandbox may not see; choose a project's own folder"),
+            )),
             None => Ok(resolved),
         }
     }
@@ -79,7 +91,10 @@ impl Protected {
         if let Some(workspace) = &mut spec.workspace {
             *workspace = self.source("workspace", workspace)?;
             if !workspace.is_dir() {
-                return Err(Error::invalid("workspace", format!("{} is not a folder", workspace.display())));
+                return Err(Error::invalid(
+                    "workspace",
+                    format!("{} is not a folder", workspace.display()),
+                ));
             }
         }
         for mount in &mut spec.mounts {
@@ -89,13 +104,19 @@ impl Protected {
             return Err(Error::invalid("labels", format!("there are more than {MAX_LABELS}")));
         }
         for (name, value) in &spec.labels {
-            if name.is_empty() || name.contains('=') || name.len() + value.len() > MAX_LABEL_LENGTH {
-                let rule = format!("a label has a name without \"=\", and at most {MAX_LABEL_LENGTH} bytes");
+            if name.is_empty() || name.contains('=') || name.len() + value.len() > MAX_LABEL_LENGTH
+            {
+                let rule = format!(
+                    "a label has a name without \"=\", and at most {MAX_LABEL_LENGTH} bytes"
+                );
                 return Err(Error::invalid("labels", rule));
             }
         }
         if spec.lifetime.is_some_and(|lifetime| lifetime.0.is_zero()) {
-            return Err(Error::invalid("lifetime", "it must be more than 0; leave it out for no end"));
+            return Err(Error::invalid(
+                "lifetime",
+                "it must be more than 0; leave it out for no end",
+            ));
         }
         Ok(spec)
     }
@@ -124,13 +145,19 @@ impl Resolved {
         }
 
         let own_targets = spec.mounts.iter().map(|mount| &mount.target);
-        let own_targets: Vec<_> = own_targets.chain(spec.volumes.iter().map(|volume| &volume.target)).collect();
+        let own_targets: Vec<_> =
+            own_targets.chain(spec.volumes.iter().map(|volume| &volume.target)).collect();
         let mut mounts = spec.mounts.clone();
         for mount in defaults.mounts.iter().filter(|mount| !own_targets.contains(&&mount.target)) {
-            mounts.push(Mount { source: protected.source("sandbox.mounts", &mount.source)?, ..mount.clone() });
+            mounts.push(Mount {
+                source: protected.source("sandbox.mounts", &mount.source)?,
+                ..mount.clone()
+            });
         }
-        let shared = defaults.volumes.iter().filter(|volume| !own_targets.contains(&&volume.target));
-        let passed = defaults.pass_env.iter().filter_map(|name| Some((name.clone(), env::var(name).ok()?)));
+        let shared =
+            defaults.volumes.iter().filter(|volume| !own_targets.contains(&&volume.target));
+        let passed =
+            defaults.pass_env.iter().filter_map(|name| Some((name.clone(), env::var(name).ok()?)));
         let idle_timeout = spec.idle_timeout.unwrap_or(defaults.idle_timeout).0;
 
         let resolved = Self {
@@ -150,21 +177,37 @@ impl Resolved {
 
     fn check_targets(&self) -> Result<()> {
         if self.mounts.len() + self.volumes.len() > MAX_MOUNTS {
-            return Err(Error::invalid("mounts", format!("there are more than {MAX_MOUNTS}, volumes included")));
+            return Err(Error::invalid(
+                "mounts",
+                format!("there are more than {MAX_MOUNTS}, volumes included"),
+            ));
         }
         for Volume { name, .. } in &self.volumes {
             let allowed = |c: char| c.is_ascii_alphanumeric() || "._-".contains(c);
-            if name.len() > 64 || !name.starts_with(|c: char| c.is_ascii_alphanumeric()) || !name.chars().all(allowed) {
+            if name.len() > 64
+                || !name.starts_with(|c: char| c.is_ascii_alphanumeric())
+                || !name.chars().all(allowed)
+            {
                 let rule = "up to 64 letters, digits, dots, dashes and underscores, with a letter or digit first";
-                return Err(Error::invalid("volumes", format!("{name:?} is not a volume's name: {rule}")));
+                return Err(Error::invalid(
+                    "volumes",
+                    format!("{name:?} is not a volume's name: {rule}"),
+                ));
             }
         }
         let mounts = self.mounts.iter().map(|mount| ("mounts", &mount.target));
         let mut seen = HashSet::new();
-        for (field, target) in mounts.chain(self.volumes.iter().map(|volume| ("volumes", &volume.target))) {
+        for (field, target) in
+            mounts.chain(self.volumes.iter().map(|volume| ("volumes", &volume.target)))
+        {
             let repeated = !seen.insert(target.as_ref() as &Path);
-            if let Some(reason) = target_objection(target).or(repeated.then_some("it is used twice")) {
-                return Err(Error::invalid(field, format!("nothing can be mounted at {target}: {reason}")));
+            if let Some(reason) =
+                target_objection(target).or(repeated.then_some("it is used twice"))
+            {
+                return Err(Error::invalid(
+                    field,
+                    format!("nothing can be mounted at {target}: {reason}"),
+                ));
             }
         }
         Ok(())
@@ -174,7 +217,10 @@ impl Resolved {
 fn target_objection(target: &AbsolutePath) -> Option<&'static str> {
     if target.components().any(|part| part == Component::ParentDir) {
         Some("it contains \"..\"")
-    } else if target.parent().is_none() || target.starts_with("/proc") || **target == *Path::new("/dev") {
+    } else if target.parent().is_none()
+        || target.starts_with("/proc")
+        || **target == *Path::new("/dev")
+    {
         Some("the sandbox needs that path")
     } else {
         (**target == *Path::new(WORKSPACE)).then_some("give that folder as the workspace")
@@ -184,7 +230,9 @@ fn target_objection(target: &AbsolutePath) -> Option<&'static str> {
 fn check_limits(limits: &Limits) -> Result<()> {
     let at_least = |field: &str, enough: bool, least: &str| match enough {
         true => Ok(()),
-        false => Err(Error::invalid(format!("limits.{field}"), format!("it must be at least {least}"))),
+        false => {
+            Err(Error::invalid(format!("limits.{field}"), format!("it must be at least {least}")))
+        }
     };
     at_least("memory", limits.memory.is_none_or(|memory| memory >= ByteSize(16 << 20)), "16M")?;
     at_least("cpus", limits.cpus.is_none_or(|cpus| cpus >= 0.01), "0.01")?;

@@ -21,18 +21,26 @@ impl Store {
     }
 
     pub fn key_by_hash(&self, hash: &str) -> Result<Option<Key>> {
-        self.with(|db| db.prepare_cached("SELECT * FROM keys WHERE hash = ?")?.query_one([hash], read).optional())
+        self.with(|db| {
+            db.prepare_cached("SELECT * FROM keys WHERE hash = ?")?
+                .query_one([hash], read)
+                .optional()
+        })
     }
 
     pub fn keys(&self, sandbox: &str) -> Result<Vec<Key>> {
         self.with(|db| {
-            db.prepare("SELECT * FROM keys WHERE sandbox = ? ORDER BY id")?.query_map([sandbox], read)?.collect()
+            db.prepare("SELECT * FROM keys WHERE sandbox = ? ORDER BY id")?
+                .query_map([sandbox], read)?
+                .collect()
         })
     }
 
     /// Returns whether there was such a key.
     pub fn remove_key(&self, sandbox: &str, id: &str) -> Result<bool> {
-        self.with(|db| Ok(db.execute("DELETE FROM keys WHERE sandbox = ? AND id = ?", [sandbox, id])? > 0))
+        self.with(|db| {
+            Ok(db.execute("DELETE FROM keys WHERE sandbox = ? AND id = ?", [sandbox, id])? > 0)
+        })
     }
 }
 

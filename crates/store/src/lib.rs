@@ -57,20 +57,24 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
 /// Returns the version that the database had.
 fn migrate(connection: &mut Connection) -> rusqlite::Result<usize> {
     let version = |connection: &Connection| {
-        connection.pragma_query_value(None, "user_version", |row| row.get::<_, u16>(0).map(usize::from))
+        connection
+            .pragma_query_value(None, "user_version", |row| row.get::<_, u16>(0).map(usize::from))
     };
     let found = version(connection)?;
     if found < MIGRATIONS.len() {
         // Another process may be doing the same, so the version is read again under the lock.
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         for (index, migration) in MIGRATIONS.iter().enumerate().skip(version(&transaction)?) {
-            transaction.execute_batch(&format!("{migration} PRAGMA user_version = {};", index + 1))?;
+            transaction
+                .execute_batch(&format!("{migration} PRAGMA user_version = {};", index + 1))?;
         }
         transaction.commit()?;
     }
     // SQLite refuses this at once, without waiting, if another process is changing the mode.
     match connection.pragma_update(None, "journal_mode", "WAL") {
-        Err(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy) => Ok(found),
+        Err(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy) => {
+            Ok(found)
+        }
         result => result.map(|()| found),
     }
 }
@@ -84,7 +88,8 @@ fn json_column<T: DeserializeOwned>(row: &Row<'_>, name: &str) -> rusqlite::Resu
 }
 
 fn to_json(value: &impl serde::Serialize) -> rusqlite::Result<String> {
-    serde_json::to_string(value).map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
+    serde_json::to_string(value)
+        .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))
 }
 
 fn unreadable(error: impl std::error::Error + Send + Sync + 'static) -> rusqlite::Error {

@@ -40,8 +40,12 @@ impl Store {
     pub fn add_sandbox(&self, record: &SandboxRecord) -> Result<bool> {
         let SandboxRecord { id, role, spec, created_at, idempotency_key } = record;
         self.with(|db| {
-            let values = (id, to_json(role)?, to_json(spec)?, created_at.as_millisecond(), idempotency_key);
-            Ok(db.prepare_cached("INSERT OR IGNORE INTO sandboxes VALUES (?, ?, ?, ?, ?)")?.execute(values)? > 0)
+            let values =
+                (id, to_json(role)?, to_json(spec)?, created_at.as_millisecond(), idempotency_key);
+            Ok(db
+                .prepare_cached("INSERT OR IGNORE INTO sandboxes VALUES (?, ?, ?, ?, ?)")?
+                .execute(values)?
+                > 0)
         })
     }
 
@@ -56,7 +60,9 @@ impl Store {
 
     pub fn sandbox(&self, id: &str) -> Result<Option<SandboxRecord>> {
         self.with(|db| {
-            db.prepare_cached("SELECT * FROM sandboxes WHERE id = ?")?.query_one([id], read).optional()
+            db.prepare_cached("SELECT * FROM sandboxes WHERE id = ?")?
+                .query_one([id], read)
+                .optional()
         })
     }
 
@@ -70,7 +76,9 @@ impl Store {
     }
 
     pub fn remove_sandbox(&self, id: &str) -> Result<()> {
-        self.with(|db| db.prepare_cached("DELETE FROM sandboxes WHERE id = ?")?.execute([id]).map(drop))
+        self.with(|db| {
+            db.prepare_cached("DELETE FROM sandboxes WHERE id = ?")?.execute([id]).map(drop)
+        })
     }
 }
 

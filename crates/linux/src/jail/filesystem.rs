@@ -52,7 +52,8 @@ pub fn build(jail: &Jail, sources: Sources) -> Result<()> {
     switch_root(&root).step(|| "switch to the sandbox's root")?;
 
     // `/proc` comes last, as its links would lead into the trees that are still detached.
-    let (last, first): (Vec<_>, _) = mounts.partition(|(mount, _)| matches!(mount.kind, Kind::Processes));
+    let (last, first): (Vec<_>, _) =
+        mounts.partition(|(mount, _)| matches!(mount.kind, Kind::Processes));
     for (mount, tree) in first {
         place(mount, tree).step(|| describe(mount))?;
     }
@@ -83,7 +84,9 @@ fn prepare(jail: &Jail, mount: &Mount, source: Option<OwnedFd>) -> io::Result<Op
         }
         // The kernel allows these two only while the host's are in full view.
         Kind::Processes => Some(new_filesystem::<&str>("proc", &[], sealed)?),
-        Kind::System => new_filesystem::<&str>("sysfs", &[], sealed | MountAttrFlags::MOUNT_ATTR_RDONLY).ok(),
+        Kind::System => {
+            new_filesystem::<&str>("sysfs", &[], sealed | MountAttrFlags::MOUNT_ATTR_RDONLY).ok()
+        }
     })
 }
 
@@ -122,7 +125,11 @@ fn overlay_options(
     ])
 }
 
-fn new_filesystem<S: AsRef<str>>(name: &str, options: &[S], attributes: MountAttrFlags) -> io::Result<OwnedFd> {
+fn new_filesystem<S: AsRef<str>>(
+    name: &str,
+    options: &[S],
+    attributes: MountAttrFlags,
+) -> io::Result<OwnedFd> {
     let context = fsopen(name, FsOpenFlags::FSOPEN_CLOEXEC)?;
     fsconfig_set_string(&context, "source", name)?;
     for option in options {
@@ -150,9 +157,10 @@ fn place(mount: &Mount, tree: Option<OwnedFd>) -> io::Result<()> {
         (_, Some(tree)) => attach(&tree, target),
         (Kind::Alias(original), _) => attach(&open_tree(CWD, original, CLONE_TREE)?, target),
         (Kind::Cover, _) => match fs::metadata(target) {
-            Ok(found) if found.is_dir() => {
-                attach(&new_filesystem::<&str>("tmpfs", &[], MountAttrFlags::MOUNT_ATTR_RDONLY)?, target)
-            }
+            Ok(found) if found.is_dir() => attach(
+                &new_filesystem::<&str>("tmpfs", &[], MountAttrFlags::MOUNT_ATTR_RDONLY)?,
+                target,
+            ),
             Ok(_) => Ok(mount_bind("/dev/null", target)?),
             Err(_) => Ok(()),
         },

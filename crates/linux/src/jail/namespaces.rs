@@ -50,7 +50,8 @@ pub fn clone(jail: &Jail) -> Result<Option<Pid>> {
         announce.write_all(&[0]).step(|| "wake the sandbox")?;
     } else {
         drop(announce);
-        let private = mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC);
+        let private =
+            mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC);
         if mapped.read_exact(&mut [0]).is_err() {
             // The launcher failed, and reports why.
             std::process::exit(1);
@@ -67,7 +68,8 @@ pub fn id_mapping(owner: (u32, u32), shown_as: u32) -> Result<OwnedFd> {
         unsafe { libc::_exit(0) }
     };
     let namespace = map_ids(holder, (owner.0, shown_as), (owner.1, shown_as)).and_then(|()| {
-        File::open(format!("/proc/{}/ns/user", holder.as_raw_pid())).step(|| "open a user namespace")
+        File::open(format!("/proc/{}/ns/user", holder.as_raw_pid()))
+            .step(|| "open a user namespace")
     });
     process::waitpid(Some(holder), WaitOptions::empty()).step(|| "reap a helper process")?;
     Ok(namespace?.into())
@@ -106,5 +108,6 @@ pub fn raise_loopback() -> io::Result<()> {
     request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
     request.ifr_ifru.ifru_flags = i16::try_from(libc::IFF_UP).expect("a low bit");
     // SAFETY: SIOCSIFFLAGS reads one `ifreq`.
-    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &raw const request) }).map(drop)
+    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &raw const request) })
+        .map(drop)
 }

@@ -53,7 +53,9 @@ pub enum Kind {
     Cover,
     /// A host device node.
     Device(PathBuf),
-    Memory { bytes: u64 },
+    Memory {
+        bytes: u64,
+    },
     Terminals,
     Processes,
     /// Left out where the kernel refuses it.

@@ -15,7 +15,8 @@ use rustix::{
 use super::{Jail, Kind, namespaces};
 use crate::{Result, Step, sys::checked};
 
-const INERT: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
+const INERT: MountAttrFlags =
+    MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 const READ_ONLY: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
 
 pub struct Sources {
@@ -41,7 +42,8 @@ impl Sources {
                             // Without the mapping the workload merely has fewer rights.
                             Err(_) if !writable => {}
                             Err(error) => {
-                                return Err(error).step(|| format!("map the owner of {}", source.display()));
+                                return Err(error)
+                                    .step(|| format!("map the owner of {}", source.display()));
                             }
                         }
                     }
@@ -56,7 +58,9 @@ impl Sources {
                     Some(tree)
                 }
                 // Read-only keeps the node's mode and times; the device itself can be written.
-                Kind::Device(node) => Some(detach(node, READ_ONLY - MountAttrFlags::MOUNT_ATTR_NODEV)?),
+                Kind::Device(node) => {
+                    Some(detach(node, READ_ONLY - MountAttrFlags::MOUNT_ATTR_NODEV)?)
+                }
                 _ => None,
             });
         }
@@ -97,7 +101,9 @@ impl OwnerMapper {
         }
         let mapping = match self.mappings.entry(owner) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(namespaces::id_mapping(owner, host_id).map_err(io::Error::other)?),
+            Entry::Vacant(entry) => {
+                entry.insert(namespaces::id_mapping(owner, host_id).map_err(io::Error::other)?)
+            }
         };
         set_attributes(tree, MountAttrFlags::MOUNT_ATTR_IDMAP, Some(mapping))?;
         Ok(Some(owner.0))
@@ -105,7 +111,11 @@ impl OwnerMapper {
 }
 
 /// Also makes the tree private, so that mounts pass neither in nor out.
-fn set_attributes(tree: &OwnedFd, set: MountAttrFlags, mapping: Option<&OwnedFd>) -> io::Result<()> {
+fn set_attributes(
+    tree: &OwnedFd,
+    set: MountAttrFlags,
+    mapping: Option<&OwnedFd>,
+) -> io::Result<()> {
     let attributes = libc::mount_attr {
         attr_set: set.bits().into(),
         attr_clr: 0,

@@ -77,16 +77,27 @@ impl Manager {
     }
 
     /// Makes a sandbox and starts it. If it cannot start, nothing of it stays.
-    pub async fn create(&self, spec: SandboxSpec, idempotency_key: Option<String>) -> Result<SandboxInfo> {
-        if idempotency_key.as_ref().is_some_and(|key| key.is_empty() || key.len() > MAX_IDEMPOTENCY_KEY) {
-            return Err(Error::invalid("idempotency_key", format!("it must have 1 to {MAX_IDEMPOTENCY_KEY} bytes")));
+    pub async fn create(
+        &self,
+        spec: SandboxSpec,
+        idempotency_key: Option<String>,
+    ) -> Result<SandboxInfo> {
+        if idempotency_key
+            .as_ref()
+            .is_some_and(|key| key.is_empty() || key.len() > MAX_IDEMPOTENCY_KEY)
+        {
+            return Err(Error::invalid(
+                "idempotency_key",
+                format!("it must have 1 to {MAX_IDEMPOTENCY_KEY} bytes"),
+            ));
         }
         self.add(SandboxRecord { idempotency_key, ..self.draft(Role::Lasting, spec)? }).await
     }
 
     /// The sandbox behind a server's unprefixed routes: one for each workspace. It is started.
     pub async fn ensure_default(&self, workspace: Option<PathBuf>) -> Result<SandboxInfo> {
-        let record = self.draft(Role::Lasting, SandboxSpec { workspace, ..SandboxSpec::default() })?;
+        let record =
+            self.draft(Role::Lasting, SandboxSpec { workspace, ..SandboxSpec::default() })?;
         let id = match &record.spec.workspace {
             Some(workspace) => format!("default-{}", project::digest(workspace)),
             None => "default".into(),
@@ -108,11 +119,15 @@ impl Manager {
 
     pub fn list(&self, labels: &Labels) -> Result<Vec<SandboxInfo>> {
         let wanted = |record: &&SandboxRecord| {
-            !record.expired() && labels.iter().all(|(name, value)| record.spec.labels.get(name) == Some(value))
+            !record.expired()
+                && labels.iter().all(|(name, value)| record.spec.labels.get(name) == Some(value))
         };
         let records = self.store().sandboxes(None)?;
-        let described = records.iter().filter(wanted).map(|record| (record.role, self.describe(record)));
-        let exists = |(role, info): (Role, SandboxInfo)| (role == Role::Lasting || info.state == State::Running).then_some(info);
+        let described =
+            records.iter().filter(wanted).map(|record| (record.role, self.describe(record)));
+        let exists = |(role, info): (Role, SandboxInfo)| {
+            (role == Role::Lasting || info.state == State::Running).then_some(info)
+        };
         Ok(described.filter_map(exists).collect())
     }
 
@@ -157,7 +172,12 @@ impl Manager {
     }
 
     /// Runs an operation in a sandbox, which is resumed if it has stopped.
-    pub async fn open<O: Operation>(&self, id: &str, operation: O, input: Option<Body>) -> Result<Response<Body>> {
+    pub async fn open<O: Operation>(
+        &self,
+        id: &str,
+        operation: O,
+        input: Option<Body>,
+    ) -> Result<Response<Body>> {
         match self.reach(id).await? {
             Reached::Here(lease) => door::pass(lease, operation, input).await,
             Reached::ThroughOwner(owner) => door::send(owner, operation, input).await,
@@ -187,7 +207,8 @@ impl Manager {
 
     fn draft(&self, role: Role, spec: SandboxSpec) -> Result<SandboxRecord> {
         let spec = self.0.protected.admit(spec)?;
-        let created_at = Timestamp::from_millisecond(Timestamp::now().as_millisecond()).expect("it is now");
+        let created_at =
+            Timestamp::from_millisecond(Timestamp::now().as_millisecond()).expect("it is now");
         Ok(SandboxRecord { id: random_id(6), role, spec, created_at, idempotency_key: None })
     }
 
@@ -198,7 +219,10 @@ impl Manager {
             Some(earlier) if earlier.spec == record.spec => Ok(manager.describe(&earlier)),
             Some(earlier) => Err(Error::new(
                 Code::Conflict,
-                format_args!("this idempotency key made sandbox {} from another request", earlier.id),
+                format_args!(
+                    "this idempotency key made sandbox {} from another request",
+                    earlier.id
+                ),
             )),
         })
         .await

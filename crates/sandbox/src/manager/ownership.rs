@@ -90,12 +90,15 @@ impl Manager {
         }
         self.0.budget.check_disk(self.home())?;
         // Locked before it is recorded, so that nobody takes it for abandoned.
-        let lock = self.try_lock(&record.id)?.ok_or_else(|| Error::refused("the sandbox is being made"))?;
+        let lock = self
+            .try_lock(&record.id)?
+            .ok_or_else(|| Error::refused("the sandbox is being made"))?;
         if !self.store().add_sandbox(record)? {
             disk::remove(&self.folder(&record.id)).ok();
             return self.add_and_start(record);
         }
-        let started = lock.try_clone().map_err(Error::unavailable).and_then(|lock| self.start(record, lock));
+        let started =
+            lock.try_clone().map_err(Error::unavailable).and_then(|lock| self.start(record, lock));
         if let Err(error) = started {
             self.erase_now(&record.id, &lock)?;
             return Err(error);
@@ -111,7 +114,9 @@ impl Manager {
         match self.store().sandbox(id)? {
             Some(record) if record.role == Role::Lasting => self.start(&record, lock),
             // It was deleted before we had the lock, or its `run` is gone.
-            _ => self.erase_now(id, &lock).and(Err(Error::not_found(format_args!("there is no sandbox {id:?}")))),
+            _ => self
+                .erase_now(id, &lock)
+                .and(Err(Error::not_found(format_args!("there is no sandbox {id:?}")))),
         }
     }
 
@@ -120,13 +125,16 @@ impl Manager {
         let folder = self.folder(&id);
         let resolved = self.resolve(record)?;
         if self.settings().budget.memory.is_some() && !self.0.native.measures_memory() {
-            return Err(Error::unavailable("budget.memory cannot be enforced without a delegated cgroup; see `belljar doctor`"));
+            return Err(Error::unavailable(
+                "budget.memory cannot be enforced without a delegated cgroup; see `belljar doctor`",
+            ));
         }
         self.0.budget.check_memory(|| {
             let owned: Vec<_> = self.all_owned().values().cloned().collect();
             owned.iter().filter_map(|owned| owned.cgroup.memory_in_use()).sum()
         })?;
-        let listener = control::listen(&lock).step(|| "open the control socket").map_err(unavailable)?;
+        let listener =
+            control::listen(&lock).step(|| "open the control socket").map_err(unavailable)?;
         let seat = match (record.role, &resolved.workspace) {
             (Role::Run, Some(workspace)) => {
                 let seat = Project::of(self.home(), workspace).take_seat(workspace);
@@ -134,7 +142,8 @@ impl Manager {
             }
             _ => None,
         };
-        let own_storage = Storage { home: folder.join("home"), layer_stores: vec![folder.join("layers")] };
+        let own_storage =
+            Storage { home: folder.join("home"), layer_stores: vec![folder.join("layers")] };
         let (process, stream) = self.0.native.start(&Launch {
             id: &id,
             folder: &folder,
@@ -149,7 +158,9 @@ impl Manager {
             Ok(guest) => guest,
             Err(error) => {
                 Handle::current().block_on(process.end());
-                return Err(Error::unavailable(format_args!("the sandbox ended as it started: {error}")));
+                return Err(Error::unavailable(format_args!(
+                    "the sandbox ended as it started: {error}"
+                )));
             }
         };
 
@@ -163,7 +174,9 @@ impl Manager {
             listener,
             process,
             idle_timeout: resolved.idle_timeout.filter(|_| lasting),
-            time_left: record.expires_at().map(|end| Timestamp::now().duration_until(end).try_into().unwrap_or_default()),
+            time_left: record
+                .expires_at()
+                .map(|end| Timestamp::now().duration_until(end).try_into().unwrap_or_default()),
         };
         let (manager, record) = (self.clone(), record.clone());
         tokio::spawn(owned.supervise(tenure, async move |lock| {
@@ -181,7 +194,9 @@ impl Manager {
         let folder = Project::of(self.home(), workspace).folder;
         let step = || "discard the project's home and packages";
         let Some(_lock) = disk::try_lock(&folder).step(step).map_err(unavailable)? else {
-            return Err(Error::refused("another run is using this project's home and packages; end it first"));
+            return Err(Error::refused(
+                "another run is using this project's home and packages; end it first",
+            ));
         };
         disk::remove(&folder).step(step).map_err(unavailable)
     }

@@ -15,10 +15,8 @@ const OLDEST_KERNEL: (u32, u32) = (5, 14);
 const OLDEST_KERNEL_FOR_ROOT: (u32, u32) = (5, 19);
 
 /// Each setting, the value that turns user namespaces off for ordinary users, and one that does not.
-const NAMESPACE_SWITCHES: &[(&str, &str, &str)] = &[
-    ("user.max_user_namespaces", "0", "15000"),
-    ("kernel.unprivileged_userns_clone", "0", "1"),
-];
+const NAMESPACE_SWITCHES: &[(&str, &str, &str)] =
+    &[("user.max_user_namespaces", "0", "15000"), ("kernel.unprivileged_userns_clone", "0", "1")];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Check {
@@ -42,7 +40,12 @@ impl Finding {
         Self { topic, check: Check::Good, detail: detail.into(), remedy: None }
     }
 
-    fn lacking(topic: &'static str, check: Check, detail: impl Into<String>, remedy: impl Into<String>) -> Self {
+    fn lacking(
+        topic: &'static str,
+        check: Check,
+        detail: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Self {
         Self { topic, check, detail: detail.into(), remedy: Some(remedy.into()) }
     }
 }
@@ -51,44 +54,71 @@ impl Native {
     pub fn examine(&self, home: &Home, protected: &Protected) -> Vec<Finding> {
         let cgroup = self.cgroup();
         let controller = |topic, present: bool, without: &str| match (present, cgroup.unified) {
-            (true, unified) => Finding::good(topic, if unified { "cgroup v2" } else { "cgroup v1" }),
+            (true, unified) => {
+                Finding::good(topic, if unified { "cgroup v2" } else { "cgroup v1" })
+            }
             (false, _) => Finding::lacking(topic, Check::Limited, without, limits::CGROUP_REMEDY),
         };
         let toolchains = Toolchains::find(&Host::this(), protected, None);
-        let shown: Vec<_> = toolchains.views.iter().map(|view| view.path.display().to_string()).collect();
+        let shown: Vec<_> =
+            toolchains.views.iter().map(|view| view.path.display().to_string()).collect();
         vec![
             kernel(),
             user_namespaces(),
             state_filesystem(home),
-            controller("memory limit", cgroup.memory.is_some(), "no delegated cgroup; the default holds per process, and --memory is refused"),
-            controller("processor limit", cgroup.cpu.is_some(), "no delegated cgroup; --cpus is refused"),
-            Finding::good("toolchains", if shown.is_empty() { "the system's".into() } else { shown.join(", ") }),
+            controller(
+                "memory limit",
+                cgroup.memory.is_some(),
+                "no delegated cgroup; the default holds per process, and --memory is refused",
+            ),
+            controller(
+                "processor limit",
+                cgroup.cpu.is_some(),
+                "no delegated cgroup; --cpus is refused",
+            ),
+            Finding::good(
+                "toolchains",
+                if shown.is_empty() { "the system's".into() } else { shown.join(", ") },
+            ),
         ]
     }
 }
 
 pub fn kernel() -> Finding {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
-    let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().unwrap_or(0));
+    let mut numbers =
+        release.split(|c: char| !c.is_ascii_digit()).map(|part| part.parse().unwrap_or(0));
     let version = (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0));
-    let (major, minor) = if super::host_id().is_some() { OLDEST_KERNEL_FOR_ROOT } else { OLDEST_KERNEL };
+    let (major, minor) =
+        if super::host_id().is_some() { OLDEST_KERNEL_FOR_ROOT } else { OLDEST_KERNEL };
     match version >= (major, minor) {
         true => Finding::good("kernel", release),
-        false => Finding::lacking("kernel", Check::Bad, format!("Linux {release} is too old"), format!("upgrade to Linux {major}.{minor} or later")),
+        false => Finding::lacking(
+            "kernel",
+            Check::Bad,
+            format!("Linux {release} is too old"),
+            format!("upgrade to Linux {major}.{minor} or later"),
+        ),
     }
 }
 
 fn user_namespaces() -> Finding {
     const TOPIC: &str = "user namespaces";
     let is = |name: &str, value: &str| {
-        fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/"))).is_ok_and(|text| text.trim() == value)
+        fs::read_to_string(format!("/proc/sys/{}", name.replace('.', "/")))
+            .is_ok_and(|text| text.trim() == value)
     };
     if let Some((name, off, on)) = NAMESPACE_SWITCHES.iter().find(|(name, off, _)| is(name, off)) {
-        let remedy = format!("echo {name}={on} | sudo tee /etc/sysctl.d/60-belljar.conf && sudo sysctl --system");
+        let remedy = format!(
+            "echo {name}={on} | sudo tee /etc/sysctl.d/60-belljar.conf && sudo sysctl --system"
+        );
         return Finding::lacking(TOPIC, Check::Bad, format!("{name} is {off}"), remedy);
     }
     let profile = fs::read_to_string("/proc/self/attr/current").unwrap_or_default();
-    if is("kernel.apparmor_restrict_unprivileged_userns", "1") && profile.trim() == "unconfined" && super::host_id().is_none() {
+    if is("kernel.apparmor_restrict_unprivileged_userns", "1")
+        && profile.trim() == "unconfined"
+        && super::host_id().is_none()
+    {
         let program = std::env::current_exe().unwrap_or_default();
         let remedy = format!(
             "echo 'abi <abi/4.0>, profile belljar {program:?} flags=(unconfined) {{ userns, }}' | \
@@ -99,16 +129,27 @@ fn user_namespaces() -> Finding {
     Finding::good(TOPIC, "no setting forbids them")
 }
 
-const STATE_REMEDY: &str = "set BELLJAR_HOME to a folder on ext4, XFS, Btrfs or ZFS; in a container, that is a volume";
+const STATE_REMEDY: &str =
+    "set BELLJAR_HOME to a folder on ext4, XFS, Btrfs or ZFS; in a container, that is a volume";
 
 fn state_filesystem(home: &Home) -> Finding {
     let state = home.state().display();
     let mounts = belljar_linux::mount_table::read().unwrap_or_default();
     let holder = mounts.iter().filter(|mount| home.state().starts_with(&mount.point));
-    let filesystem = holder.max_by_key(|mount| mount.point.as_os_str().len()).map_or("", |mount| &mount.filesystem);
+    let filesystem = holder
+        .max_by_key(|mount| mount.point.as_os_str().len())
+        .map_or("", |mount| &mount.filesystem);
     let detail = format!("{state} ({filesystem})");
-    match ["overlay", "nfs", "cifs", "9p", "fuse", "vfat", "ecryptfs"].iter().any(|name| filesystem.starts_with(name)) {
-        true => Finding::lacking("state", Check::Bad, detail + " cannot hold copy-on-write layers", STATE_REMEDY),
+    match ["overlay", "nfs", "cifs", "9p", "fuse", "vfat", "ecryptfs"]
+        .iter()
+        .any(|name| filesystem.starts_with(name))
+    {
+        true => Finding::lacking(
+            "state",
+            Check::Bad,
+            detail + " cannot hold copy-on-write layers",
+            STATE_REMEDY,
+        ),
         false => Finding::good("state", detail),
     }
 }
@@ -127,7 +168,8 @@ pub fn with_remedy(mut error: Error) -> Error {
     } else if says("copy-on-write") {
         STATE_REMEDY.into()
     } else if says("map the owner") {
-        "that filesystem has no idmapped mounts; start Belljar as the folder's owner, not as root".into()
+        "that filesystem has no idmapped mounts; start Belljar as the folder's owner, not as root"
+            .into()
     } else {
         return error;
     };

@@ -73,14 +73,23 @@ impl GitIdentity {
     /// Asks the host's git, so that includes count, also those that depend on the folder.
     pub fn of(folder: &Path) -> Self {
         let listing = Command::new("git")
-            .args(["config", "--global", "--includes", "--null", "--get-regexp", r"^user\.(name|email)$"])
+            .args([
+                "config",
+                "--global",
+                "--includes",
+                "--null",
+                "--get-regexp",
+                r"^user\.(name|email)$",
+            ])
             .current_dir(folder)
             .stdin(Stdio::null())
             .output()
             .map(|output| output.stdout);
         let mut text = String::from("[user]\n");
         for setting in String::from_utf8_lossy(&listing.unwrap_or_default()).split('\0') {
-            if let Some((key, value)) = setting.strip_prefix("user.").and_then(|rest| rest.split_once('\n')) {
+            if let Some((key, value)) =
+                setting.strip_prefix("user.").and_then(|rest| rest.split_once('\n'))
+            {
                 let quoted = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
                 text += &format!("\t{key} = \"{quoted}\"\n");
             }

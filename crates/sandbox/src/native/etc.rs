@@ -77,9 +77,16 @@ pub fn shown() -> Vec<PathBuf> {
     let mut paths = Vec::new();
     for path in disk::children(Path::new("/etc")) {
         let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
-        let matches = |pattern: &&str| pattern.strip_suffix('*').map_or(*pattern == name, |stem| name.starts_with(stem));
+        let matches = |pattern: &&str| {
+            pattern.strip_suffix('*').map_or(*pattern == name, |stem| name.starts_with(stem))
+        };
         if let Some((_, parts)) = SHOWN_PARTS.iter().find(|(folder, _)| *folder == name) {
-            paths.extend(parts.iter().map(|part| path.join(part)).filter(|part| fs::symlink_metadata(part).is_ok()));
+            paths.extend(
+                parts
+                    .iter()
+                    .map(|part| path.join(part))
+                    .filter(|part| fs::symlink_metadata(part).is_ok()),
+            );
         } else if SHOWN.iter().any(matches) {
             paths.push(path);
         }
@@ -105,6 +112,10 @@ pub fn written(identity: &GitIdentity) -> Vec<Entry> {
         // Files of other host users belong to `nobody` here, which git would refuse.
         ("gitconfig", format!("{}[safe]\n\tdirectory = *\n", identity.0)),
     ];
-    let files = files.map(|(name, text)| Entry::new(Path::new("etc").join(name), Content::File(text)));
-    files.into_iter().chain([Entry::new("etc/mtab", Content::Link("/proc/self/mounts".into()))]).collect()
+    let files =
+        files.map(|(name, text)| Entry::new(Path::new("etc").join(name), Content::File(text)));
+    files
+        .into_iter()
+        .chain([Entry::new("etc/mtab", Content::Link("/proc/self/mounts".into()))])
+        .collect()
 }

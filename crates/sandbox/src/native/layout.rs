@@ -45,10 +45,17 @@ pub struct Layout<'a> {
 }
 
 impl Layout<'_> {
-    pub fn mounts(&self, toolchains: &Toolchains, identity: &GitIdentity, scratch: u64) -> Vec<Mount> {
+    pub fn mounts(
+        &self,
+        toolchains: &Toolchains,
+        identity: &GitIdentity,
+        scratch: u64,
+    ) -> Vec<Mount> {
         let mut root = etc::written(identity);
         root.extend(FOLDERS.iter().map(|folder| Entry::new(folder, Content::Folder)));
-        root.extend(LINKS.iter().map(|(path, target)| Entry::new(path, Content::Link(target.into()))));
+        root.extend(
+            LINKS.iter().map(|(path, target)| Entry::new(path, Content::Link(target.into()))),
+        );
         let mut mounts = kernel_mounts(scratch);
 
         let system = SYSTEM.iter().map(|folder| (PathBuf::from(folder), true));
@@ -69,14 +76,17 @@ impl Layout<'_> {
             });
         }
         let links = toolchains.links.iter();
-        root.extend(links.map(|(path, target)| Entry::new(relative(path), Content::Link(target.clone()))));
+        root.extend(
+            links.map(|(path, target)| Entry::new(relative(path), Content::Link(target.clone()))),
+        );
         mounts.extend(self.own_mounts());
 
         // Outer mounts go first. Of two at one path, the later one, which the user asked for, wins.
         mounts.sort_by_key(|mount| mount.target.components().count());
         mounts.extend(self.alias(&mounts));
         add_mount_points(&mut root, &mounts);
-        let root = Kind::Layered { lower: None, as_owner: false, entries: root, layer: "root".into() };
+        let root =
+            Kind::Layered { lower: None, as_owner: false, entries: root, layer: "root".into() };
         mounts.insert(0, at("/", root));
         mounts
     }
@@ -89,12 +99,16 @@ impl Layout<'_> {
             Some(folder) => bind(folder.clone(), true, true),
             None => bind(self.launch.own_workspace(), true, false),
         };
-        let mut mounts = vec![at(WORKSPACE, workspace), at(HOME, bind(storage.home.clone(), true, false))];
+        let mut mounts =
+            vec![at(WORKSPACE, workspace), at(HOME, bind(storage.home.clone(), true, false))];
         for mount in &resolved.mounts {
             mounts.push(at(&*mount.target, bind(mount.source.clone(), mount.writable, true)));
         }
         for volume in &resolved.volumes {
-            mounts.push(at(&*volume.target, bind(volumes.join(&volume.name), !volume.read_only, false)));
+            mounts.push(at(
+                &*volume.target,
+                bind(volumes.join(&volume.name), !volume.read_only, false),
+            ));
         }
         mounts
     }
@@ -117,9 +131,16 @@ impl Layout<'_> {
         self.layered(path, &hidden, own.collect(), false)
     }
 
-    fn layered(&self, path: &Path, hidden: &[PathBuf], mut entries: Vec<Entry>, as_owner: bool) -> Vec<Mount> {
+    fn layered(
+        &self,
+        path: &Path,
+        hidden: &[PathBuf],
+        mut entries: Vec<Entry>,
+        as_owner: bool,
+    ) -> Vec<Mount> {
         // An overlay cannot show the mounts below its lower folder.
-        if self.host_mounts.iter().any(|mount| mount.point != path && mount.point.starts_with(path)) {
+        if self.host_mounts.iter().any(|mount| mount.point != path && mount.point.starts_with(path))
+        {
             return self.read_only(path, hidden, as_owner);
         }
         for inner in self.hidden_below(path, hidden) {
@@ -127,19 +148,29 @@ impl Layout<'_> {
                 entries.push(Entry::new(inner, Content::Hidden));
             }
         }
-        vec![at(path, Kind::Layered { lower: Some(path.into()), as_owner, entries, layer: digest(path) })]
+        vec![at(
+            path,
+            Kind::Layered { lower: Some(path.into()), as_owner, entries, layer: digest(path) },
+        )]
     }
 
     fn read_only(&self, path: &Path, hidden: &[PathBuf], as_owner: bool) -> Vec<Mount> {
-        let covers = self.hidden_below(path, hidden).into_iter().map(|inner| at(path.join(inner), Kind::Cover));
-        [at(path, Kind::Bind { source: path.into(), writable: false, as_owner })].into_iter().chain(covers).collect()
+        let covers = self
+            .hidden_below(path, hidden)
+            .into_iter()
+            .map(|inner| at(path.join(inner), Kind::Cover));
+        [at(path, Kind::Bind { source: path.into(), writable: false, as_owner })]
+            .into_iter()
+            .chain(covers)
+            .collect()
     }
 
     /// What to hide in `folder`, relative to it: `hidden`, and a home or state that lies there.
     fn hidden_below(&self, folder: &Path, hidden: &[PathBuf]) -> Vec<PathBuf> {
         let protected = self.launch.protected;
         let all = hidden.iter().chain(&protected.homes).chain(&protected.own);
-        let mut below: Vec<_> = all.filter_map(|path| path.strip_prefix(folder).ok()).map(Path::to_owned).collect();
+        let mut below: Vec<_> =
+            all.filter_map(|path| path.strip_prefix(folder).ok()).map(Path::to_owned).collect();
         below.retain(|inner| inner.parent().is_some_and(|parent| folder.join(parent).is_dir()));
         below.sort();
         below.dedup_by(|inner, outer| inner.starts_with(outer));
@@ -165,7 +196,9 @@ fn kernel_mounts(scratch: u64) -> Vec<Mount> {
 fn add_mount_points(root: &mut Vec<Entry>, mounts: &[Mount]) {
     for Mount { target, kind } in mounts {
         let path = relative(target);
-        let covered = |entry: &Entry| entry.path == path || path.starts_with(&entry.path) && entry.content != Content::Folder;
+        let covered = |entry: &Entry| {
+            entry.path == path || path.starts_with(&entry.path) && entry.content != Content::Folder
+        };
         let content = match kind {
             Kind::Cover => continue,
             _ if root.iter().any(covered) => continue,

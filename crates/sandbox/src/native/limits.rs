@@ -11,8 +11,10 @@ const DEFAULT_PROCESSES: u64 = 4096;
 pub const CGROUP_REMEDY: &str =
     "start Belljar in a cgroup of its own: systemd-run --user --scope -p Delegate=yes belljar ...";
 
-static MACHINE_MEMORY: LazyLock<u64> = LazyLock::new(|| memory_figure("MemTotal:").unwrap_or(8 << 30));
-static MACHINE_CORES: LazyLock<usize> = LazyLock::new(|| available_parallelism().map_or(1, usize::from));
+static MACHINE_MEMORY: LazyLock<u64> =
+    LazyLock::new(|| memory_figure("MemTotal:").unwrap_or(8 << 30));
+static MACHINE_CORES: LazyLock<usize> =
+    LazyLock::new(|| available_parallelism().map_or(1, usize::from));
 
 pub struct InForce {
     pub memory: u64,
@@ -56,7 +58,8 @@ pub fn check_enforceable(asked: &Limits, cgroup: &Cgroup) -> Result<()> {
     } else {
         return Ok(());
     };
-    let cause = format!("it cannot be enforced, as no cgroup is delegated to this user; {CGROUP_REMEDY}");
+    let cause =
+        format!("it cannot be enforced, as no cgroup is delegated to this user; {CGROUP_REMEDY}");
     Err(Error::invalid(format!("limits.{lacking}"), cause))
 }
 

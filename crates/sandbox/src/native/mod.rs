@@ -19,7 +19,8 @@ use std::{
 
 use belljar_linux::{Step, cgroup::Cgroup, jail::Jail, mount_table};
 use belljar_protocol::{
-    AbsolutePath, Error, Result, USER_ID, WORKSPACE, control::GuestConfig, random_id, sandbox::Limits,
+    AbsolutePath, Error, Result, USER_ID, WORKSPACE, control::GuestConfig, random_id,
+    sandbox::Limits,
 };
 pub use diagnosis::{Check, Finding};
 pub use process::{GuestProcess, left_traces, reap};
@@ -81,14 +82,20 @@ impl Launch<'_> {
 
     fn host_folders(&self) -> Vec<AbsolutePath> {
         let workspace = self.resolved.workspace.as_ref().and(WORKSPACE.parse().ok());
-        let writable = self.resolved.mounts.iter().filter(|mount| mount.writable && mount.source.is_dir());
+        let writable =
+            self.resolved.mounts.iter().filter(|mount| mount.writable && mount.source.is_dir());
         workspace.into_iter().chain(writable.map(|mount| mount.target.clone())).collect()
     }
 }
 
 impl Native {
     pub fn new(guest: &'static [u8]) -> Self {
-        Self { guest, executable: OnceLock::new(), cgroup: OnceLock::new(), identity: OnceLock::new() }
+        Self {
+            guest,
+            executable: OnceLock::new(),
+            cgroup: OnceLock::new(),
+            identity: OnceLock::new(),
+        }
     }
 
     pub fn limits(&self, asked: Limits) -> InForce {
@@ -114,7 +121,11 @@ impl Native {
         launch.make_folders()?;
 
         let toolchains = match launch.settings.toolchains {
-            true => Toolchains::find(&toolchains::Host::this(), launch.protected, resolved.workspace.as_deref()),
+            true => Toolchains::find(
+                &toolchains::Host::this(),
+                launch.protected,
+                resolved.workspace.as_deref(),
+            ),
             false => Toolchains::default(),
         };
         let identity = match &resolved.workspace {
@@ -129,7 +140,11 @@ impl Native {
             // Ids repeat between state folders, which can share a parent group.
             cgroup: self.cgroup().child(&format!("belljar-{}-{}", launch.id, random_id(4))),
             layer_stores: launch.storage.layer_stores.clone(),
-            mounts: Layout { launch, host_mounts: &host_mounts }.mounts(&toolchains, identity, limits.scratch),
+            mounts: Layout { launch, host_mounts: &host_mounts }.mounts(
+                &toolchains,
+                identity,
+                limits.scratch,
+            ),
             seeds: toolchains.seeds.clone(),
         };
         let config = GuestConfig {

@@ -42,7 +42,10 @@ const ORPHAN_GRACE: Timespec = Timespec { tv_sec: 30, tv_nsec: 0 };
 enum Trace {
     Cgroup(Cgroup),
     /// `birth` tells it from a later process with its id.
-    Guest { pid: i32, birth: String },
+    Guest {
+        pid: i32,
+        birth: String,
+    },
 }
 
 pub struct GuestProcess {
@@ -78,7 +81,10 @@ pub fn seal(executable: &[u8]) -> io::Result<OwnedFd> {
     let create = |flags| memfd_create("belljar-guest", flags);
     let mut file = File::from(create(flags | MemfdFlags::EXEC).or_else(|_| create(flags))?);
     file.write_all(executable)?;
-    fcntl_add_seals(&file, SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE)?;
+    fcntl_add_seals(
+        &file,
+        SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE,
+    )?;
     Ok(file.into())
 }
 
@@ -91,9 +97,11 @@ pub fn start(
 ) -> Result<(GuestProcess, UnixStream)> {
     let mut pidfd = None;
     let started = (|| {
-        let record = |trace: Trace| append_trace(folder, &trace).step(|| "record the sandbox's start");
+        let record =
+            |trace: Trace| append_trace(folder, &trace).step(|| "record the sandbox's start");
         record(Trace::Cgroup(jail.cgroup.clone()))?;
-        let (launcher, mut stream, report) = spawn_launcher(executable).step(|| "start the guest")?;
+        let (launcher, mut stream, report) =
+            spawn_launcher(executable).step(|| "start the guest")?;
         // The launcher is loading meanwhile. If it gets no plan, it exits.
         let sent = jail.cgroup.create(limits.memory, limits.cpus).and_then(|()| {
             stream.write_all(&Startup::encode(&(jail, config))).step(|| "instruct the guest")
@@ -103,7 +111,8 @@ pub fn start(
         }
         let outcome = follow_start(&report, |pid| {
             pidfd = process::pidfd_open(pid, PidfdFlags::empty()).ok();
-            record(Trace::Guest { pid: pid.as_raw_pid(), birth: birth(pid).unwrap_or_default() }).ok();
+            record(Trace::Guest { pid: pid.as_raw_pid(), birth: birth(pid).unwrap_or_default() })
+                .ok();
         });
         process::waitpid(Some(launcher), WaitOptions::empty()).ok();
         sent.map(|()| (outcome, stream, report))
@@ -127,6 +136,7 @@ pub fn start(
     let attach = || -> io::Result<_> {
         stream.set_nonblocking(true)?;
         tokio::spawn(log(pipe::Receiver::from_owned_fd(report.into())?));
+        #[expect(deprecated, reason = "unsound only for a type that can change its descriptor")]
         let pidfd = AsyncFd::new(pidfd.expect("checked above"))?;
         let process = GuestProcess { pidfd, cgroup: jail.cgroup.clone(), folder: folder.into() };
         Ok((process, UnixStream::from_std(stream)?))
@@ -170,7 +180,9 @@ fn follow_start(report: &io::PipeReader, mut cloned: impl FnMut(Pid)) -> Result<
             return Ok(());
         }
     }
-    Err(failure.unwrap_or_else(|| Error::unavailable("the guest ended as it started; is its memory limit too low?")))
+    Err(failure.unwrap_or_else(|| {
+        Error::unavailable("the guest ended as it started; is its memory limit too low?")
+    }))
 }
 
 async fn log(report: pipe::Receiver) {
@@ -215,11 +227,12 @@ pub fn reap(folder: &Path) -> Result<()> {
 fn outwait(pid: Pid, expected_birth: &str) {
     let Ok(pidfd) = process::pidfd_open(pid, PidfdFlags::empty()) else { return };
     let ends = || {
-        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], Some(&ORPHAN_GRACE))) == Ok(1)
+        rustix::io::retry_on_intr(|| {
+            poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], Some(&ORPHAN_GRACE))
+        }) == Ok(1)
     };
     if birth(pid).as_deref() == Some(expected_birth) && !ends() {
         process::pidfd_send_signal(&pidfd, Signal::KILL).ok();
         ends();
     }
 }
-

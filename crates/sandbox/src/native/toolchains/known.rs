@@ -54,7 +54,8 @@ pub const VERSION_VARIABLES: &[&str] =
 
 /// What is shown beside a `bin` folder that no manager owns. The rest may be somebody's project.
 pub const PREFIX_PARTS: &[&str] = &[
-    "VERSION", "bin", "conf", "go.env", "include", "jmods", "lib", "lib64", "libexec", "pkg", "release", "share",
+    "VERSION", "bin", "conf", "go.env", "include", "jmods", "lib", "lib64", "libexec", "pkg",
+    "release", "share",
 ];
 
 /// Hidden in each of [`SECRET_PLACES`], whether or not they exist yet.

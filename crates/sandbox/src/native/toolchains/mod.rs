@@ -6,20 +6,24 @@ mod secrets;
 use std::{
     collections::BTreeMap,
     env, fs,
+    os::unix::fs::MetadataExt,
     path::{Component, Path, PathBuf},
 };
 
 use belljar_linux::jail::{Content, Entry};
 use belljar_protocol::HOME;
 
-use self::known::{ALWAYS_SHOWN, FOLDER_VARIABLES, MANAGERS, Manager, PREFIX_PARTS, VERSION_VARIABLES};
+use self::known::{
+    ALWAYS_SHOWN, FOLDER_VARIABLES, MANAGERS, Manager, PREFIX_PARTS, VERSION_VARIABLES,
+};
 use super::layout::SYSTEM;
 use crate::{disk, resolve::Protected};
 
 /// Never shown, even when they are on `PATH`: they hold everybody's files and sockets.
 const SHARED: &[&str] = &["/dev/shm", "/etc", "/home", "/mnt", "/run", "/srv", "/tmp", "/var/tmp"];
 /// Not the user's own programs: kernel files, launchers that need the host's daemons, and Windows.
-const FOREIGN: &[&str] = &["/dev", "/proc", "/sys", "/snap", "/var/lib/flatpak", "/var/lib/snapd", "/mnt/c"];
+const FOREIGN: &[&str] =
+    &["/dev", "/proc", "/sys", "/snap", "/var/lib/flatpak", "/var/lib/snapd", "/mnt/c"];
 
 /// The user's side of the machine.
 pub struct Host {
@@ -29,9 +33,14 @@ pub struct Host {
 
 impl Host {
     pub fn this() -> Self {
-        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| Some((name.into_string().ok()?, value.into_string().ok()?));
+        let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        };
         let home = env::home_dir().and_then(|home| home.canonicalize().ok());
-        Self { home: home.unwrap_or_else(|| "/nonexistent".into()), env: env::vars_os().filter_map(text).collect() }
+        Self {
+            home: home.unwrap_or_else(|| "/nonexistent".into()),
+            env: env::vars_os().filter_map(text).collect(),
+        }
     }
 
     fn folder(&self, manager: &Manager) -> Option<PathBuf> {
@@ -70,7 +79,13 @@ struct Search<'a> {
 impl Toolchains {
     pub fn find(host: &Host, protected: &Protected, workspace: Option<&Path>) -> Self {
         let managers = MANAGERS.iter().filter_map(|manager| Some((manager, host.folder(manager)?)));
-        let mut search = Search { host, protected, workspace, managers: managers.collect(), found: Self::default() };
+        let mut search = Search {
+            host,
+            protected,
+            workspace,
+            managers: managers.collect(),
+            found: Self::default(),
+        };
 
         for entry in host.env.get("PATH").into_iter().flat_map(|path| path.split(':')) {
             if Path::new(entry).is_absolute() && search.add_path_entry(Path::new(entry)) {
@@ -94,7 +109,9 @@ impl Search<'_> {
         if self.in_workspace(entry) {
             return true;
         }
-        let Some(folder) = self.resolve(entry).filter(|folder| folder.is_dir()) else { return false };
+        let Some(folder) = self.resolve(entry).filter(|folder| folder.is_dir()) else {
+            return false;
+        };
         if !self.shows(&folder) && !self.add_managed(&folder) && self.add_unmanaged(&folder) {
             // Installers put a link here to a program that lives elsewhere.
             for link in disk::children(&folder).filter(|path| path.is_symlink()) {
@@ -105,7 +122,9 @@ impl Search<'_> {
     }
 
     fn add_program(&mut self, link: &Path) {
-        let Some(program) = self.resolve(link).filter(|program| program.is_file()) else { return };
+        let Some(program) = self.resolve(link).filter(|program| is_program(program)) else {
+            return;
+        };
         let folder = program.parent().unwrap_or(&program);
         if self.shows(&program) || self.add_managed(folder) {
             return;
@@ -120,22 +139,32 @@ impl Search<'_> {
 
     /// Adds the manager's folder, conda installation or virtual environment that `folder` is in.
     fn add_managed(&mut self, folder: &Path) -> bool {
-        if let Some((manager, root)) = self.managers.iter().find(|(_, root)| folder.starts_with(root)).cloned() {
-            let needed = self.managers.iter().find(|(other, _)| Some(other.default) == manager.needs).cloned();
+        if let Some((manager, root)) =
+            self.managers.iter().find(|(_, root)| folder.starts_with(root)).cloned()
+        {
+            let needed = self
+                .managers
+                .iter()
+                .find(|(other, _)| Some(other.default) == manager.needs)
+                .cloned();
             if let Some((_, needed)) = needed {
                 self.add_view(&needed, true);
             }
             return self.add_view(&root, true);
         }
-        let is_installation = |above: &&Path| above.join("conda-meta").is_dir() || above.join("Cellar").is_dir();
+        let is_installation =
+            |above: &&Path| above.join("conda-meta").is_dir() || above.join("Cellar").is_dir();
         if let Some(root) = folder.ancestors().take(4).filter(is_installation).last() {
             return self.add_view(root, true);
         }
         // Only its own parts, as people make a virtual environment at the top of a project too.
-        let Some(settings) = folder.parent().map(|root| root.join("pyvenv.cfg")).filter(|file| file.is_file()) else {
+        let Some(settings) =
+            folder.parent().map(|root| root.join("pyvenv.cfg")).filter(|file| file.is_file())
+        else {
             return false;
         };
-        for part in ["bin", "lib", "lib64", "pyvenv.cfg"].map(|part| settings.with_file_name(part)) {
+        for part in ["bin", "lib", "lib64", "pyvenv.cfg"].map(|part| settings.with_file_name(part))
+        {
             self.resolve(&part).map(|part| self.add_view(&part, part.is_dir()));
         }
         self.add_program(&folder.join("python"));
@@ -145,7 +174,9 @@ impl Search<'_> {
     fn add_unmanaged(&mut self, folder: &Path) -> bool {
         let home = &self.host.home;
         // Beside `~/bin` and `~/.local/bin` lie the user's data.
-        let prefix = folder.parent().filter(|prefix| folder.ends_with("bin") && *prefix != home && *prefix != home.join(".local"));
+        let prefix = folder.parent().filter(|prefix| {
+            folder.ends_with("bin") && *prefix != home && *prefix != home.join(".local")
+        });
         if let Some(prefix) = prefix {
             // Go's standard library is source.
             let go_source = prefix.join("go.env").exists().then_some(&"src");
@@ -167,7 +198,9 @@ impl Search<'_> {
                 && self.add_view(&packages, false)
             {
                 let pointer = Path::new(HOME).join(relative).join("belljar-host.pth");
-                self.found.seeds.push(Entry::new(pointer, Content::File(format!("{}\n", packages.display()))));
+                self.found
+                    .seeds
+                    .push(Entry::new(pointer, Content::File(format!("{}\n", packages.display()))));
             }
         }
     }
@@ -181,7 +214,11 @@ impl Search<'_> {
         let known = self.found.views.iter().any(|view| path.starts_with(&view.path));
         if !(forbidden || known || self.in_workspace(path)) {
             let (mut hidden, mut entries) = (Vec::new(), Vec::new());
-            if self.managers.iter().any(|(manager, root)| manager.default == ".cargo" && root == path) {
+            if self
+                .managers
+                .iter()
+                .any(|(manager, root)| manager.default == ".cargo" && root == path)
+            {
                 (hidden, entries) = secrets::cargo_settings(path);
             }
             if path.is_dir() {
@@ -226,7 +263,10 @@ impl Search<'_> {
     fn shows(&self, path: &Path) -> bool {
         let private = self.protected.homes.iter().chain(&self.protected.own);
         let in_system = |system: &&str| {
-            path.starts_with(system) && !private.clone().any(|folder| folder.starts_with(system) && path.starts_with(folder))
+            path.starts_with(system)
+                && !private
+                    .clone()
+                    .any(|folder| folder.starts_with(system) && path.starts_with(folder))
         };
         self.in_workspace(path)
             || SYSTEM.iter().any(in_system)
@@ -236,10 +276,13 @@ impl Search<'_> {
     fn finish(mut self) -> Toolchains {
         let mut env = BTreeMap::new();
         for (manager, folder) in self.managers.iter().filter(|(_, folder)| self.shows(folder)) {
-            env.extend(manager.variable.map(|name| (name.to_owned(), folder.display().to_string())));
+            env.extend(
+                manager.variable.map(|name| (name.to_owned(), folder.display().to_string())),
+            );
         }
         for (name, value) in &self.host.env {
-            let names_shown_folder = FOLDER_VARIABLES.contains(&name.as_str()) && self.shows(Path::new(value));
+            let names_shown_folder =
+                FOLDER_VARIABLES.contains(&name.as_str()) && self.shows(Path::new(value));
             if names_shown_folder || VERSION_VARIABLES.contains(&name.as_str()) {
                 env.insert(name.clone(), value.clone());
             }
@@ -249,8 +292,19 @@ impl Search<'_> {
             env.insert("NPM_CONFIG_PREFIX".into(), format!("{HOME}/.local"));
         }
         let mut links = std::mem::take(&mut self.found.links);
-        let holds_a_view = |link: &Path| self.found.views.iter().any(|view| view.path.starts_with(link));
-        links.retain(|link, _| !self.shows(link) && !holds_a_view(link) && !Path::new(HOME).starts_with(link) && !link.starts_with("/etc") && link != Path::new("/var/run"));
+        let holds_a_view =
+            |link: &Path| self.found.views.iter().any(|view| view.path.starts_with(link));
+        links.retain(|link, _| {
+            !self.shows(link)
+                && !holds_a_view(link)
+                && !Path::new(HOME).starts_with(link)
+                && !link.starts_with("/etc")
+                && link != Path::new("/var/run")
+        });
         Toolchains { env, links, ..self.found }
     }
+}
+
+fn is_program(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0)
 }

@@ -1,0 +1,44 @@
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use anyhow::Result;
+use belljar_protocol::{Span, sandbox::SandboxSpec};
+use belljar_sandbox::Manager;
+
+use super::own;
+use crate::{options::SandboxOptions, terminal};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A folder to mount at /workspace [default: an empty one of the sandbox's own]
+    #[arg(short, long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// The program behind the lasting shells [default: bash]
+    #[arg(long, value_name = "PROGRAM")]
+    shell: Option<String>,
+    /// Delete the sandbox after this long, such as 2h
+    #[arg(long, value_name = "TIME")]
+    lifetime: Option<Span>,
+    /// Stop the sandbox after this long without use; 0 is never [default: 30m]
+    #[arg(long, value_name = "TIME")]
+    idle_timeout: Option<Span>,
+    /// Repeating the command with this key gives the same sandbox
+    #[arg(long, value_name = "KEY")]
+    idempotency_key: Option<String>,
+    #[command(flatten)]
+    sandbox: SandboxOptions,
+}
+
+pub async fn run(manager: &Manager, args: Args) -> Result<()> {
+    let Args { shell, lifetime, idle_timeout, .. } = args;
+    let spec =
+        SandboxSpec { shell, lifetime, idle_timeout, ..args.sandbox.into_spec(args.workspace)? };
+    let sandbox = manager.create(spec, args.idempotency_key).await?;
+    // It has shown that it starts; now it gets an owner that outlives this command.
+    manager.finish(&sandbox.id).await;
+    own::ensure_running(manager, &sandbox.id)?;
+    sandbox.warnings.iter().for_each(terminal::tell);
+    Ok(writeln!(io::stdout(), "{}", sandbox.id)?)
+}

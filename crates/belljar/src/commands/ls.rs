@@ -1,0 +1,62 @@
+use std::io::{self, Write};
+
+use anyhow::Result;
+use belljar_protocol::sandbox::{SandboxInfo, State};
+use belljar_sandbox::Manager;
+use jiff::Timestamp;
+
+use crate::{options, terminal::printable};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only sandboxes that have all of these labels
+    #[arg(short, long = "label", value_name = "NAME=VALUE", value_parser = options::label)]
+    labels: Vec<(String, String)>,
+    /// Print everything about each, as JSON
+    #[arg(long, conflicts_with = "quiet")]
+    json: bool,
+    /// Print only ids
+    #[arg(short, long)]
+    quiet: bool,
+}
+
+pub fn run(manager: &Manager, args: &Args) -> Result<()> {
+    let mut sandboxes = manager.list(&args.labels.iter().cloned().collect())?;
+    sandboxes.sort_by_key(|sandbox| sandbox.created_at);
+    let mut out = io::stdout().lock();
+    if args.json {
+        writeln!(out, "{}", serde_json::to_string_pretty(&sandboxes)?)?;
+    } else if args.quiet {
+        sandboxes.iter().try_for_each(|sandbox| writeln!(out, "{}", sandbox.id))?;
+    } else {
+        let heading = ["ID", "STATE", "AGE", "WORKSPACE", "LABELS"].map(String::from);
+        let rows: Vec<_> = [heading].into_iter().chain(sandboxes.iter().map(row)).collect();
+        let width =
+            |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+        let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
+        for row in &rows {
+            let cells: Vec<_> =
+                row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+            writeln!(out, "{}", cells.join("  ").trim_end())?;
+        }
+    }
+    Ok(())
+}
+
+fn row(sandbox: &SandboxInfo) -> [String; 5] {
+    let state = match sandbox.state {
+        State::Running => "running",
+        State::Stopped => "stopped",
+    };
+    let age = match Timestamp::now().duration_since(sandbox.created_at).as_secs() {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m", seconds / 60),
+        seconds @ ..86_400 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    };
+    let workspace =
+        sandbox.workspace.as_ref().map_or("-".into(), |folder| folder.display().to_string());
+    let labels: Vec<_> =
+        sandbox.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
+    [sandbox.id.clone(), state.into(), age, printable(&workspace), printable(&labels.join(","))]
+}

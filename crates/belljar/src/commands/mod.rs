@@ -1,0 +1,13 @@
+//! One module for each command.
+
+pub mod attach;
+pub mod create;
+pub mod doctor;
+pub mod exec;
+pub mod gc;
+pub mod init;
+pub mod ls;
+pub mod own;
+pub mod run;
+pub mod select;
+pub mod serve;

@@ -1,0 +1,40 @@
+use std::{collections::BTreeMap, env, ffi::OsString, fs::File};
+
+use anyhow::{Context, Result};
+use belljar_sandbox::Manager;
+
+use crate::{
+    options::SandboxOptions,
+    streams::{self, Signals},
+    terminal,
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+    /// First discard the home and packages that earlier runs in this folder left
+    #[arg(long)]
+    fresh: bool,
+    #[command(flatten)]
+    sandbox: SandboxOptions,
+}
+
+pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
+    let workspace = env::current_dir().context("cannot find the current folder")?;
+    let spec = args.sandbox.into_spec(Some(workspace))?;
+    let signals = Signals::catch()?;
+    let sandbox = manager.create_for_run(spec, args.fresh).await?;
+    // Said once, as each command's own error output should be its own.
+    if !sandbox.warnings.is_empty()
+        && File::create_new(manager.home().state().join("warned")).is_ok()
+    {
+        sandbox.warnings.iter().for_each(terminal::tell);
+    }
+    let outcome =
+        streams::run_process(manager, &sandbox.id, args.command, BTreeMap::new(), None, signals)
+            .await;
+    manager.finish(&sandbox.id).await.notices.iter().for_each(terminal::tell);
+    outcome
+}

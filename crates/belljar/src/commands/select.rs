@@ -1,0 +1,61 @@
+//! Naming sandboxes on the command line, and the commands that act on several.
+
+use anyhow::{Result, bail};
+use belljar_protocol::sandbox::{Labels, SandboxInfo};
+use belljar_sandbox::Manager;
+use futures_util::future::join_all;
+
+use crate::options;
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Args {
+    /// Sandboxes' ids, or the start of each
+    sandboxes: Vec<String>,
+    /// Every sandbox that has all of these labels
+    #[arg(short, long = "label", value_name = "NAME=VALUE", value_parser = options::label)]
+    labels: Vec<(String, String)>,
+    /// Every sandbox
+    #[arg(long)]
+    all: bool,
+}
+
+impl Args {
+    fn ids(&self, manager: &Manager) -> Result<Vec<String>> {
+        let sandboxes = match self.sandboxes.is_empty() {
+            true => manager.list(&self.labels.iter().cloned().collect())?,
+            false => self.sandboxes.iter().map(|name| one(manager, name)).collect::<Result<_>>()?,
+        };
+        Ok(sandboxes.into_iter().map(|sandbox| sandbox.id).collect())
+    }
+}
+
+/// The sandbox with this id, or the only one whose id starts so.
+pub fn one(manager: &Manager, name: &str) -> Result<SandboxInfo> {
+    let missing = match manager.inspect(name) {
+        Ok(sandbox) => return Ok(sandbox),
+        Err(error) => error,
+    };
+    let mut matches = manager.list(&Labels::new())?;
+    matches.retain(|sandbox| !name.is_empty() && sandbox.id.starts_with(name));
+    if matches.len() > 1 {
+        bail!("{} sandboxes have an id that starts with {name:?}", matches.len());
+    }
+    Ok(matches.pop().ok_or(missing)?)
+}
+
+pub async fn stop(manager: &Manager, args: &Args) -> Result<()> {
+    let ids = args.ids(manager)?;
+    Ok(join_all(ids.iter().map(|id| manager.stop(id)))
+        .await
+        .into_iter()
+        .try_for_each(|outcome| outcome.map(drop))?)
+}
+
+pub async fn remove(manager: &Manager, args: &Args) -> Result<()> {
+    let ids = args.ids(manager)?;
+    Ok(join_all(ids.iter().map(|id| manager.delete(id)))
+        .await
+        .into_iter()
+        .collect::<Result<(), _>>()?)
+}

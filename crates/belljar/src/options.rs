@@ -1,0 +1,135 @@
+//! The flags that describe a sandbox, shared by the commands that make one.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, bail};
+use belljar_protocol::{
+    ByteSize,
+    sandbox::{Limits, Mount, Network, SandboxSpec, Volume},
+};
+
+use crate::env_file;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sandbox")]
+pub struct SandboxOptions {
+    #[command(flatten)]
+    variables: Variables,
+    /// Show a host file or folder, read-only unless ":rw" follows
+    #[arg(short, long = "mount", value_name = "SOURCE[:TARGET][:ro|rw]", value_parser = mount)]
+    mounts: Vec<Mount>,
+    /// Mount a named folder that sandboxes share, writable unless ":ro" follows
+    #[arg(short, long = "volume", value_name = "NAME:TARGET[:ro|rw]", value_parser = volume)]
+    volumes: Vec<Volume>,
+    /// What the sandbox can reach: none
+    #[arg(long, value_name = "MODE", value_parser = network)]
+    network: Option<Network>,
+    /// Memory of all processes together [default: half of the machine's]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<ByteSize>,
+    /// Processor time, in cores [default: a fair share]
+    #[arg(long, value_name = "CORES")]
+    cpus: Option<f64>,
+    /// Processes and threads [default: 4096]
+    #[arg(long, value_name = "COUNT")]
+    processes: Option<u64>,
+    /// The size of /tmp [default: half of the memory]
+    #[arg(long, value_name = "SIZE")]
+    scratch: Option<ByteSize>,
+    /// A label to find the sandbox by
+    #[arg(short, long = "label", value_name = "NAME=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
+}
+
+#[derive(clap::Args)]
+pub struct Variables {
+    /// Set a variable; a name alone passes the host's value
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// Set the variables in a file of NAME=VALUE lines
+    #[arg(long, value_name = "FILE")]
+    env_file: Vec<PathBuf>,
+}
+
+impl SandboxOptions {
+    pub fn into_spec(self, workspace: Option<PathBuf>) -> Result<SandboxSpec> {
+        let Self { memory, cpus, processes, scratch, .. } = self;
+        Ok(SandboxSpec {
+            env: self.variables.read(workspace.as_deref())?,
+            workspace,
+            network: self.network,
+            limits: Limits { memory, cpus, processes, scratch },
+            labels: self.labels.into_iter().collect(),
+            mounts: self.mounts,
+            volumes: self.volumes,
+            ..SandboxSpec::default()
+        })
+    }
+}
+
+impl Variables {
+    pub fn read(&self, workspace: Option<&Path>) -> Result<BTreeMap<String, String>> {
+        let mut variables = BTreeMap::new();
+        for path in &self.env_file {
+            variables.extend(
+                env_file::read(path, workspace).with_context(|| path.display().to_string())?,
+            );
+        }
+        for entry in &self.env {
+            let (name, value) = match entry.split_once('=') {
+                Some((name, value)) => (name, value.to_owned()),
+                None => {
+                    (entry.as_str(), env::var(entry).with_context(|| format!("--env {entry}"))?)
+                }
+            };
+            variables.insert(name.to_owned(), value);
+        }
+        Ok(variables)
+    }
+}
+
+pub fn label(text: &str) -> Result<(String, String)> {
+    let (name, value) = text.split_once('=').context("expected NAME=VALUE")?;
+    Ok((name.into(), value.into()))
+}
+
+fn network(text: &str) -> Result<Network> {
+    Ok(serde_json::from_value(text.into())?)
+}
+
+/// Splits off a final `:ro` or `:rw`, and tells whether it asks for writing.
+fn access(text: &str) -> (&str, Option<bool>) {
+    match text.rsplit_once(':') {
+        Some((rest, "rw")) => (rest, Some(true)),
+        Some((rest, "ro")) => (rest, Some(false)),
+        _ => (text, None),
+    }
+}
+
+fn mount(text: &str) -> Result<Mount> {
+    let (paths, writable) = access(text);
+    let (source, target) = match paths.rsplit_once(':') {
+        Some((source, target)) => (path::absolute(source)?, target.into()),
+        None if paths.contains("..") => (paths.into(), Path::new(paths).canonicalize()?),
+        None => (path::absolute(paths)?, path::absolute(paths)?),
+    };
+    let target = target.to_string_lossy().parse().map_err(anyhow::Error::msg)?;
+    Ok(Mount { source, target, writable: writable.unwrap_or(false) })
+}
+
+fn volume(text: &str) -> Result<Volume> {
+    let (rest, writable) = access(text);
+    let Some((name, target)) = rest.split_once(':') else { bail!("expected NAME:TARGET") };
+    if name.contains('/') {
+        bail!("a volume has a name, not a path; for a host folder use --mount");
+    }
+    Ok(Volume {
+        name: name.into(),
+        target: target.parse().map_err(anyhow::Error::msg)?,
+        read_only: writable == Some(false),
+    })
+}

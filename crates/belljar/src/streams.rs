@@ -1,0 +1,179 @@
+//! Connects this process's streams and signals to a process or a shell in a sandbox.
+
+use std::{
+    ffi::OsString,
+    io,
+    os::fd::{AsFd, BorrowedFd},
+    sync::Arc,
+    thread,
+};
+
+use anyhow::{Context, Result};
+use belljar_protocol::{
+    AbsolutePath,
+    frame::{self, Control, Frame},
+    process::{INPUT_WINDOW, ProcessRun},
+    wire::Body,
+};
+use belljar_sandbox::Manager;
+use futures_util::{StreamExt, stream};
+use rustix::{
+    buffer::spare_capacity,
+    event::{PollFd, PollFlags, poll},
+    io::Errno,
+    process::Signal,
+};
+use tokio::{
+    runtime::Handle,
+    signal::unix::{SignalKind, signal},
+    sync::{Semaphore, mpsc},
+    task::spawn_blocking,
+};
+
+use crate::terminal::{self, RawMode};
+
+const READ_SIZE: usize = 64 << 10;
+const FORWARDED: [Signal; 6] =
+    [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM, Signal::USR1, Signal::USR2];
+
+/// Signals that arrive from the moment this is made are kept for the sandbox.
+pub struct Signals(stream::BoxStream<'static, Signal>);
+
+impl Signals {
+    pub fn catch() -> io::Result<Self> {
+        let catch = |number: Signal| {
+            let mut arrivals = signal(SignalKind::from_raw(number.as_raw()))?;
+            Ok(stream::poll_fn(move |context| arrivals.poll_recv(context)).map(move |()| number))
+        };
+        let all = FORWARDED.into_iter().chain([Signal::WINCH]).map(catch);
+        Ok(Self(stream::select_all(all.collect::<io::Result<Vec<_>>>()?).boxed()))
+    }
+
+    /// The next signal, other than a change of the terminal's size, which goes to `sandbox`.
+    pub async fn next(&mut self, sandbox: &mpsc::Sender<Frame>) -> Signal {
+        loop {
+            match self.0.next().await.expect("signal streams never end") {
+                Signal::WINCH => {
+                    drop(sandbox.send(Frame::Control(Control::Resize(terminal::size()))).await)
+                }
+                other => return other,
+            }
+        }
+    }
+}
+
+/// Runs a program in a sandbox as if it were this process, and returns its exit code.
+pub async fn run_process(
+    manager: &Manager,
+    id: &str,
+    argv: Vec<OsString>,
+    env: std::collections::BTreeMap<String, String>,
+    folder: Option<AbsolutePath>,
+    mut signals: Signals,
+) -> Result<u8> {
+    let terminal = terminal::for_command();
+    let (sandbox, input) = frame::channel();
+    let output = manager.open(id, ProcessRun { argv, env, folder, terminal }, Some(input)).await?;
+    let _raw = terminal.filter(|terminal| terminal.stdin).map(|_| RawMode::enter()).transpose()?;
+
+    let window = Arc::new(Semaphore::new(INPUT_WINDOW));
+    let (sender, room) = (sandbox.clone(), window.clone());
+    read_input(async move |bytes: Option<Vec<u8>>| {
+        let Some(bytes) = bytes else {
+            return sender.send(Frame::Control(Control::CloseInput)).await.is_ok();
+        };
+        let size = u32::try_from(bytes.len()).expect("at most READ_SIZE");
+        room.acquire_many(size).await.map(|permit| permit.forget()).is_ok()
+            && sender.send(Frame::Input(bytes.into())).await.is_ok()
+    });
+    let forward_signals = async {
+        loop {
+            let number = signals.next(&sandbox).await.as_raw();
+            sandbox.send(Frame::Control(Control::Signal(number))).await.ok();
+        }
+    };
+    let on_control = move |control| {
+        if let Control::InputTaken(bytes) = control {
+            window.add_permits(bytes.min(INPUT_WINDOW - window.available_permits()));
+        }
+    };
+    tokio::select! {
+        code = show_output(output.into_body(), sandbox.clone(), on_control) => code,
+        never = forward_signals => never,
+    }
+}
+
+/// Hands standard input to `take` from a thread, until `take` returns false. `None` is its end.
+pub fn read_input(mut take: impl AsyncFnMut(Option<Vec<u8>>) -> bool + Send + 'static) {
+    let runtime = Handle::current();
+    thread::spawn(move || {
+        while !terminal::in_background() {
+            let mut bytes = Vec::with_capacity(READ_SIZE);
+            let stdin = io::stdin();
+            let read = patiently(stdin.as_fd(), PollFlags::IN, |fd| {
+                rustix::io::read(fd, spare_capacity(&mut bytes))
+            });
+            if read.unwrap_or(0) == 0 {
+                break;
+            } else if !runtime.block_on(take(Some(bytes))) {
+                return;
+            }
+        }
+        runtime.block_on(take(None));
+    });
+}
+
+/// Writes what the sandbox sends to our own streams, and returns the exit code that ends it.
+pub async fn show_output(
+    output: Body,
+    sandbox: mpsc::Sender<Frame>,
+    mut on_control: impl FnMut(Control) + Send + 'static,
+) -> Result<u8> {
+    let runtime = Handle::current();
+    // A slow reader blocks these writes, which must not hold up signals.
+    let show = move || {
+        let mut frames = frame::read(output);
+        while let Some(Ok(frame)) = runtime.block_on(frames.next()) {
+            match frame {
+                Frame::Output(bytes) | Frame::Replay(bytes) => {
+                    match write_all(io::stdout().as_fd(), &bytes) {
+                        Err(Errno::PIPE | Errno::IO) => {
+                            drop(sandbox.blocking_send(Frame::Control(Control::CloseOutput)))
+                        }
+                        written => written.context("cannot write the command's output")?,
+                    }
+                }
+                Frame::ErrorOutput(bytes) => drop(write_all(io::stderr().as_fd(), &bytes)),
+                Frame::Control(Control::Exit(code)) => {
+                    return Ok(u8::try_from(code).unwrap_or(u8::MAX));
+                }
+                Frame::Control(Control::Notice(notice)) => terminal::tell(notice),
+                Frame::Control(control) => on_control(control),
+                Frame::Input(_) => {}
+            }
+        }
+        anyhow::bail!("the sandbox stopped before the command ended")
+    };
+    spawn_blocking(show).await?
+}
+
+fn write_all(stream: BorrowedFd<'_>, mut bytes: &[u8]) -> rustix::io::Result<()> {
+    while !bytes.is_empty() {
+        bytes = &bytes[patiently(stream, PollFlags::OUT, |fd| rustix::io::write(fd, bytes))?..];
+    }
+    Ok(())
+}
+
+/// Inherited streams can be non-blocking, as Node leaves them.
+fn patiently<T>(
+    stream: BorrowedFd<'_>,
+    ready: PollFlags,
+    mut attempt: impl FnMut(BorrowedFd<'_>) -> rustix::io::Result<T>,
+) -> rustix::io::Result<T> {
+    loop {
+        match attempt(stream) {
+            Err(Errno::AGAIN | Errno::INTR) => drop(poll(&mut [PollFd::new(&stream, ready)], None)),
+            outcome => return outcome,
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The user's terminal. It stays on this side: a sandbox gets a PTY of its own.
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+};
+
+use belljar_protocol::{frame::TerminalSize, process::Terminal};
+use rustix::{
+    process::getpgrp,
+    termios::{OptionalActions, Termios, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr},
+};
+
+/// Tells the user something in Belljar's own name. Text from a sandbox cannot steer the terminal.
+pub fn tell(message: impl Display) {
+    // The terminal may be raw, where a newline does not return the cursor.
+    let newline = if io::stderr().is_terminal() { "\r\n" } else { "\n" };
+    let lines: Vec<_> = message.to_string().lines().map(printable).collect();
+    write!(io::stderr(), "belljar: {}{newline}", lines.join(newline)).ok();
+}
+
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
+/// Whether standard input is a terminal that reading would stop us on.
+pub fn in_background() -> bool {
+    tcgetpgrp(io::stdin()).is_ok_and(|foreground| foreground != getpgrp())
+}
+
+/// The terminal that a command gets, if this process has one to itself. In a pipeline it has not:
+/// a pager further on may be using the keyboard.
+pub fn for_command() -> Option<Terminal> {
+    (io::stdout().is_terminal() && !in_background()).then(|| Terminal {
+        size: size(),
+        stdin: io::stdin().is_terminal(),
+        stdout: true,
+        stderr: io::stderr().is_terminal(),
+    })
+}
+
+pub fn size() -> TerminalSize {
+    match tcgetwinsize(io::stdout()) {
+        Ok(size) if size.ws_col > 0 && size.ws_row > 0 => {
+            TerminalSize { cols: size.ws_col, rows: size.ws_row }
+        }
+        _ => TerminalSize { cols: 80, rows: 24 },
+    }
+}
+
+/// While it lives, keys reach the sandbox as they are typed, Ctrl-C included.
+pub struct RawMode(Termios);
+
+impl RawMode {
+    pub fn enter() -> io::Result<Self> {
+        let before = tcgetattr(io::stdin())?;
+        let mut raw = before.clone();
+        raw.make_raw();
+        tcsetattr(io::stdin(), OptionalActions::Drain, &raw)?;
+        Ok(Self(before))
+    }
+}
+
+impl Drop for RawMode {
+    fn drop(&mut self) {
+        // Flushed, so that no answer to a query from the sandbox is left for the user's shell.
+        tcsetattr(io::stdin(), OptionalActions::Flush, &self.0).ok();
+    }
+}
+
+/// Undoes what a program that is still running may have turned on: the alternate screen, a hidden
+/// cursor, mouse reports, bracketed paste and colours.
+pub fn leave_full_screen() {
+    writeln!(io::stdout(), "\x1b[?1047l\x1b[?25h\x1b[?1000;1002;1003;1006;2004l\x1b[0m").ok();
+}

@@ -1,0 +1,122 @@
+//! The guest's life: it serves its owner until it is told to end, or loses it.
+
+use std::{
+    cell::OnceCell, convert::Infallible, io, os::unix::net, path::Path, rc::Rc, time::Duration,
+};
+
+use belljar_protocol::{
+    Error, Reply, Result,
+    control::{Activity, GetActivity, GuestConfig, Shutdown, ShutdownReport},
+    wire,
+};
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::{
+    net::UnixStream,
+    task::{LocalSet, spawn_local},
+};
+
+use crate::{
+    bash::Bash,
+    files::Files,
+    relay::Relay,
+    routes::Routes,
+    scratch,
+    service::Service,
+    shell::Shells,
+    workload::{Workload, find_program},
+};
+
+/// Threads cost memory in each of hundreds of idle sandboxes.
+const IDLE_THREAD_LIFETIME: Duration = Duration::from_secs(2);
+const MAX_BLOCKING_THREADS: usize = 16;
+
+struct Guest {
+    workload: Rc<Workload>,
+    services: Vec<Rc<dyn Service>>,
+    ended: OnceCell<ShutdownReport>,
+}
+
+pub fn run(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce()) -> Result<()> {
+    // `run` has no use for the shell, so a machine without it is still of use.
+    if config.resumable
+        && !find_program(config.shell.as_ref(), &config.env, Path::new("/"))
+            .is_ok_and(|path| path.is_file())
+    {
+        return Err(Error::invalid(
+            "shell",
+            format!("{} does not exist in the sandbox", config.shell),
+        ));
+    }
+    if config.resumable {
+        scratch::restore();
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .max_blocking_threads(MAX_BLOCKING_THREADS)
+        .thread_keep_alive(IDLE_THREAD_LIFETIME)
+        .build()
+        .map_err(Error::unavailable)?;
+    let served = LocalSet::new().block_on(&runtime, serve(config, stream, ready));
+    runtime.shutdown_background();
+    served.map_err(|error| Error::unavailable(format_args!("the guest cannot start: {error}")))
+}
+
+async fn serve(
+    config: GuestConfig,
+    stream: net::UnixStream,
+    ready: impl FnOnce(),
+) -> io::Result<()> {
+    let workload = Workload::new(config)?;
+    let services: Vec<Rc<dyn Service>> = vec![
+        Relay::new(workload.clone())?,
+        Shells::new(workload.clone())?,
+        Bash::new(workload.clone())?,
+        Rc::new(Files::default()),
+    ];
+    let guest = Rc::new(Guest { workload, services, ended: OnceCell::new() });
+    let mut routes = Routes::default();
+    routes.json(&guest, async |guest, GetActivity {}| {
+        Ok(Reply::ok(Activity { busy: guest.services.iter().any(|service| service.busy()) }))
+    });
+    routes.json(&guest, async |guest, Shutdown {}| Ok(Reply::ok(guest.end())));
+    guest.services.iter().for_each(|service| service.clone().register(&mut routes));
+    let routes = Rc::new(routes);
+
+    stream.set_nonblocking(true)?;
+    let stream = TokioIo::new(UnixStream::from_std(stream)?);
+    let service = service_fn(move |request: http::Request<_>| {
+        let routes = routes.clone();
+        async move { Ok::<_, Infallible>(routes.answer(request.map(wire::incoming)).await) }
+    });
+    ready();
+    // An error here is the owner's death, which ends the sandbox like its hanging up.
+    wire::server(ThisThread).serve_connection(stream, service).await.ok();
+    guest.end();
+    Ok(())
+}
+
+impl Guest {
+    fn end(&self) -> ShutdownReport {
+        let end_once = || {
+            self.workload.kill_all();
+            let mut report = ShutdownReport::default();
+            let sessions = self.services.iter().map(|service| service.save());
+            let files = self.workload.config.resumable.then(scratch::save);
+            for error in sessions.chain(files).filter_map(io::Result::err) {
+                report.notices.push(format!("not all of the sandbox's state was saved: {error}"));
+            }
+            report
+        };
+        self.ended.get_or_init(end_once).clone()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct ThisThread;
+
+impl<F: Future + 'static> hyper::rt::Executor<F> for ThisThread {
+    fn execute(&self, task: F) {
+        spawn_local(task);
+    }
+}
