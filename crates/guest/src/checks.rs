@@ -1,6 +1,6 @@
 //! Checks what a caller asks a process to start with, so that a failure names its field.
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
 use belljar_protocol::{Error, Result};
 use rustix::fs::{Access, access};
@@ -8,7 +8,7 @@ use rustix::fs::{Access, access};
 /// The kernel's limit on one `NAME=value`, with its final NUL.
 const MAX_VARIABLE: usize = 128 << 10;
 
-pub fn variables(env: &BTreeMap<String, String>) -> Result<()> {
+pub fn variables<'a>(env: impl IntoIterator<Item = (&'a String, &'a String)>) -> Result<()> {
     for (name, value) in env {
         let problem = if name.is_empty() || name.contains(['=', '\0']) {
             "is not a valid name for a variable"

@@ -34,9 +34,9 @@ pub struct BashExec {
     pub session_id: Option<String>,
     /// The folder for this command and the session's later ones.
     pub exec_dir: Option<AbsolutePath>,
-    /// Variables for this command alone.
+    /// Variables for this command alone. Null removes one.
     #[serde(default)]
-    pub env: BTreeMap<String, String>,
+    pub env: BTreeMap<String, Option<String>>,
     /// Answer at once, and leave the command running with its standard input open.
     #[serde(default)]
     pub async_mode: bool,

@@ -34,8 +34,8 @@ const EVALUATE: &str = r#": "$BASH"; eval -- "$BASH_EXECUTION_STRING""#;
 #[derive(Clone, PartialEq)]
 pub struct Setting {
     pub folder: AbsolutePath,
-    /// Added to the sandbox's variables.
-    pub env: BTreeMap<String, String>,
+    /// Changes to the sandbox's variables.
+    pub env: BTreeMap<String, Option<String>>,
     pub snapshot: Option<AbsolutePath>,
     /// A pipe as standard input, in place of the null device.
     pub takes_input: bool,
@@ -96,9 +96,8 @@ impl Launcher {
         let in_burst =
             self.last_end.replace(Some(Instant::now())).is_some_and(|end| end.elapsed() < BURST);
         // Bash runs the script that this variable names as it starts.
-        let starts_quietly = [&setting.env, &self.workload.config.env]
-            .iter()
-            .all(|env| !env.contains_key("BASH_ENV"));
+        let starts_quietly = !setting.env.contains_key("BASH_ENV")
+            && !self.workload.config.env.contains_key("BASH_ENV");
         if in_burst && starts_quietly {
             tokio::task::spawn_local(self.clone().keep_spare(setting));
         }
@@ -133,7 +132,12 @@ impl Launcher {
             false => (None, File::open("/dev/null")?.into()),
         };
         let mut env = self.workload.config.env.clone();
-        env.extend(setting.env.clone());
+        for (name, value) in &setting.env {
+            match value {
+                Some(value) => env.insert(name.clone(), value.clone()),
+                None => env.remove(name),
+            };
+        }
         env.insert("PWD".into(), setting.folder.to_string());
         let steps = match &setting.snapshot {
             Some(path) => {

@@ -110,7 +110,9 @@ impl Bash {
         if exec.command.contains('\0') {
             return Err(Error::invalid("command", "bash cannot take a NUL character"));
         }
-        checks::variables(&exec.env)?;
+        checks::variables(
+            exec.env.iter().filter_map(|(name, value)| Some((name, value.as_ref()?))),
+        )?;
         check_exec_dir(exec.exec_dir.as_ref())?;
 
         let mut sessions = self.sessions.borrow_mut();

@@ -1,0 +1,1 @@
+"""Measures Belljar beside its peers. Run it with scripts/bench."""

@@ -1,0 +1,142 @@
+"""What is measured. To add a row, write a function under `@row` that yields its results."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from . import machine
+from .client import expect
+from .contenders import Belljar, Bubblewrap, OpenHands, Server, Stage, SweRex, run_program
+from .measure import MIB, Result, Trial, medians, sized, timed
+
+Row = Callable[[Stage], Iterator[Result]]
+ROWS: dict[str, Row] = {}
+
+LINE = "The quick brown fox jumps over the lazy dog; " * 2 + "012345678\n"
+LARGE = 100_000_000
+BOUNDED_MEMORY = 64 * MIB
+IDLE_SANDBOXES = 500
+
+
+def row(function: Row) -> Row:
+    ROWS[function.__name__.replace("_", "-")] = function
+    return function
+
+
+def servers(stage: Stage) -> list[Server]:
+    return [Belljar(stage), SweRex(stage), OpenHands(stage)]
+
+
+def peak_memory(work: str, contenders: list[Server]) -> Result:
+    peaks = {server.name: server.peak_memory() for server in contenders}
+    return sized(f"{work}: peak memory", peaks, BOUNDED_MEMORY)
+
+
+@row
+def create(stage: Stage) -> Iterator[Result]:
+    belljar, bubblewrap = Belljar(stage), Bubblewrap(stage)
+
+    def first_result(execute: Callable[[str, str, str], float]) -> float:
+        sandbox, seconds = belljar.create()
+        seconds += execute("true", "", f"/s/{sandbox}")
+        belljar.delete(sandbox)
+        return seconds
+
+    for api, execute in [("/v1/bash", belljar.execute), ("/v1/shell", belljar.shell)]:
+        trials: dict[str, Trial] = {
+            belljar.name: partial(first_result, execute),
+            bubblewrap.name: bubblewrap.run_true,
+        }
+        # The pause lets the kernel finish removing the last one's namespaces.
+        yield timed(f"Create, then `true` on {api}", medians(trials, 100, pause=0.02), 2)
+
+
+@row
+def run(stage: Stage) -> Iterator[Result]:
+    bubblewrap, project = Bubblewrap(stage), stage.folder()
+    for number in range(20):
+        (project / f"{number}.txt").write_text(LINE * 10)
+    argv = [str(stage.belljar), "run", "--", "true"]
+    trials: dict[str, Trial] = {
+        Belljar.name: partial(run_program, argv, stage.environment(), project),
+        bubblewrap.name: bubblewrap.run_true,
+    }
+    yield timed("`belljar run -- true`", medians(trials, 100, pause=0.02), 4)
+
+
+@row
+def shell(stage: Stage) -> Iterator[Result]:
+    belljar, peer = Belljar(stage), SweRex(stage)
+    trials = {
+        belljar.name: partial(belljar.shell, "echo hi", "hi\n", session=belljar.new_shell()),
+        peer.name: partial(peer.execute, "echo hi", "hi\n"),
+    }
+    yield timed("`echo hi` on /v1/shell", medians(trials, 500), 1 / 3)
+
+
+@row
+def bash(stage: Stage) -> Iterator[Result]:
+    trials = {server.name: partial(server.execute, "echo hi", "hi\n") for server in servers(stage)}
+    work = "`echo hi` on /v1/bash"
+    yield timed(work, medians(trials, 500), 1 / 2)
+    yield timed(f"{work}, back to back", medians(trials, 10, in_a_row=50), 1 / 2)
+    yield timed(f"{work}, after a pause", medians(trials, 15, pause=0.6), 1 / 2)
+
+
+@row
+def output(stage: Stage) -> Iterator[Result]:
+    contenders = servers(stage)
+    command = f"yes '{LINE[:-1]}' | head -c {LARGE}"
+    text = LINE * (LARGE // len(LINE))
+    trials = {server.name: partial(server.execute, command, text) for server in contenders}
+    yield timed("100 MB of output on /v1/bash", medians(trials, 5), 1 / 2)
+    yield peak_memory("100 MB of output", contenders)
+
+
+def transfer(work: str, contenders: list[Server], size: int, rounds: int) -> Iterator[Result]:
+    text = LINE * (size // len(LINE))
+    writes = {server.name: partial(server.write_file, text) for server in contenders}
+    yield timed(f"{work}: write", medians(writes, rounds), 1 / 2)
+    reads = {server.name: partial(server.read_file, text) for server in contenders}
+    yield timed(f"{work}: read", medians(reads, rounds), 1 / 2)
+
+
+@row
+def small_file(stage: Stage) -> Iterator[Result]:
+    yield from transfer("1 KB file", servers(stage), 1000, 500)
+
+
+@row
+def large_file(stage: Stage) -> Iterator[Result]:
+    contenders = servers(stage)
+    yield from transfer("100 MB file", contenders, LARGE, 5)
+    yield peak_memory("100 MB file", contenders)
+
+
+@row
+def idle(stage: Stage) -> Iterator[Result]:
+    belljar = Belljar(stage)
+    before = machine.proportional_memory(machine.tree(belljar.process.pid))
+    for _ in range(IDLE_SANDBOXES):
+        belljar.shell("echo hi", "hi\n", f"/s/{belljar.create()[0]}")
+    processes = machine.tree(belljar.process.pid)
+    # A guest and a shell for each, or the sum would leave something out.
+    expect(len(processes) > 2 * IDLE_SANDBOXES, True)
+    each = (machine.proportional_memory(processes) - before) / IDLE_SANDBOXES
+    yield sized(f"Idle sandbox with a shell, one of {IDLE_SANDBOXES}", {"": each}, 2 * MIB)
+
+
+@row
+def slow_neighbour(stage: Stage) -> Iterator[Result]:
+    belljar = Belljar(stage)
+    busy, quiet = (f"/s/{belljar.create()[0]}" for _ in range(2))
+    for api in ["shell", "bash"] * 4:
+        slow = {"command": "sleep 600", "async_mode": True}
+        if api == "shell":
+            slow["id"] = belljar.new_shell(busy)
+        answer = belljar.client.post(f"{busy}/v1/{api}/exec", slow)
+        expect(answer.json()["data"]["status"], "running")
+    trials = {
+        name: partial(belljar.shell, "echo hi", "hi\n", base, belljar.new_shell(base))
+        for name, base in [("busy", busy), ("with none", quiet)]
+    }
+    yield timed("`echo hi` beside 8 slow commands", medians(trials, 500), 1.25)
