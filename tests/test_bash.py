@@ -105,7 +105,9 @@ def test_unfinished_input_is_a_syntax_error(bash):
 
 
 def test_a_command_of_megabytes_arrives_exactly(bash):
-    text = "".join(f"{n}\t! \\ $x `y` 中文 {'z' * 400}\n" for n in range(5000)) + "w" * 10_000 + "\n"
+    text = (
+        "".join(f"{n}\t! \\ $x `y` 中文 {'z' * 400}\n" for n in range(5000)) + "w" * 10_000 + "\n"
+    )
     result = run(bash, f"cat > f <<'EOF'\n{text}EOF\nsha256sum < f")
     assert result.stdout == f"{hashlib.sha256(text.encode()).hexdigest()}  -\n"
 
