@@ -1,5 +1,6 @@
 """Runs the real `belljar` binary, with a state folder and an environment of its own."""
 
+import atexit
 import contextlib
 import functools
 import os
@@ -43,6 +44,17 @@ def unused_uid() -> int:
     return next(uid for uid in range(40_000 + os.getpid() % 10_000, 60_000) if uid not in taken)
 
 
+@functools.cache
+def public_binary() -> Path:
+    """A copy that any user can reach."""
+    folder = Path(tempfile.mkdtemp(prefix="belljar-bin-"))
+    atexit.register(shutil.rmtree, folder)
+    folder.chmod(0o755)
+    binary = Path(shutil.copy(BINARY, folder))
+    binary.chmod(0o755)
+    return binary
+
+
 class Belljar:
     """One user's installation, in a temporary folder.
 
@@ -63,7 +75,7 @@ class Belljar:
         self.user_home = self.mkdir("home")
         self.projects = self.mkdir("projects")
         self.workspace = self.mkdir("projects/main")
-        self.binary = Path(shutil.copy(BINARY, self.folder)) if self.switches_user else BINARY
+        self.binary = public_binary() if self.switches_user else BINARY
         self.key = secrets.token_hex(16)
         self.env = {
             "PATH": SYSTEM_PATH,
@@ -159,7 +171,9 @@ class Endpoint:
 
     def websocket(self, path: str = "/v1/shell/ws", **options: Any) -> ClientConnection:
         options = {"additional_headers": self.headers, "proxy": None, "max_size": None} | options
-        return connect("ws" + self.url.removeprefix("http") + path, **options)
+        url = "ws" + self.url.removeprefix("http") + path
+        socket: ClientConnection = connect(url, **options)
+        return socket
 
     def sh(self, command: str) -> str:
         """Runs `command` through /v1/bash, requires success, and returns its standard output."""

@@ -18,6 +18,7 @@ use tokio::{
 
 use crate::{
     bash::Bash,
+    context::Context,
     files::Files,
     relay::Relay,
     routes::Routes,
@@ -69,6 +70,7 @@ async fn serve(
 ) -> io::Result<()> {
     let workload = Workload::new(config)?;
     let services: Vec<Rc<dyn Service>> = vec![
+        Context::new(workload.clone()),
         Relay::new(workload.clone())?,
         Shells::new(workload.clone())?,
         Bash::new(workload.clone())?,

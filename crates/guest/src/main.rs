@@ -5,6 +5,7 @@
 
 mod bash;
 mod checks;
+mod context;
 mod files;
 mod lifecycle;
 mod process_tree;

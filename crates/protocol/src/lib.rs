@@ -1,6 +1,7 @@
 //! The types that cross the trust boundary and the API. This crate knows nothing else of Belljar.
 
 pub mod bash;
+pub mod context;
 pub mod control;
 mod error;
 pub mod file;
@@ -30,6 +31,7 @@ pub const USER_ID: u32 = 1000;
 /// Shows `visitor` every declared operation.
 pub fn visit_operations(visitor: &mut impl Visitor) {
     control::visit(visitor);
+    context::visit(visitor);
     process::visit(visitor);
     shell::visit(visitor);
     bash::visit(visitor);

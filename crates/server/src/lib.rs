@@ -1,1 +1,128 @@
+//! Belljar's one port: who may call, and which route leads to which operation. This crate never
+//! knows which runtime a sandbox uses.
 
+mod api;
+mod app;
+mod auth;
+mod connections;
+mod endpoint;
+mod failure;
+mod metrics;
+mod openapi;
+mod parameters;
+mod routes;
+mod v1;
+
+use std::{
+    fs::{File, TryLockError},
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use belljar_protocol::{Code, Error, Result};
+use belljar_sandbox::Manager;
+use tokio::{net::TcpListener, sync::Mutex, time::timeout};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+pub use auth::KeySource;
+use {
+    api::Projects,
+    app::App,
+    auth::{Credentials, Jwt, Sites},
+    metrics::Metrics,
+};
+
+/// How long calls in flight may take to finish once the server is told to end.
+const GRACE: Duration = Duration::from_secs(2);
+/// How long the calls that were then cut short may take to deliver their error.
+const LAST_REPLIES: Duration = Duration::from_millis(500);
+
+/// What the command line and the environment add to the settings, or replace in them.
+pub struct Options {
+    pub listen: Option<SocketAddr>,
+    /// The default sandbox's workspace.
+    pub workspace: Option<PathBuf>,
+    pub projects: Option<PathBuf>,
+    pub api_key: Option<String>,
+    pub jwt_public_key: Option<String>,
+}
+
+/// A server that holds its port and has started its default sandbox.
+pub struct Server {
+    pub address: SocketAddr,
+    pub key: KeySource,
+    /// Where this machine enforces less than the default limits ask for.
+    pub warnings: Vec<String>,
+    app: Arc<App>,
+    listener: TcpListener,
+    _lock: File,
+}
+
+impl Server {
+    pub async fn start(manager: Manager, options: Options) -> Result<Self> {
+        let settings = &manager.settings().server;
+        let lock = lock(manager.home().state())?;
+        let sites = Sites::new(&settings.allowed_hosts, &settings.allowed_origins)?;
+        let projects = Projects::new(options.projects.as_deref().or(settings.projects.as_deref()))?;
+        let jwt = options.jwt_public_key.as_deref().or(settings.jwt_public_key.as_deref());
+        let jwt = jwt.map(Jwt::new).transpose()?;
+        let listen = options.listen.unwrap_or(settings.listen);
+        let (listener, address) = connections::listen(listen)?;
+
+        let default = manager.ensure_default(options.workspace.clone()).await?;
+        // Made last, so that a start that fails does not use up the one showing of a new key.
+        let (api_key, key) = auth::api_key(options.api_key, manager.home().state())?;
+        let app = Arc::new(App {
+            credentials: Credentials::new(&api_key, jwt, settings.ticket_lifetime.0),
+            sites,
+            projects,
+            default_workspace: options.workspace,
+            default_sandbox: default.id,
+            replacing_default: Mutex::default(),
+            metrics: Metrics::new(),
+            closing: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            manager,
+        });
+        Ok(Self { address, key, warnings: default.warnings, app, listener, _lock: lock })
+    }
+
+    /// Serves until `end` completes, then stops every sandbox that this process owns.
+    pub async fn run(self, end: impl Future<Output = ()>) {
+        let app = &self.app;
+        let manager = app.manager.clone();
+        let maintenance = tokio::spawn(async move { manager.maintain().await });
+        tokio::select! {
+            () = connections::accept(self.listener, routes::router(app), app) => {}
+            () = end => {}
+        }
+
+        app.closing.cancel();
+        app.tasks.close();
+        _ = timeout(GRACE, app.tasks.wait()).await;
+        maintenance.abort();
+        app.manager.shutdown().await;
+        _ = timeout(LAST_REPLIES, app.tasks.wait()).await;
+    }
+}
+
+/// The kernel releases the lock however this process ends.
+fn lock(state: &Path) -> Result<File> {
+    let path = state.join("server.lock");
+    let unusable = |error| Error::unavailable(format_args!("{}: {error}", path.display()));
+    let file = File::create(&path).map_err(unusable)?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::Error(error)) => Err(unusable(error)),
+        Err(TryLockError::WouldBlock) => Err(Error::new(
+            Code::Conflict,
+            format_args!(
+                "another server is already running on the state folder {}; stop it, or give this \
+                 one its own BELLJAR_HOME",
+                state.display()
+            ),
+        )),
+    }
+}

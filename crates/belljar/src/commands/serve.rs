@@ -1,10 +1,88 @@
-use anyhow::Result;
+//! `belljar serve`.
+
+use std::{
+    env::{self, VarError},
+    io::{self, Write},
+    net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
+    path::PathBuf,
+};
+
+use anyhow::{Result, bail};
 use belljar_sandbox::Manager;
+use belljar_server::{KeySource, Options, Server};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::terminal::tell;
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = "BELLJAR_API_KEY sets the key; without it, one is made at the first start.")]
+pub struct Args {
+    /// HOST:PORT, or a port on loopback; port 0 takes any free one [default: from the settings]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    listen: Option<SocketAddr>,
+    /// The folder to mount as the default sandbox's workspace [default: an empty one]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// The folder whose contents API callers may mount [default: none]
+    #[arg(long, value_name = "DIR")]
+    projects: Option<PathBuf>,
+}
 
-pub async fn run(manager: Manager, _args: Args) -> Result<()> {
-    manager.maintain().await;
+pub async fn run(manager: Manager, args: Args) -> Result<()> {
+    // Listened for before the URL is out, so that a signal which follows it at once is graceful.
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let options = Options {
+        listen: args.listen,
+        workspace: args.workspace.map(std::path::absolute).transpose()?,
+        projects: args.projects,
+        api_key: variable("BELLJAR_API_KEY")?.or(variable("SANDBOX_API_KEY")?),
+        jwt_public_key: variable("JWT_PUBLIC_KEY")?,
+    };
+    let server = Server::start(manager, options).await?;
+
+    let url = format!("http://{}", server.address);
+    for warning in &server.warnings {
+        tell(format_args!("{warning}"));
+    }
+    if !server.address.ip().is_loopback() {
+        tell(format_args!("other machines can reach this port, and it has no TLS of its own"));
+    }
+    match &server.key {
+        KeySource::Given => {}
+        KeySource::Stored { path } => tell(format_args!("the API key is in {}", path.display())),
+        KeySource::New { path, key } => {
+            tell(format_args!("the API key is {key} (kept in {})", path.display()));
+        }
+    }
+    tell(format_args!("ready; the API is described at {url}/docs"));
+    // The URL is all that goes to standard output, for programs that start a server.
+    _ = writeln!(io::stdout(), "{url}");
+
+    let end = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    server.run(end).await;
     Ok(())
+}
+
+/// An empty variable counts as unset, as container tools pass those on.
+fn variable(name: &'static str) -> Result<Option<String>> {
+    match env::var(name) {
+        Ok(value) => Ok(Some(value).filter(|value| !value.is_empty())),
+        Err(VarError::NotPresent) => Ok(None),
+        Err(VarError::NotUnicode(_)) => bail!("{name} is not UTF-8"),
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    if let Ok(port) = text.strip_prefix(':').unwrap_or(text).parse::<u16>() {
+        return Ok((Ipv4Addr::LOCALHOST, port).into());
+    }
+    let expected = "expected an address such as 127.0.0.1:8080";
+    let found = text.to_socket_addrs().map_err(|error| format!("{expected} ({error})"))?;
+    found.min_by_key(SocketAddr::is_ipv6).ok_or_else(|| expected.into())
 }

@@ -1,0 +1,49 @@
+//! Keeps the host folders that API callers name inside `--projects`.
+
+use std::path::{Path, PathBuf};
+
+use belljar_protocol::{Code, Error, Result, sandbox::SandboxSpec};
+
+/// Without a folder, callers can mount nothing.
+pub struct Projects(Option<PathBuf>);
+
+impl Projects {
+    pub fn new(folder: Option<&Path>) -> Result<Self> {
+        let resolve = |folder: &Path| {
+            // The final slash makes anything but a folder an error.
+            folder.join("").canonicalize().map_err(|error| {
+                Error::invalid("projects", format_args!("{}: {error}", folder.display()))
+            })
+        };
+        folder.map(resolve).transpose().map(Self)
+    }
+
+    /// Replaces each host path in `spec` with what it resolves to.
+    pub fn confine(&self, spec: &mut SandboxSpec) -> Result<()> {
+        if let Some(workspace) = &mut spec.workspace {
+            *workspace = self.resolve(workspace, "workspace".into())?;
+        }
+        for mount in &mut spec.mounts {
+            mount.source = self.resolve(&mount.source, "mounts".into())?;
+        }
+        Ok(())
+    }
+
+    fn resolve(&self, path: &Path, field: String) -> Result<PathBuf> {
+        let Some(root) = &self.0 else {
+            let cause = "this server mounts no host folders; start it with --projects DIR";
+            return Err(Error { field: Some(field), ..Error::new(Code::Forbidden, cause) });
+        };
+        // One answer for "missing" and "elsewhere", which tells nothing about the rest of the host.
+        let resolved = root.join(path).canonicalize().ok();
+        resolved.filter(|resolved| resolved.starts_with(root) && resolved != root).ok_or_else(
+            || {
+                let cause = format_args!(
+                    "{path:?} does not lead to anything under the server's --projects folder, {}",
+                    root.display()
+                );
+                Error::invalid(field, cause)
+            },
+        )
+    }
+}

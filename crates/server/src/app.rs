@@ -1,0 +1,53 @@
+//! What every handler shares.
+
+use std::{path::PathBuf, sync::Arc};
+
+use belljar_protocol::{Code, Error, Result};
+use belljar_sandbox::Manager;
+use tokio::sync::Mutex;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+
+use crate::{
+    api::Projects,
+    auth::{Credentials, Sites},
+    metrics::Metrics,
+};
+
+pub type State = axum::extract::State<Arc<App>>;
+
+pub struct App {
+    pub manager: Manager,
+    pub credentials: Credentials,
+    pub sites: Sites,
+    pub projects: Projects,
+    pub default_workspace: Option<PathBuf>,
+    /// The id of the sandbox behind `/v1`, which follows from its workspace.
+    pub default_sandbox: String,
+    pub replacing_default: Mutex<()>,
+    pub metrics: Metrics,
+    /// Cancelled when the server begins to shut down.
+    pub closing: CancellationToken,
+    /// What a shutdown waits for.
+    pub tasks: TaskTracker,
+}
+
+impl App {
+    /// If the default sandbox was deleted, makes it anew.
+    pub async fn ensure_default(&self) -> Result<()> {
+        let found = self.manager.inspect(&self.default_sandbox);
+        if found.is_err_and(|error| error.code == Code::NotFound) {
+            let _alone = self.replacing_default.lock().await;
+            self.manager.ensure_default(self.default_workspace.clone()).await?;
+        }
+        Ok(())
+    }
+
+    /// Runs `work` to its end even if the caller hangs up, so that no sandbox is left half made.
+    pub async fn uninterrupted<T, F>(&self, work: impl FnOnce(Manager) -> F) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        self.tasks.spawn(work(self.manager.clone())).await.map_err(Error::failed)?
+    }
+}

@@ -1,0 +1,92 @@
+//! Finds the credentials in a request, and tells whose they are.
+
+use std::{borrow::Cow, time::Duration};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use belljar_protocol::{Code, Error, Result};
+use belljar_store::Store;
+use http::{HeaderMap, Uri, header::AUTHORIZATION};
+
+use super::{Caller, Jwt, tickets::Tickets};
+use crate::parameters::query_pairs;
+
+/// The query parameters that hold credentials.
+pub const QUERY_NAMES: [&str; 2] = ["api_key", "ticket"];
+const KEY_HEADERS: [&str; 2] = ["x-aio-api-key", "x-api-key"];
+const UNRESTRICTED: Caller = Caller { sandbox: None, key_id: None, by_ticket: false };
+
+pub struct Credentials {
+    /// Hashes compare in constant time, whatever the length of what was sent.
+    api_key: blake3::Hash,
+    jwt: Option<Jwt>,
+    pub(super) tickets: Tickets,
+}
+
+/// What the store keeps of a scoped key. Keys are 256 random bits, so a fast hash is enough.
+pub fn key_hash(key: &str) -> String {
+    blake3::hash(key.as_bytes()).to_string()
+}
+
+impl Credentials {
+    pub fn new(api_key: &str, jwt: Option<Jwt>, ticket_lifetime: Duration) -> Self {
+        Self {
+            api_key: blake3::hash(api_key.as_bytes()),
+            jwt,
+            tickets: Tickets::new(ticket_lifetime),
+        }
+    }
+
+    /// The first valid credential counts, since a proxy on the way may add one of its own.
+    pub(super) fn identify(&self, store: &Store, headers: &HeaderMap, uri: &Uri) -> Result<Caller> {
+        let in_query =
+            |wanted| query_pairs(uri).find(|(name, _)| name == wanted).map(|(_, value)| value);
+        let in_headers = KEY_HEADERS.iter().filter_map(|name| headers.get(*name)?.to_str().ok());
+        let secrets = authorization(headers).into_iter().chain(in_headers.map(Cow::from));
+
+        let mut refusal = Cow::from("send the API key as `Authorization: Bearer KEY`");
+        for secret in secrets.chain(in_query("api_key")) {
+            if blake3::hash(secret.as_bytes()) == self.api_key {
+                return Ok(UNRESTRICTED);
+            }
+            match &self.jwt {
+                Some(jwt) if secret.contains('.') => match jwt.verify(&secret) {
+                    Ok(()) => return Ok(UNRESTRICTED),
+                    Err(cause) => refusal = format!("the token is not valid: {cause}").into(),
+                },
+                _ => refusal = "the key is not valid".into(),
+            }
+            if let Some(key) = store.key_by_hash(&key_hash(&secret))? {
+                return Ok(Caller {
+                    sandbox: Some(key.sandbox),
+                    key_id: Some(key.id),
+                    by_ticket: false,
+                });
+            }
+        }
+        if let Some(ticket) = in_query("ticket") {
+            match self.tickets.holder(&ticket) {
+                Some(holder) if !revoked(store, &holder)? => return Ok(holder),
+                _ => refusal = "the ticket has expired or is not valid".into(),
+            }
+        }
+        Err(Error::new(Code::Unauthorized, refusal))
+    }
+}
+
+fn revoked(store: &Store, holder: &Caller) -> Result<bool> {
+    let (Some(sandbox), Some(id)) = (&holder.sandbox, &holder.key_id) else { return Ok(false) };
+    Ok(store.keys(sandbox)?.iter().all(|key| key.id != *id))
+}
+
+/// A bearer token, or the password of Basic authentication.
+fn authorization(headers: &HeaderMap) -> Option<Cow<'_, str>> {
+    let (scheme, value) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        Some(value.trim().into())
+    } else if scheme.eq_ignore_ascii_case("basic") {
+        let pair = String::from_utf8(BASE64_STANDARD.decode(value.trim()).ok()?).ok()?;
+        Some(pair.split_once(':')?.1.to_owned().into())
+    } else {
+        None
+    }
+}

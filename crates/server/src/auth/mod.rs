@@ -1,0 +1,122 @@
+//! Who may do what. A handler names the authority it needs as an argument: [`Admin`], [`Target`]
+//! or [`Caller`]. Only a checked request can make one.
+
+mod credentials;
+mod jwt;
+mod key_file;
+mod routes;
+mod sites;
+mod tickets;
+
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use belljar_protocol::{Code, Error, Result};
+use http::request::Parts;
+
+pub use self::{
+    credentials::{Credentials, QUERY_NAMES, key_hash},
+    jwt::Jwt,
+    key_file::{KeySource, api_key},
+    routes::add_routes,
+    sites::Sites,
+};
+use crate::{
+    app::App,
+    failure::{Answer, Failure},
+    parameters::PathValues,
+};
+
+/// Someone who showed valid credentials.
+#[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Caller {
+    /// The only sandbox within reach, if there is such a bound.
+    sandbox: Option<String>,
+    /// The scoped key behind the call. Its tickets end when it is revoked.
+    key_id: Option<String>,
+    by_ticket: bool,
+}
+
+/// A caller who may manage the server and every sandbox.
+pub struct Admin(());
+
+/// The sandbox that a request addresses, and that its caller may use.
+pub struct Target {
+    id: String,
+    caller: Caller,
+}
+
+impl Caller {
+    fn require(&self, sandbox: Option<&str>) -> Result<()> {
+        match &self.sandbox {
+            Some(own) if Some(own.as_str()) != sandbox => Err(Error::new(
+                Code::Forbidden,
+                format_args!("these credentials reach only the routes under /s/{own}/"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Tickets end up in logs and browser histories, so one must never lead to lasting access.
+    fn require_no_ticket(&self) -> Result<()> {
+        if self.by_ticket {
+            return Err(Error::new(Code::Forbidden, "this route needs a key, not a ticket"));
+        }
+        Ok(())
+    }
+
+    /// A ticket with this caller's rights, narrowed to `sandbox` if that is given.
+    fn ticket(&self, app: &App, sandbox: Option<&str>) -> Result<String> {
+        self.require_no_ticket()?;
+        let sandbox = sandbox.or(self.sandbox.as_deref());
+        self.require(sandbox)?;
+        let sandbox = sandbox.map(str::to_owned);
+        let holder = Self { sandbox, key_id: self.key_id.clone(), by_ticket: true };
+        Ok(app.credentials.tickets.issue(&holder))
+    }
+}
+
+impl Target {
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// A ticket for this sandbox alone.
+    pub fn ticket(&self, app: &App) -> Result<String> {
+        self.caller.ticket(app, Some(&self.id))
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Caller {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Answer<Self> {
+        Ok(app.credentials.identify(app.manager.store(), &parts.headers, &parts.uri)?)
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Admin {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Answer<Self> {
+        let caller = Caller::from_request_parts(parts, app).await?;
+        caller.require(None)?;
+        caller.require_no_ticket()?;
+        Ok(Self(()))
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Target {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Answer<Self> {
+        let caller = Caller::from_request_parts(parts, app).await?;
+        let named = PathValues::from_request_parts(parts, app).await?.take("sandbox");
+        let id = named.clone().unwrap_or_else(|| app.default_sandbox.clone());
+        caller.require(Some(&id))?;
+        if named.is_none() {
+            app.ensure_default().await?;
+        }
+        Ok(Self { id, caller })
+    }
+}

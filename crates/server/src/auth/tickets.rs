@@ -1,0 +1,70 @@
+//! Short-lived credentials for URLs. A ticket is signed rather than stored, so issuing any number
+//! costs no memory; a restart ends them all.
+
+use std::time::{Duration, Instant};
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use belljar_protocol::{random_id, wire};
+
+use super::Caller;
+
+pub struct Tickets {
+    secret: [u8; 32],
+    /// Expiry counts from here, so that setting the clock revives no ticket.
+    epoch: Instant,
+    pub lifetime: Duration,
+}
+
+impl Tickets {
+    pub fn new(lifetime: Duration) -> Self {
+        let secret = blake3::hash(random_id(32).as_bytes()).into();
+        Self { secret, epoch: Instant::now(), lifetime }
+    }
+
+    pub fn issue(&self, holder: &Caller) -> String {
+        let claims = wire::to_json(&(holder, self.epoch.elapsed() + self.lifetime));
+        let signature = blake3::keyed_hash(&self.secret, &claims);
+        BASE64_URL_SAFE_NO_PAD.encode([&signature.as_bytes()[..], &claims].concat())
+    }
+
+    pub fn holder(&self, ticket: &str) -> Option<Caller> {
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(ticket).ok()?;
+        let (signature, claims) = bytes.split_first_chunk::<{ blake3::OUT_LEN }>()?;
+        if blake3::keyed_hash(&self.secret, claims) != *signature {
+            return None;
+        }
+        let (holder, expiry): (Caller, Duration) = serde_json::from_slice(claims).ok()?;
+        (self.epoch.elapsed() < expiry).then_some(holder)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn holder() -> Caller {
+        Caller { sandbox: Some("one".into()), key_id: None, by_ticket: true }
+    }
+
+    #[test]
+    fn no_byte_of_a_ticket_can_be_changed() {
+        let tickets = Tickets::new(HOUR);
+        let ticket = tickets.issue(&holder());
+        assert_eq!(tickets.holder(&ticket), Some(holder()));
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(ticket).unwrap();
+        for index in 0..bytes.len() {
+            let mut changed = bytes.clone();
+            changed[index] ^= 1;
+            assert_eq!(tickets.holder(&BASE64_URL_SAFE_NO_PAD.encode(changed)), None);
+        }
+    }
+
+    #[test]
+    fn a_ticket_ends_with_its_lifetime_and_its_server() {
+        let brief = Tickets::new(Duration::ZERO);
+        assert_eq!(brief.holder(&brief.issue(&holder())), None);
+        assert_eq!(Tickets::new(HOUR).holder(&Tickets::new(HOUR).issue(&holder())), None);
+    }
+}

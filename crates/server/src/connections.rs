@@ -1,0 +1,58 @@
+//! Accepts connections and speaks HTTP/1.1 on them.
+
+use std::{io, net::SocketAddr, pin::pin, time::Duration};
+
+use axum::{Router, serve::Listener};
+use belljar_protocol::{Error, Result};
+use hyper::server::conn::http1;
+use hyper_util::{
+    rt::{TokioIo, TokioTimer},
+    service::TowerToHyperService,
+};
+use tokio::net::{TcpListener, TcpSocket};
+
+use crate::app::App;
+
+/// Longer than common clients keep an unused connection, so that they close it first and never
+/// send a call into one that is closing.
+const IDLE_CONNECTION: Duration = Duration::from_secs(120);
+/// Room for a burst of connections; the kernel caps it at `somaxconn`.
+const BACKLOG: u32 = 4096;
+
+/// Returns the address too, as port 0 stands for any free one.
+pub fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
+    let bind = || {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        // Accepted connections inherit this.
+        socket.set_nodelay(true)?;
+        socket.bind(address)?;
+        let bound = socket.local_addr()?;
+        Ok((socket.listen(BACKLOG)?, bound))
+    };
+    bind().map_err(|error: io::Error| {
+        Error::unavailable(format_args!(
+            "cannot listen on {address}: {error}; choose another address with --listen"
+        ))
+    })
+}
+
+/// Never returns; dropping it closes the port.
+pub async fn accept(mut listener: TcpListener, router: Router, app: &App) {
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(IDLE_CONNECTION);
+    loop {
+        // This form of `accept` waits out errors, such as a lack of descriptors.
+        let (stream, _) = Listener::accept(&mut listener).await;
+        let service = TowerToHyperService::new(router.clone());
+        let connection = http.serve_connection(TokioIo::new(stream), service).with_upgrades();
+        let closing = app.closing.child_token();
+        app.tasks.spawn(async move {
+            let mut connection = pin!(connection);
+            if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
+                connection.as_mut().graceful_shutdown();
+                _ = connection.await;
+            }
+        });
+    }
+}

@@ -1,0 +1,97 @@
+//! Reads a call's parameters, with errors that name the field.
+
+use std::borrow::Cow;
+
+use axum::{
+    body::{Body, HttpBody},
+    extract::{FromRequestParts, RawPathParams},
+};
+use belljar_protocol::{ByteSize, Code, Error, Result};
+use http::{Uri, request::Parts};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use crate::{auth, failure::Failure};
+
+pub type Fields = Map<String, Value>;
+
+/// The JSON object in `body`, without its nulls: SDKs send those for whatever is not given. An
+/// empty body is an empty object.
+pub async fn json_fields(body: Body, limit: usize) -> Result<Fields> {
+    let too_large = || {
+        let limit = ByteSize(limit as u64).rounded();
+        Error::new(Code::TooLarge, format_args!("the body is larger than the limit of {limit}"))
+    };
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    let bytes = match Limited::new(body, limit).collect().await {
+        Ok(collected) => collected.to_bytes(),
+        Err(error) if error.is::<LengthLimitError>() => return Err(too_large()),
+        Err(error) => return Err(Error::refused(format_args!("the body was cut short: {error}"))),
+    };
+    let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    if json.trim_ascii().is_empty() {
+        return Ok(Fields::new());
+    }
+    match serde_json::from_slice(json) {
+        Ok(Value::Object(mut fields)) => {
+            fields.retain(|_, value| !value.is_null());
+            Ok(fields)
+        }
+        Ok(Value::Null) => Ok(Fields::new()),
+        Ok(_) => Err(Error::new(Code::Invalid, "the body must be a JSON object")),
+        Err(error) => Err(Error::new(Code::Invalid, format_args!("the body is not JSON: {error}"))),
+    }
+}
+
+pub fn from_fields<T: DeserializeOwned>(fields: Fields) -> Result<T> {
+    Ok(serde_path_to_error::deserialize(Value::Object(fields))?)
+}
+
+pub fn query_pairs(uri: &Uri) -> impl Iterator<Item = (Cow<'_, str>, Cow<'_, str>)> {
+    form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes())
+}
+
+/// Reads the query, less any credentials. The pairs in `fixed` replace those of the same name.
+pub fn from_query<T: DeserializeOwned>(uri: &Uri, fixed: &[(String, String)]) -> Result<T> {
+    let given = query_pairs(uri).filter(|(name, _)| {
+        !auth::QUERY_NAMES.contains(&&**name) && fixed.iter().all(|(other, _)| other != name)
+    });
+    let mut query = form_urlencoded::Serializer::new(String::new());
+    let query = query.extend_pairs(given).extend_pairs(fixed).finish();
+    let pairs = form_urlencoded::parse(query.as_bytes());
+    Ok(serde_path_to_error::deserialize(serde_urlencoded::Deserializer::new(pairs))?)
+}
+
+/// The query as a `T`.
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failure> {
+        from_query(&parts.uri, &[]).map(Self).map_err(Failure::in_query)
+    }
+}
+
+/// The decoded values of the route's `{name}`s.
+pub struct PathValues(pub Vec<(String, String)>);
+
+impl PathValues {
+    pub fn take(&mut self, name: &str) -> Option<String> {
+        let index = self.0.iter().position(|(other, _)| other == name)?;
+        Some(self.0.remove(index).1)
+    }
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for PathValues {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Failure> {
+        let values = RawPathParams::from_request_parts(parts, state).await;
+        let values = values.map_err(|rejection| Error::refused(rejection.body_text()))?;
+        Ok(Self(values.iter().map(|(name, value)| (name.into(), value.into())).collect()))
+    }
+}
