@@ -147,7 +147,7 @@ impl Spool {
 }
 
 /// How many bytes at the end begin a UTF-8 character without completing it.
-fn unfinished(bytes: &[u8]) -> usize {
+pub fn unfinished(bytes: &[u8]) -> usize {
     let incomplete = |count: &usize| {
         str::from_utf8(&bytes[bytes.len() - count..]).is_err_and(|e| e.error_len().is_none())
     };

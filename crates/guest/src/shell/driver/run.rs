@@ -1,0 +1,211 @@
+//! A command from its start to its end.
+
+use std::{future::pending, rc::Rc, time::Duration};
+
+use belljar_protocol::{Error, Result, shell::ShellStatus};
+use rustix::process::{Pid, Signal, getpgid, kill_process_group};
+use tokio::{
+    sync::oneshot,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+
+use super::{Driver, Event, Sink};
+use crate::{
+    process_tree::{self, Process},
+    shell::{
+        command::{Command, Order, Outcome},
+        dialect::{self, Report},
+        session::Keyboard,
+        terminal::with_carriage_returns,
+    },
+};
+
+/// For each step of stopping a command, before the next and harsher one.
+const GRACE: Duration = Duration::from_millis(150);
+/// An interrupt can hit the very line that asks for a command's end, so it is asked for again.
+const REMINDER: Duration = Duration::from_secs(1);
+/// Output that passes through another process, as after `exec > >(tee log)`, arrives late.
+const RELAY_QUIET: Duration = Duration::from_millis(25);
+
+/// The jobs from before a command, which stopping it leaves alone.
+struct EarlierJobs {
+    processes: Vec<Process>,
+    groups: Vec<Pid>,
+}
+
+impl Driver {
+    pub(super) async fn run(&mut self, order: Order, reply: oneshot::Sender<Result<Rc<Command>>>) {
+        let deadline = order.hard_timeout.map(|limit| Instant::now() + limit);
+        let (command, earlier) = match self.begin(order).await {
+            Ok(begun) => begun,
+            Err(error) => {
+                self.session.claimed.set(false);
+                _ = reply.send(Err(error));
+                return;
+            }
+        };
+        let stop = async {
+            let limit = async {
+                match deadline {
+                    Some(deadline) => sleep_until(deadline).await,
+                    None => pending().await,
+                }
+            };
+            tokio::select! {
+                () = limit => ShellStatus::HardTimeout,
+                () = command.too_silent.notified() => ShellStatus::NoChangeTimeout,
+            }
+        };
+        let mut reply = Some(reply);
+        let mut announce = || _ = reply.take().map(|reply| reply.send(Ok(command.clone())));
+        let outcome = tokio::select! {
+            biased;
+            code = self.until_end(command.number, &mut announce) => Outcome::Exited(code),
+            status = stop => {
+                self.stop(command.number, &earlier).await;
+                Outcome::Stopped(status)
+            }
+        };
+        if self.shell.is_none() {
+            self.strays.extend(earlier.processes);
+        }
+        self.finish(&command, outcome);
+        announce();
+    }
+
+    /// Every command starts here.
+    async fn begin(&mut self, order: Order) -> Result<(Rc<Command>, EarlierJobs)> {
+        self.take().await?;
+        self.drain();
+        let (Some(shell), Some(terminal)) = (&self.shell, &self.terminal) else {
+            unreachable!("`take` leaves a shell")
+        };
+        let script = self.dialect.command(&order.text, order.folder.as_deref(), shell.carried);
+        shell.write_file(&script).map_err(|error| {
+            Error::refused(format_args!("the command could not be passed to the shell: {error}"))
+        })?;
+        let processes = shell.jobs();
+        let groups = processes.iter().filter_map(|job| getpgid(Some(job.pid)).ok());
+        let groups = groups.filter(|group| *group != shell.child.pid).collect();
+        terminal.begin_command();
+        shell.send(&self.dialect.source_line());
+
+        self.pristine.take_if(|shell| !dialect::leaves_no_trace(&order.text, &shell.inner_words));
+        let folder = order.folder.as_deref().unwrap_or(&shell.state.folder);
+        let command = self.session.history.borrow_mut().add(order.text, folder);
+        self.session.typed_status.set(None);
+        self.session.active_at.set(Instant::now());
+        let text =
+            command.brief_text().replace(|c: char| c.is_control() && !"\n\t".contains(c), " ");
+        let shown =
+            format!("{}{}\n", command.prompt.replace(char::is_control, " "), text.trim_end());
+        let mut display = self.session.display.borrow_mut();
+        display.start_line();
+        display.show(&with_carriage_returns(shown.as_bytes()));
+        self.sink = Sink::Command(command.clone());
+        Ok((command, EarlierJobs { processes, groups }))
+    }
+
+    /// Every command ends here.
+    pub(super) fn finish(&mut self, command: &Command, outcome: Outcome) {
+        if let Some(terminal) = self.terminal.clone() {
+            terminal.end_command(|| self.drain());
+            if self.shell.is_none() || matches!(outcome, Outcome::Stopped(_)) {
+                terminal.reset();
+            }
+        }
+        let mut transcript = command.transcript.borrow_mut();
+        let screen = transcript.on_alternate_screen().then(|| {
+            let mut display = self.session.display.borrow_mut();
+            let screen = display.screen.text();
+            display.show(b"\x1b[?1049l\x1b[?25h");
+            screen
+        });
+        transcript.finish(screen);
+        command.outcome.set(Some(outcome));
+        self.session.claimed.set(false);
+        self.session.set_keyboard(Keyboard::Nobody);
+    }
+
+    /// Returns the exit code of command `number`, or of the shell.
+    async fn until_end(&mut self, number: u64, mut on_start: impl FnMut()) -> i32 {
+        let mut reminder = std::pin::pin!(sleep(REMINDER));
+        loop {
+            let event = tokio::select! {
+                biased;
+                event = self.event() => event,
+                () = &mut reminder => {
+                    if self.shell.as_ref().is_some_and(|shell| !shell.has_unread_lines()) {
+                        self.send(&dialect::end_line(number));
+                    }
+                    reminder.as_mut().reset(Instant::now() + REMINDER);
+                    continue;
+                }
+            };
+            match event {
+                // Not sent sooner, as an interrupt makes some shells drop what they read ahead.
+                Event::Report(Report::Started) => {
+                    self.send(&dialect::end_line(number));
+                    self.session.set_keyboard(Keyboard::Command);
+                    on_start();
+                }
+                Event::Report(Report::Ended { number: ended, carried, redirected })
+                    if ended == number =>
+                {
+                    self.shell.iter_mut().for_each(|shell| shell.carried = carried);
+                    for _ in 0..if redirected { 8 } else { 0 } {
+                        if timeout(RELAY_QUIET, self.event()).await.is_err() {
+                            break;
+                        }
+                    }
+                    return carried.status;
+                }
+                Event::Exit(code) => return code,
+                _ => {}
+            }
+        }
+    }
+
+    /// Interrupts the command, kills all that it started, and as a last resort kills the shell.
+    async fn stop(&mut self, number: u64, earlier: &EarlierJobs) {
+        self.pristine = None;
+        let Some(shell) = &self.shell else { return };
+        shell.signal(Signal::VTALARM);
+        if let Some(group) = self.terminal.as_ref().and_then(|terminal| terminal.foreground_group())
+        {
+            _ = kill_process_group(group, Signal::INT);
+        }
+        let before = self.strays.clone();
+        let mut ended = timeout(GRACE, self.until_end(number, || {})).await.is_ok();
+        self.kill_new_processes(earlier);
+        if !ended {
+            self.send(&dialect::end_line(number));
+            ended = timeout(4 * GRACE, self.until_end(number, || {})).await.is_ok();
+            self.kill_new_processes(earlier);
+        }
+        if !ended && let Some(shell) = &self.shell {
+            shell.signal(Signal::KILL);
+            _ = self.expect(|_| false).await;
+        }
+        // A shell that died has left its processes among the strays.
+        let is_new = |job: &&Process| !before.contains(job) && !earlier.holds(**job);
+        for job in self.strays.iter().filter(is_new) {
+            process_tree::signal_tree(job.pid, Signal::KILL);
+        }
+    }
+
+    fn kill_new_processes(&self, earlier: &EarlierJobs) {
+        if let Some(shell) = self.shell.as_ref().filter(|shell| shell.child.exit_code().is_none()) {
+            let mut spared = shell.jobs();
+            spared.retain(|job| earlier.holds(*job));
+            process_tree::signal_descendants(shell.child.pid, &spared, Signal::KILL);
+        }
+    }
+}
+
+impl EarlierJobs {
+    fn holds(&self, process: Process) -> bool {
+        self.processes.contains(&process)
+            || getpgid(Some(process.pid)).is_ok_and(|group| self.groups.contains(&group))
+    }
+}

@@ -1,0 +1,176 @@
+//! The operations on a session's commands.
+
+use std::{rc::Rc, time::Duration};
+
+use belljar_protocol::{Error, Reply, Result, WORKSPACE, shell::*};
+use tokio::time::timeout;
+
+use super::{
+    Shells,
+    command::{KEPT_WHOLE, Order},
+    observe::{self, advice, fetch_advice, hint, settle},
+    resolve_folder,
+};
+
+/// Characters of output in a reply: by default, and at most.
+const TRUNCATED: u64 = 30_000;
+const UNTRUNCATED: u64 = 16 << 20;
+/// The most that one call of `output` returns.
+const MAX_FETCH: usize = 2 << 20;
+const MAX_FETCH_LINES: usize = 20_000;
+/// How long `write` waits to see the effect of its keys, and for room on the terminal.
+const REACTION: Duration = Duration::from_millis(300);
+const ROOM: Duration = Duration::from_secs(2);
+
+impl Shells {
+    pub(super) async fn exec(
+        self: &Rc<Self>,
+        call: ShellExec,
+    ) -> Result<Reply<ShellCommandResult>> {
+        if call.command.contains('\0') {
+            return Err(Error::invalid(
+                "command",
+                "a shell command cannot contain a NUL character",
+            ));
+        }
+        let folder =
+            call.exec_dir.as_ref().map(|path| resolve_folder(path, call.preserve_symlinks));
+        let (mut folder, ignored) = match folder.transpose() {
+            Ok(folder) => (folder, None),
+            Err(error) if call.strict => return Err(error),
+            Err(error) => {
+                (None, Some(format!("{error}. The command ran in the session's folder.")))
+            }
+        };
+        let session = match &call.id {
+            Some(id) => self.table().claim(id)?,
+            None => self.table().create(None, folder.take().unwrap_or(WORKSPACE.into()), false)?,
+        };
+        let hard_timeout = call.hard_timeout.map(|limit| limit.0).filter(|limit| !limit.is_zero());
+        let command = match session.run(Order { text: call.command, folder, hard_timeout }).await {
+            Err(error) if call.id.is_none() => return Err(self.abandon(&session, error).await),
+            started => started?,
+        };
+        let progress = if call.async_mode {
+            session.progress(Some(&command), false)
+        } else {
+            let silence =
+                call.no_change_timeout.map_or(session.silence_limit.get(), |limit| limit.0);
+            settle(&session, Some(&command), call.timeout.map(|limit| limit.0), silence).await
+        };
+        let most = if call.truncate { TRUNCATED } else { UNTRUNCATED };
+        let (output, cut) = observe::output(&session, &command, most).await;
+        let cut = cut.map(|offset| fetch_advice(&session, &command, offset));
+        let hint = hint([ignored, advice(&progress), cut]);
+        let result = ShellCommandResult {
+            session_id: session.id.clone(),
+            command: command.text.clone(),
+            command_number: command.number,
+            progress,
+            output,
+            console: vec![command.record()],
+        };
+        Ok(Reply::ok(result).with_hint(hint))
+    }
+
+    pub(super) async fn view(self: &Rc<Self>, call: ShellView) -> Result<Reply<ShellViewResult>> {
+        let session = self.table().find(&call.id)?;
+        let waiting = session.waits_for_input().await;
+        let command = session.latest();
+        let progress = session.progress(command.as_deref(), waiting);
+        let (output, cut) = match &command {
+            Some(command) => {
+                let (output, cut) = observe::output(&session, command, TRUNCATED).await;
+                (output, cut.map(|offset| fetch_advice(&session, command, offset)))
+            }
+            None if session.typed_status.get().is_none() => (String::new(), None),
+            None => (session.display.borrow_mut().screen.text(), None),
+        };
+        let hint = hint([advice(&progress), cut]);
+        let result = ShellViewResult {
+            session_id: call.id,
+            command: command.map(|command| command.text.clone()),
+            progress,
+            output,
+            console: session.history.borrow().console(),
+        };
+        Ok(Reply::ok(result).with_hint(hint))
+    }
+
+    pub(super) async fn wait(self: &Rc<Self>, call: ShellWait) -> Result<Reply<ShellProgress>> {
+        let session = self.table().find(&call.id)?;
+        let limit = call.max_wait_seconds.or(call.seconds).map_or(Duration::from_secs(30), |s| s.0);
+        let progress =
+            settle(&session, session.latest().as_deref(), Some(limit), Duration::ZERO).await;
+        let hint = advice(&progress);
+        Ok(Reply::ok(progress).with_hint(hint))
+    }
+
+    pub(super) async fn write(self: &Rc<Self>, call: ShellWrite) -> Result<Reply<ShellProgress>> {
+        let session = self.table().claim(&call.id)?;
+        let mut keys = call.input.into_bytes();
+        // Ctrl-C or Ctrl-D that comes just after its command ended must not reach the shell.
+        let too_late =
+            !session.is_busy() && !keys.is_empty() && keys.iter().all(|key| matches!(key, 3 | 4));
+        keys.extend(call.press_enter.then_some(b'\r'));
+        let mut sent = if too_late { keys.len() } else { 0 };
+        while sent < keys.len() {
+            session.written_to.set(session.claimed.get());
+            sent += timeout(ROOM, session.type_keys(&keys[sent..])).await.map_err(|_| {
+                let total = keys.len();
+                Error::refused(format_args!(
+                    "nothing reads the input: {sent} of {total} bytes were sent"
+                ))
+            })??;
+        }
+        let progress =
+            settle(&session, session.latest().as_deref(), Some(REACTION), Duration::ZERO).await;
+        let hint = advice(&progress);
+        Ok(Reply::ok(progress).with_hint(hint))
+    }
+
+    pub(super) async fn output(
+        self: &Rc<Self>,
+        call: ShellOutput,
+    ) -> Result<Reply<ShellOutputResult>> {
+        let session = self.table().find(&call.id)?;
+        let command = match call.command_number {
+            Some(number) => session.history.borrow().find(number),
+            None => session.history.borrow().latest(),
+        };
+        let command = command.ok_or_else(|| {
+            Error::not_found(format_args!("no such command among the session's last {KEPT_WHOLE}"))
+        })?;
+        let limit =
+            |default: u64| usize::try_from(call.limit.unwrap_or(default)).unwrap_or(usize::MAX);
+        let transcript = command.transcript.borrow();
+        let (offset, output, lines) = match (call.offset, call.line) {
+            (Some(_), Some(_)) => {
+                return Err(Error::invalid("line", "give offset or line, not both"));
+            }
+            (_, Some(0)) => return Err(Error::invalid("line", "lines are counted from 1")),
+            (_, Some(line)) => {
+                let count = limit(1000).min(MAX_FETCH_LINES);
+                let (offset, output, lines) = transcript.lines(line, count, MAX_FETCH);
+                (offset, output, Some(lines))
+            }
+            (offset, None) => {
+                // Room for any one character, so that a reader always gets on.
+                let most = limit(TRUNCATED).clamp(4, MAX_FETCH);
+                let (offset, output) = transcript.text(offset.unwrap_or(0), most);
+                (offset, output, None)
+            }
+        };
+        Ok(Reply::ok(ShellOutputResult {
+            session_id: call.id,
+            command_number: command.number,
+            progress: session.progress(Some(&command), false),
+            offset,
+            next_offset: offset + output.len() as u64,
+            output,
+            total_bytes: transcript.len(),
+            total_lines: transcript.line_count(),
+            lines,
+        }))
+    }
+}

@@ -1,0 +1,98 @@
+//! Waits for a session's command, and describes it to the caller.
+
+use std::time::Duration;
+
+use belljar_protocol::shell::{ShellProgress, ShellStatus};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{command::Command, session::Session};
+
+const FIRST_LOOK: Duration = Duration::from_millis(20);
+const SLOWEST_LOOK: Duration = Duration::from_millis(60);
+
+/// Waits until `command` (or what was typed at the prompt) ends or asks for input, for at most
+/// `limit`. It is stopped if it is quiet for `silence` meanwhile, unless that is zero.
+pub async fn settle(
+    session: &Session,
+    command: Option<&Command>,
+    limit: Option<Duration>,
+    silence: Duration,
+) -> ShellProgress {
+    let is_over = || session.progress(command, false).status != ShellStatus::Running;
+    let asks_for_input = async {
+        let (mut pause, mut waiting_since) = (FIRST_LOOK, None);
+        loop {
+            sleep(pause).await;
+            let (now, active_at) = (Instant::now(), session.active_at.get());
+            let waiting = session.waits_for_input().await;
+            // One look could catch a program that only checks for a key between other work.
+            if waiting && waiting_since.is_some_and(|since| session.active_at.get() < since) {
+                return;
+            }
+            waiting_since = waiting.then_some(now);
+            pause = if waiting { FIRST_LOOK } else { SLOWEST_LOOK.min(pause * 3 / 2) };
+            if !silence.is_zero() && now - active_at.min(now) >= silence {
+                command.inspect(|command| command.too_silent.notify_one());
+            }
+        }
+    };
+    let settled = async {
+        tokio::select! {
+            biased;
+            () = session.until(|_| is_over()) => false,
+            () = asks_for_input => true,
+        }
+    };
+    let waiting = match limit {
+        Some(limit) => timeout(limit, settled).await.unwrap_or(false),
+        None => settled.await,
+    };
+    session.progress(command, waiting)
+}
+
+/// At most `most` characters of `command`'s output, and the offset at which some were left out.
+pub async fn output(session: &Session, command: &Command, most: u64) -> (String, Option<u64>) {
+    let (excerpt, screen) = {
+        let mut transcript = command.transcript.borrow_mut();
+        let screen = || session.display.borrow_mut().screen.text();
+        (transcript.excerpt(most), transcript.on_alternate_screen().then(screen))
+    };
+    let (mut text, cut) = excerpt.await;
+    if let Some(screen) = screen {
+        if !text.is_empty() && !text.ends_with('\n') {
+            text.push('\n');
+        }
+        text += &screen;
+    }
+    (text, cut)
+}
+
+/// What the caller can do next.
+pub fn advice(progress: &ShellProgress) -> Option<String> {
+    let advice = match progress.status {
+        ShellStatus::Running if progress.waiting_for_input => {
+            "The command is waiting for input. Send it with /v1/shell/write, where \"\\u0003\" is \
+             Ctrl-C and \"\\u0004\" is Ctrl-D."
+        }
+        ShellStatus::Running => {
+            "The command is still running. Follow it with /v1/shell/wait or /v1/shell/view."
+        }
+        ShellStatus::NoChangeTimeout => {
+            "The command was stopped because it printed nothing for too long. Raise \
+             no_change_timeout, or use async_mode."
+        }
+        ShellStatus::HardTimeout => "The command reached its hard_timeout and was stopped.",
+        ShellStatus::Completed | ShellStatus::Terminated => return None,
+    };
+    Some(advice.into())
+}
+
+pub fn fetch_advice(session: &Session, command: &Command, offset: u64) -> String {
+    let call =
+        serde_json::json!({"id": session.id, "command_number": command.number, "offset": offset});
+    format!("The middle of the output was left out. Fetch it from /v1/shell/output with {call}.")
+}
+
+pub fn hint(parts: impl IntoIterator<Item = Option<String>>) -> Option<String> {
+    parts.into_iter().flatten().reduce(|hint, part| hint + " " + &part)
+}

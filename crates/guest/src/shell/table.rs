@@ -1,0 +1,192 @@
+//! The sessions by id: their limit, and their keeping across a stop.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    ffi::OsString,
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::ffi::{OsStrExt, OsStringExt},
+    path::PathBuf,
+    rc::Rc,
+};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use belljar_protocol::{Error, Result, Seconds, random_id, wire};
+use jiff::Timestamp;
+use rustix::fs::{Mode, OFlags};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    pool::{LINGERING, Pool},
+    process::State,
+    session::{Keyboard, Session},
+};
+use crate::service::state_folder;
+
+/// How many unnamed sessions keep their output, and how many their id.
+const UNNAMED_WITH_OUTPUT: usize = 64;
+const UNNAMED: usize = 1000;
+const MAX_SAVED: u64 = 256 << 20;
+
+pub struct Table {
+    pool: Rc<Pool>,
+    pub limit: usize,
+    sessions: HashMap<String, Rc<Session>>,
+    /// Those that were made without a name, newest first.
+    unnamed: VecDeque<Rc<Session>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    id: String,
+    named: bool,
+    created_at: Timestamp,
+    silence_limit: Seconds,
+    /// These two are in base64, as they can hold any bytes.
+    folder: String,
+    definitions: Option<String>,
+}
+
+fn saved_path() -> PathBuf {
+    state_folder().join("shells.json")
+}
+
+impl Table {
+    /// With the sessions that the sandbox had when it stopped.
+    pub fn load(pool: Rc<Pool>, limit: usize) -> Self {
+        let mut table = Self { pool, limit, sessions: HashMap::new(), unnamed: VecDeque::new() };
+        for saved in read_saved().unwrap_or_default() {
+            let decode = |text: &String| BASE64_STANDARD.decode(text).ok();
+            let Some(folder) = decode(&saved.folder).map(OsString::from_vec) else { continue };
+            let definitions = saved.definitions.as_ref().and_then(decode).map(Rc::from);
+            let state = State { folder: folder.into(), definitions };
+            let session = Session::new(saved.id, state, saved.created_at, table.pool.clone());
+            session.silence_limit.set(saved.silence_limit.0);
+            table.insert(&session, saved.named);
+        }
+        table
+    }
+
+    pub fn save(&self) -> io::Result<()> {
+        let saved = self.all().map(|session| {
+            let state = session.state.borrow();
+            Saved {
+                id: session.id.clone(),
+                named: session.named.get(),
+                created_at: session.created_at,
+                silence_limit: Seconds(session.silence_limit.get()),
+                folder: BASE64_STANDARD.encode(state.folder.as_os_str().as_bytes()),
+                definitions: state.definitions.as_ref().map(|text| BASE64_STANDARD.encode(text)),
+            }
+        });
+        let mut saved: Vec<_> = saved.collect();
+        saved.sort_by_key(|session| session.created_at);
+        let file = tempfile::NamedTempFile::new_in(state_folder())?;
+        fs::write(&file, wire::to_json(&saved))?;
+        file.persist(saved_path())?;
+        Ok(())
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Rc<Session>> {
+        self.sessions.values().filter(|session| session.keyboard() != Keyboard::Ended)
+    }
+
+    /// All but the older of the unnamed ones that are parked.
+    pub fn listed(&self) -> impl Iterator<Item = &Rc<Session>> {
+        self.all().filter(|session| {
+            let mut recent = self.unnamed.iter().take(LINGERING);
+            session.named.get() || !session.is_parked() || recent.any(|s| Rc::ptr_eq(s, session))
+        })
+    }
+
+    /// How many count against the limit.
+    pub fn occupied(&self) -> usize {
+        self.all().filter(|session| session.named.get() || session.claimed.get()).count()
+    }
+
+    pub fn find(&self, id: &str) -> Result<Rc<Session>> {
+        let session = self.sessions.get(id).filter(|session| session.keyboard() != Keyboard::Ended);
+        let session = session.ok_or_else(|| Error::not_found("Session not found"))?;
+        session.used_at.set(Timestamp::now());
+        Ok(session.clone())
+    }
+
+    /// Finds a session in order to work in it, which makes it last.
+    pub fn claim(&self, id: &str) -> Result<Rc<Session>> {
+        let session = self.find(id)?;
+        if !session.named.get() && !session.claimed.get() {
+            self.check_room()?;
+        }
+        session.named.set(true);
+        Ok(session)
+    }
+
+    pub fn create(
+        &mut self,
+        id: Option<String>,
+        folder: PathBuf,
+        named: bool,
+    ) -> Result<Rc<Session>> {
+        if named {
+            self.sessions.retain(|_, session| session.keyboard() != Keyboard::Ended);
+        }
+        self.check_room()?;
+        let (id, state) =
+            (id.unwrap_or_else(|| random_id(12)), State { folder, definitions: None });
+        let session = Session::new(id, state, Timestamp::now(), self.pool.clone());
+        self.insert(&session, named);
+        Ok(session)
+    }
+
+    fn insert(&mut self, session: &Rc<Session>, named: bool) {
+        session.named.set(named);
+        self.sessions.insert(session.id.clone(), session.clone());
+        if named {
+            return;
+        }
+        self.unnamed.push_front(session.clone());
+        let is_unused = |session: &&Rc<Session>| !session.named.get() && session.is_parked();
+        if let Some(old) = self.unnamed.get(UNNAMED_WITH_OUTPUT).filter(is_unused) {
+            old.history.borrow_mut().forget();
+        }
+        if self.unnamed.len() > UNNAMED
+            && let Some(oldest) = self.unnamed.pop_back()
+        {
+            if is_unused(&&oldest) {
+                self.sessions.remove(&oldest.id);
+            } else if !oldest.named.get() {
+                // It has a job, and gets another turn.
+                self.unnamed.insert(LINGERING, oldest);
+            }
+        }
+    }
+
+    pub fn remove(&mut self, id: &str) -> Result<Rc<Session>> {
+        let session = self.find(id)?;
+        self.sessions.remove(id);
+        self.unnamed.retain(|other| !Rc::ptr_eq(other, &session));
+        Ok(session)
+    }
+
+    pub fn remove_all(&mut self) -> Vec<Rc<Session>> {
+        self.unnamed.clear();
+        self.sessions.drain().map(|(_, session)| session).collect()
+    }
+
+    fn check_room(&self) -> Result<()> {
+        if self.occupied() < self.limit {
+            return Ok(());
+        }
+        Err(Error::refused(format_args!(
+            "the limit of {} shell sessions is reached: delete one, or use one that exists",
+            self.limit
+        )))
+    }
+}
+
+/// The workload can put anything in the file's place, even a pipe.
+fn read_saved() -> io::Result<Vec<Saved>> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(saved_path(), flags, Mode::empty())?);
+    Ok(serde_json::from_reader(io::BufReader::new(file.take(MAX_SAVED)))?)
+}
