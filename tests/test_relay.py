@@ -63,13 +63,13 @@ def test_a_signal_overtakes_input_that_is_never_read(belljar):
 
 def test_each_stream_is_a_terminal_or_a_pipe_as_outside(belljar):
     ours, theirs = pty.openpty()
-    script = "for n in 0 1 2; do [ -t $n ] && echo terminal || echo pipe; done"
+    script = "for n in 0 1 2; do [ -t $n ] && echo terminal >&2 || echo pipe >&2; done"
     try:
-        done = belljar.run("run", "--", "sh", "-c", script, stderr=theirs)
+        done = belljar.run("run", "--", "sh", "-c", script, stdout=theirs)
     finally:
         os.close(ours)
         os.close(theirs)
-    assert done.stdout.split() == ["pipe", "pipe", "terminal"]
+    assert done.stderr.split()[-3:] == ["pipe", "terminal", "pipe"]
 
 
 def test_losing_the_caller_hangs_up_and_then_kills(belljar):
