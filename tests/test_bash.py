@@ -73,7 +73,7 @@ def test_only_the_folder_outlasts_a_command(bash):
 def test_commands_behave_as_under_bash_c(bash):
     commands = [
         'echo "$0 $# $- $? $SECONDS $LINENO ${#BASH_SOURCE[@]}"',
-        '[ "$_" = "$BASH" ] && echo "$BASH_EXECUTION_STRING"',
+        'echo "$_ $BASH_EXECUTION_STRING"',
         "true\nno-such-program",
         "set -e; false; echo unreachable",
         "trap 'echo bye' EXIT; exit 9",

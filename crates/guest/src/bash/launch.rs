@@ -28,7 +28,7 @@ const BURST: Duration = Duration::from_secs(1);
 /// `-N` reads in blocks, up to the pipe's end. The variable is the one that `bash -c` sets.
 const RECEIVE: &str = "read -r -N 2147483647 -u 3 BASH_EXECUTION_STRING || :; exec 3<&-; SECONDS=0";
 /// The first command puts back the `$_` of a new bash.
-const EVALUATE: &str = r#": "$BASH"; eval -- "$BASH_EXECUTION_STRING""#;
+const EVALUATE: &str = r#": "$0"; eval -- "$BASH_EXECUTION_STRING""#;
 
 /// All that is fixed when bash starts.
 #[derive(Clone, PartialEq)]
