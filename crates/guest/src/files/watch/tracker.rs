@@ -13,12 +13,18 @@ use rustix::{
     fs::inotify::{self, CreateFlags, ReadFlags},
     io::Errno,
 };
-use tokio::{io::unix::AsyncFd, sync::Mutex};
+use tokio::{
+    io::{Interest, unix::AsyncFd},
+    sync::Mutex,
+};
 
 use super::subject::Subject;
-use crate::files::{
-    blocking,
-    failure::{Failure, Result},
+use crate::{
+    files::{
+        blocking,
+        failure::{Failure, Result},
+    },
+    pty::register,
 };
 
 /// After this many events, others get a turn at the tracker.
@@ -28,7 +34,7 @@ const EVENTS_PER_TURN: usize = 4096;
 pub struct Tracker(Arc<Mutex<Subjects>>);
 
 pub struct Subjects {
-    inotify: Arc<OwnedFd>,
+    inotify: OwnedFd,
     by_id: HashMap<String, Subject>,
 }
 
@@ -40,9 +46,9 @@ impl Tracker {
                              fs.inotify.max_user_instances";
                 return Err(Failure::new(FileErrorType::IoError, cause));
             }
-            inotify => Arc::new(inotify?),
+            inotify => inotify?,
         };
-        let events = AsyncFd::new(inotify.clone())?;
+        let events = register(inotify.try_clone()?, Interest::READABLE)?;
         let tracker = Self(Arc::new(Mutex::new(Subjects { inotify, by_id: HashMap::new() })));
         tokio::task::spawn_local(tracker.clone().pump(events));
         Ok(tracker)
@@ -57,7 +63,7 @@ impl Tracker {
         blocking(move || work(&mut subjects)).await
     }
 
-    async fn pump(self, events: AsyncFd<Arc<OwnedFd>>) {
+    async fn pump(self, events: AsyncFd<OwnedFd>) {
         let mut due: Option<Instant> = None;
         loop {
             let timer = async move {
