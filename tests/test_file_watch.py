@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from agent_sandbox.core.api_error import ApiError
+
 from harness import eventually
 
 

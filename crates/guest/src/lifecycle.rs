@@ -1,7 +1,8 @@
 //! The guest's life: it serves its owner until it is told to end, or loses it.
 
 use std::{
-    cell::OnceCell, convert::Infallible, io, os::unix::net, path::Path, rc::Rc, time::Duration,
+    cell::OnceCell, convert::Infallible, io, os::unix::net, path::Path, rc::Rc, sync::Arc,
+    time::Duration,
 };
 
 use belljar_protocol::{
@@ -19,7 +20,8 @@ use tokio::{
 use crate::{
     bash::Bash,
     context::Context,
-    files::Files,
+    files::{self, Files},
+    git_guard::GitGuard,
     relay::Relay,
     routes::Routes,
     scratch,
@@ -35,6 +37,7 @@ const MAX_BLOCKING_THREADS: usize = 16;
 struct Guest {
     workload: Rc<Workload>,
     services: Vec<Rc<dyn Service>>,
+    git_guard: Option<Arc<GitGuard>>,
     ended: OnceCell<ShutdownReport>,
 }
 
@@ -68,20 +71,22 @@ async fn serve(
     stream: net::UnixStream,
     ready: impl FnOnce(),
 ) -> io::Result<()> {
+    let git_guard = GitGuard::start(&config.host_folders)?;
     let workload = Workload::new(config)?;
     let services: Vec<Rc<dyn Service>> = vec![
         Context::new(workload.clone()),
-        Relay::new(workload.clone())?,
+        Relay::new(workload.clone(), git_guard.clone())?,
         Shells::new(workload.clone())?,
         Bash::new(workload.clone())?,
         Rc::new(Files::default()),
     ];
-    let guest = Rc::new(Guest { workload, services, ended: OnceCell::new() });
+    let guest = Rc::new(Guest { workload, services, git_guard, ended: OnceCell::new() });
     let mut routes = Routes::default();
     routes.json(&guest, async |guest, GetActivity {}| {
         Ok(Reply::ok(Activity { busy: guest.services.iter().any(|service| service.busy()) }))
     });
     routes.json(&guest, async |guest, Shutdown {}| Ok(Reply::ok(guest.end())));
+    routes.git_guard.clone_from(&guest.git_guard);
     guest.services.iter().for_each(|service| service.clone().register(&mut routes));
     let routes = Rc::new(routes);
 
@@ -102,7 +107,9 @@ impl Guest {
     fn end(&self) -> ShutdownReport {
         let end_once = || {
             self.workload.kill_all();
+            files::finish_changes();
             let mut report = ShutdownReport::default();
+            report.notices.extend(self.git_guard.iter().flat_map(|guard| guard.last_report()));
             let sessions = self.services.iter().map(|service| service.save());
             let files = self.workload.config.resumable.then(scratch::save);
             for error in sessions.chain(files).filter_map(io::Result::err) {

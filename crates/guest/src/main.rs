@@ -7,6 +7,7 @@ mod bash;
 mod checks;
 mod context;
 mod files;
+mod git_guard;
 mod lifecycle;
 mod process_tree;
 mod pty;

@@ -9,6 +9,7 @@ use std::{
     os::fd::{AsFd, OwnedFd},
     path::Path,
     rc::Rc,
+    sync::Arc,
     time::Duration,
 };
 
@@ -29,7 +30,9 @@ use rustix::{
 use tokio::sync::{Notify, mpsc};
 
 use crate::{
-    checks, process_tree,
+    checks,
+    git_guard::GitGuard,
+    process_tree,
     pty::Channel,
     routes::Routes,
     service::Service,
@@ -41,6 +44,7 @@ const HANG_UP_GRACE: Duration = Duration::from_secs(2);
 
 pub struct Relay {
     workload: Rc<Workload>,
+    git_guard: Option<Arc<GitGuard>>,
     running: Cell<usize>,
 }
 
@@ -55,8 +59,8 @@ impl Service for Relay {
 }
 
 impl Relay {
-    pub fn new(workload: Rc<Workload>) -> io::Result<Rc<Self>> {
-        Ok(Rc::new(Self { workload, running: Cell::new(0) }))
+    pub fn new(workload: Rc<Workload>, git_guard: Option<Arc<GitGuard>>) -> io::Result<Rc<Self>> {
+        Ok(Rc::new(Self { workload, git_guard, running: Cell::new(0) }))
     }
 
     async fn run(self: &Rc<Self>, run: ProcessRun, input: Body) -> Result<Response<Body>> {
@@ -83,6 +87,11 @@ impl Relay {
                     code
                 }
             };
+            if let Some(guard) = &relay.git_guard {
+                for notice in guard.report().await {
+                    let _ = frames.send(Frame::Control(Control::Notice(notice))).await;
+                }
+            }
             relay.running.update(|count| count - 1);
             let _ = frames.send(Frame::Control(Control::Exit(code))).await;
         });

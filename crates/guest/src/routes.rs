@@ -1,6 +1,6 @@
 //! Leads each call to the code that serves its operation.
 
-use std::{collections::HashMap, rc::Rc};
+use std::{collections::HashMap, rc::Rc, sync::Arc};
 
 use belljar_protocol::{
     Error, Operation, Reply, Result,
@@ -9,10 +9,16 @@ use belljar_protocol::{
 use futures_util::future::LocalBoxFuture;
 use http::{Request, Response};
 
+use crate::git_guard::GitGuard;
+
 type Handler = Box<dyn Fn(Body) -> LocalBoxFuture<'static, Result<Response<Body>>>>;
 
 #[derive(Default)]
-pub struct Routes(HashMap<&'static str, Handler>);
+pub struct Routes {
+    handlers: HashMap<&'static str, Handler>,
+    /// Stands around the operations that are registered once it is set.
+    pub git_guard: Option<Arc<GitGuard>>,
+}
 
 impl Routes {
     /// Serves an operation whose answer is one [`Reply`].
@@ -34,20 +40,24 @@ impl Routes {
         service: &Rc<S>,
         serve: impl AsyncFn(&Rc<S>, O, Body) -> Result<Response<Body>> + Copy + 'static,
     ) {
-        let service = service.clone();
+        let (service, git_guard) = (service.clone(), self.git_guard.clone());
         let handler: Handler = Box::new(move |body| {
-            let service = service.clone();
+            let (service, git_guard) = (service.clone(), git_guard.clone());
             Box::pin(async move {
                 let (operation, input) = wire::parameters(body).await?;
-                serve(&service, operation, input).await
+                let call = serve(&service, operation, input);
+                match git_guard {
+                    Some(guard) => guard.around(O::INFO, call).await,
+                    None => call.await,
+                }
             })
         });
-        self.0.insert(O::INFO.name, handler);
+        self.handlers.insert(O::INFO.name, handler);
     }
 
     pub async fn answer(&self, request: Request<Body>) -> Response<Body> {
         let name = wire::name(&request);
-        let result = match self.0.get(name) {
+        let result = match self.handlers.get(name) {
             Some(handler) => tokio::task::spawn_local(handler(request.into_body()))
                 .await
                 .unwrap_or_else(|panic| Err(Error::failed(panic))),

@@ -4,6 +4,7 @@
 
 pub mod capabilities;
 pub mod cgroup;
+pub mod cpu_time;
 pub mod descriptors;
 mod error;
 pub mod jail;

@@ -12,7 +12,7 @@ pub mod place;
 mod text;
 mod transfer;
 mod undo;
-pub mod walk;
+mod walk;
 mod watch;
 
 use std::rc::Rc;

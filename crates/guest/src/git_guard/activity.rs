@@ -1,0 +1,25 @@
+//! Tells whether any process of the workload has run.
+
+use std::{fs, time::Duration};
+
+use belljar_linux::cpu_time::cpu_time;
+use rustix::process::{Pid, getpid};
+
+/// Each process, and how long it has run. If two are equal, none ran in between: even one that
+/// came and went unseen was started by another, or by a call.
+#[derive(Clone, Default, PartialEq)]
+pub struct Activity(Vec<(Pid, Option<Duration>)>);
+
+impl Activity {
+    pub fn now() -> Self {
+        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+        let pids =
+            entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
+        let guest = getpid();
+        Self(pids.filter(|pid| *pid != guest).map(|pid| (pid, cpu_time(pid).ok())).collect())
+    }
+
+    pub fn has_processes(&self) -> bool {
+        !self.0.is_empty()
+    }
+}

@@ -1,0 +1,162 @@
+//! Holds back changes to what the host's git would execute. See `docs/git.md`.
+//!
+//! It compares file stamps around each call and on a timer. Inotify would use up a per-user quota
+//! of 128 instances, and closing one adds milliseconds to every `belljar run`.
+
+mod activity;
+mod config;
+mod folder;
+mod harmless;
+mod index;
+mod inspection;
+mod ledger;
+mod settle;
+mod tree;
+
+use std::{
+    io,
+    mem::take,
+    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering},
+    time::Duration,
+};
+
+use belljar_linux::capabilities::{self, Power};
+use belljar_protocol::{
+    AbsolutePath, Effect, Info, Result, Shape,
+    wire::{self, Body},
+};
+use http::Response;
+use serde_json::Value;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until},
+};
+
+use self::ledger::{Calls, Ledger, Occasion};
+
+/// After a call, the timer's interval doubles from the first of these to the second.
+const FIRST_INTERVAL: Duration = Duration::from_millis(30);
+const LAST_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_NOTICES: usize = 20;
+
+pub struct GitGuard {
+    ledger: Mutex<Ledger>,
+    calls: Calls,
+    called: Notify,
+    for_agent: Mutex<Vec<String>>,
+    for_person: Mutex<Vec<String>>,
+}
+
+impl GitGuard {
+    /// Must come before the workload's first process. `None` if there is nothing to guard.
+    pub fn start(folders: &[AbsolutePath]) -> io::Result<Option<Arc<Self>>> {
+        if folders.is_empty() {
+            return Ok(None);
+        }
+        let ledger = capabilities::with(Power::OverrideFileModes, || Ledger::open(folders))??;
+        let guard = Arc::new(Self {
+            ledger: Mutex::new(ledger),
+            calls: Calls::default(),
+            called: Notify::new(),
+            for_agent: Mutex::default(),
+            for_person: Mutex::default(),
+        });
+        tokio::task::spawn_local(guard.clone().patrol());
+        Ok(Some(guard))
+    }
+
+    /// Serves a call between two checks, and tells its caller what was held back.
+    pub async fn around(
+        self: &Arc<Self>,
+        info: Info,
+        call: impl Future<Output = Result<Response<Body>>>,
+    ) -> Result<Response<Body>> {
+        let answer = if info.effect == Effect::Changes {
+            // Accepts what the user changed while the sandbox was idle.
+            self.check(Occasion::Call).await;
+            self.calls.begun.fetch_add(1, Ordering::SeqCst);
+            self.called.notify_one();
+            let answer = call.await;
+            self.calls.ended.fetch_add(1, Ordering::SeqCst);
+            self.called.notify_one();
+            answer
+        } else {
+            call.await
+        };
+        self.check(Occasion::Call).await;
+
+        let has_envelope = matches!(info.shape, Shape::Json | Shape::Upload);
+        if !has_envelope || answer.is_err() || lock(&self.for_agent).is_empty() {
+            return answer;
+        }
+        let notices = take(&mut *lock(&self.for_agent));
+        let mut reply: Value = wire::read_json(answer?.into_body()).await?;
+        let own = reply["hint"].as_str().map(str::to_owned);
+        let hints =
+            own.into_iter().chain(notices.iter().map(|notice| format!("Belljar: {notice}")));
+        reply["hint"] = hints.collect::<Vec<_>>().join("\n").into();
+        Ok(wire::json_response(&reply))
+    }
+
+    /// Checks everything, and returns what the person has not been told yet.
+    pub async fn report(self: &Arc<Self>) -> Vec<String> {
+        self.check(Occasion::End).await;
+        take(&mut lock(&self.for_person))
+    }
+
+    /// [`Self::report`] for when the workload is dead, and nothing else is left to do.
+    pub fn last_report(&self) -> Vec<String> {
+        self.check_now(Occasion::End);
+        take(&mut lock(&self.for_person))
+    }
+
+    /// For what processes do between calls.
+    async fn patrol(self: Arc<Self>) {
+        let mut interval = None;
+        let mut last = Instant::now();
+        loop {
+            tokio::select! {
+                biased;
+                () = sleep_until(last + interval.unwrap_or_default()), if interval.is_some() => {
+                    let more = self.check(Occasion::Timer).await;
+                    interval = interval.filter(|_| more).map(|old| (old * 2).min(LAST_INTERVAL));
+                    last = Instant::now();
+                }
+                () = self.called.notified() => {
+                    if interval != Some(FIRST_INTERVAL) {
+                        (interval, last) = (Some(FIRST_INTERVAL), Instant::now());
+                    }
+                }
+            }
+        }
+    }
+
+    /// Returns whether the timer is still needed.
+    async fn check(self: &Arc<Self>, occasion: Occasion) -> bool {
+        let guard = self.clone();
+        tokio::task::spawn_blocking(move || guard.check_now(occasion)).await.unwrap_or(true)
+    }
+
+    fn check_now(&self, occasion: Occasion) -> bool {
+        let mut ledger = lock(&self.ledger);
+        let check = || ledger.check(&self.calls, occasion);
+        let notices = capabilities::with(Power::OverrideFileModes, check).unwrap_or_else(|error| {
+            vec![format!("could not check for changed git hooks and settings: {error}.")]
+        });
+        for notice in notices {
+            for mut list in [&self.for_agent, &self.for_person].map(lock) {
+                match list.len() {
+                    _ if list.contains(&notice) => {}
+                    ..MAX_NOTICES => list.push(notice.clone()),
+                    MAX_NOTICES => list.push("held back more; look for *.belljar-held.".into()),
+                    _ => {}
+                }
+            }
+        }
+        ledger.needs_timer()
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
