@@ -144,7 +144,7 @@ function describe({ method, path, operation }) {
 }
 
 const operations = Object.entries(spec.paths).flatMap(([path, methods]) =>
-  Object.entries(methods).map(([method, operation]) => ({ method, path, operation })),
+  Object.entries(methods).reverse().map(([method, operation]) => ({ method, path, operation })),
 );
 const groups = Object.groupBy(operations, ({ operation }) => operation.tags[0]);
 const sections = spec.tags.map(({ name }) =>

@@ -60,8 +60,11 @@ struct FieldDetail {
 
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        let Self { error, place } = self;
+        let Self { mut error, place } = self;
         let code = error.code;
+        if code == Code::Invalid {
+            shorten(&mut error.message);
+        }
         let reply = Reply::failure(error.to_string(), ());
         let mut body = ErrorReply { reply, code, errors: Vec::new(), detail: Vec::new() };
         if code == Code::Invalid {
@@ -79,5 +82,14 @@ impl IntoResponse for Failure {
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
         response
+    }
+}
+
+/// Serde quotes a wrong value whole, however large, and names the cause after it.
+fn shorten(message: &mut String) {
+    const EACH_END: usize = 500;
+    if message.len() > 3 * EACH_END {
+        let tail = message.ceil_char_boundary(message.len() - EACH_END);
+        message.replace_range(message.floor_char_boundary(EACH_END)..tail, "…");
     }
 }

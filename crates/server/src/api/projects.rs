@@ -21,18 +21,18 @@ impl Projects {
     /// Replaces each host path in `spec` with what it resolves to.
     pub fn confine(&self, spec: &mut SandboxSpec) -> Result<()> {
         if let Some(workspace) = &mut spec.workspace {
-            *workspace = self.resolve(workspace, "workspace".into())?;
+            *workspace = self.resolve(workspace, "workspace")?;
         }
         for mount in &mut spec.mounts {
-            mount.source = self.resolve(&mount.source, "mounts".into())?;
+            mount.source = self.resolve(&mount.source, "mounts")?;
         }
         Ok(())
     }
 
-    fn resolve(&self, path: &Path, field: String) -> Result<PathBuf> {
+    fn resolve(&self, path: &Path, field: &str) -> Result<PathBuf> {
         let Some(root) = &self.0 else {
             let cause = "this server mounts no host folders; start it with --projects DIR";
-            return Err(Error { field: Some(field), ..Error::new(Code::Forbidden, cause) });
+            return Err(Error { field: Some(field.into()), ..Error::new(Code::Forbidden, cause) });
         };
         // One answer for "missing" and "elsewhere", which tells nothing about the rest of the host.
         let resolved = root.join(path).canonicalize().ok();

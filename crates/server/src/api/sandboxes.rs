@@ -53,7 +53,7 @@ pub fn add_routes(endpoints: &mut Endpoints) {
     endpoints.add(with_info("sandboxes.resume", Post, "/api/sandboxes/{id}/resume", about), resume);
     let about = "Delete a sandbox and its own files. Mounted folders and volumes stay.";
     endpoints.add(Endpoint::new("sandboxes.delete", Delete, ONE, about).reply::<Deleted>(), delete);
-    let about = "Delete every sandbox that has all the given labels. One at least is needed.";
+    let about = "Delete every sandbox that has all the given labels. Give at least one.";
     endpoints.add(
         Endpoint::new("sandboxes.delete_by_label", Delete, ALL, about)
             .parameters::<Selection>()
@@ -70,16 +70,14 @@ struct Creation {
     idempotency_key: Option<String>,
 }
 
-#[derive(Default, JsonSchema)]
-#[serde(default)]
+#[derive(JsonSchema)]
 struct Selection {
     /// `name=value`. Repeat it to require several.
-    #[schemars(with = "Vec<String>")]
+    #[schemars(with = "Option<Vec<String>>")]
     label: Labels,
 }
 
-#[derive(Default, JsonSchema)]
-#[serde(default)]
+#[derive(JsonSchema)]
 struct Listing {
     #[serde(flatten)]
     selection: Selection,
@@ -90,7 +88,7 @@ struct Listing {
     limit: Option<usize>,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, JsonSchema)]
 struct Deleted {
     /// The ids of the sandboxes that are gone.
     deleted: Vec<String>,
@@ -157,7 +155,20 @@ async fn create(
 ) -> Answer<(StatusCode, Json<SandboxInfo>)> {
     let Creation { mut spec, idempotency_key } = Creation::read(&headers, body).await?;
     app.projects.confine(&mut spec)?;
-    let info = app.uninterrupted(async move |manager| manager.create(spec, idempotency_key).await);
+    let info = app.uninterrupted(async move |manager| {
+        let checked = (spec.workspace.clone(), spec.mounts.clone());
+        let info = manager.create(spec, idempotency_key).await?;
+        // Another sandbox may have turned a folder into a link since it was checked. Nothing has
+        // run in this one yet.
+        if (&info.workspace, &info.mounts) != (&checked.0, &checked.1) {
+            manager.delete(&info.id).await?;
+            return Err(Error::new(
+                Code::Conflict,
+                "a host folder moved while it was being mounted",
+            ));
+        }
+        Ok(info)
+    });
     Ok((StatusCode::CREATED, Json(info.await?)))
 }
 

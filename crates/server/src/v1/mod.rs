@@ -10,7 +10,6 @@ use belljar_protocol::{
     Method, Operation, Reply, Result, Shape, Visitor,
     context::{ContextReply, GetContext},
     visit_operations,
-    wire::Body,
 };
 
 use crate::{
@@ -63,9 +62,14 @@ async fn serve<O: Operation>(
     let in_body = O::INFO.route.is_some_and(|route| route.method == Method::Post);
     path.take("sandbox");
     let answer = async {
-        let (operation, input) = read::<O>(&app, path, request, in_body).await?;
+        let (operation, content) = read::<O>(&app, path, request, in_body).await?;
         let file_name = (O::INFO.shape == Shape::Download).then(|| replies::file_name(&operation));
-        let reply = app.manager.open(target.id(), operation, input).await?;
+        let (input, fault) = content.map(|content| (content.bytes, content.fault)).unzip();
+        let reply = app.manager.open(target.id(), operation, input).await;
+        if let Some(error) = fault.as_ref().and_then(|fault| fault.get()) {
+            return Err(error.clone());
+        }
+        let reply = reply?;
         match file_name {
             Some(name) => Ok(replies::download(reply, &name)),
             None if O::INFO.shape == Shape::Events => Ok(replies::events(reply, &app.closing)),
@@ -80,7 +84,7 @@ async fn read<O: Operation>(
     PathValues(mut fixed): PathValues,
     request: Request,
     in_body: bool,
-) -> Result<(O, Option<Body>)> {
+) -> Result<(O, Option<upload::Content>)> {
     if O::INFO.shape == Shape::Events
         && let Some(id) = request.headers().get("last-event-id")
     {

@@ -4,7 +4,7 @@ use std::{
     io::{self, Seek, Write},
     path::Path,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
     task::{Poll, ready},
@@ -26,9 +26,25 @@ const MAX_BESIDES_FILE: usize = 2 << 20;
 const IN_MEMORY: usize = 1 << 20;
 const CHUNK: usize = 256 << 10;
 
+pub struct Content {
+    pub bytes: wire::Body,
+    /// Set if the form turns out wrong while it streams. The guest only sees its input break off.
+    pub fault: Arc<OnceLock<Error>>,
+}
+
+impl Content {
+    fn streamed(chunks: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Self {
+        let fault = Arc::new(OnceLock::new());
+        let noted = fault.clone();
+        let chunks =
+            chunks.map_err(move |error| io::Error::other(noted.get_or_init(|| error).clone()));
+        Self { bytes: wire::streamed(chunks), fault }
+    }
+}
+
 /// The form's `path`, the file's `name`, and its content. A file that comes before its path must
 /// wait for it, in a nameless file in `spool_folder`.
-pub async fn read(request: Request, spool_folder: &Path) -> Result<(Fields, wire::Body)> {
+pub async fn read(request: Request, spool_folder: &Path) -> Result<(Fields, Content)> {
     let media_type = request.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let boundary = multer::parse_boundary(media_type.unwrap_or_default())
         .map_err(|_| Error::invalid("file", "send the file in a multipart/form-data body"))?;
@@ -52,15 +68,18 @@ pub async fn read(request: Request, spool_folder: &Path) -> Result<(Fields, wire
                 let held = held.clone();
                 let content = part.inspect(move |_| held.store(0, Relaxed)).map_err(malformed);
                 if fields.contains_key("path") {
-                    let content = content.chain(stream::once(finish(form)));
-                    return Ok((fields, wire::streamed(content.map_err(io::Error::other))));
+                    return Ok((
+                        fields,
+                        Content::streamed(content.chain(stream::once(finish(form)))),
+                    ));
                 }
                 spooled = Some(spool(content, spool_folder).await?);
             }
             _ => {}
         }
     }
-    Ok((fields, spooled.ok_or_else(|| Error::invalid("file", "missing field `file`"))?))
+    let bytes = spooled.ok_or_else(|| Error::invalid("file", "missing field `file`"))?;
+    Ok((fields, Content { bytes, fault: Arc::default() }))
 }
 
 /// Fails the content's stream, and so the upload, if the rest of the form is wrong.
