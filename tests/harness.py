@@ -146,6 +146,9 @@ class Belljar:
                 cleanup.callback(server.stop)
 
     def _remove(self) -> None:
+        # Ends the sandboxes that the command line left running.
+        self.configure("")
+        self.run("rm", "--all", cwd="/")
         # The kernel leaves an overlay's work folder without any permissions.
         subprocess.run(["chmod", "-R", "u+rwX", self.folder], check=True)
         shutil.rmtree(self.folder)

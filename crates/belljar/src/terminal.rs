@@ -28,19 +28,16 @@ pub fn in_background() -> bool {
     tcgetpgrp(io::stdin()).is_ok_and(|foreground| foreground != getpgrp())
 }
 
-/// The terminal that a command gets, if this process has one to itself. In a pipeline it has not:
-/// a pager further on may be using the keyboard.
+/// The terminal that a command gets. In a pipeline it gets no keyboard, which a pager further on
+/// may be using.
 pub fn for_command() -> Option<Terminal> {
-    (io::stdout().is_terminal() && !in_background()).then(|| Terminal {
-        size: size(),
-        stdin: io::stdin().is_terminal(),
-        stdout: true,
-        stderr: io::stderr().is_terminal(),
-    })
+    let (stdout, stderr) = (io::stdout().is_terminal(), io::stderr().is_terminal());
+    let stdin = stdout && io::stdin().is_terminal() && !in_background();
+    (stdout || stderr).then(|| Terminal { size: size(), stdin, stdout, stderr })
 }
 
 pub fn size() -> TerminalSize {
-    match tcgetwinsize(io::stdout()) {
+    match tcgetwinsize(io::stdout()).or_else(|_| tcgetwinsize(io::stderr())) {
         Ok(size) if size.ws_col > 0 && size.ws_row > 0 => {
             TerminalSize { cols: size.ws_col, rows: size.ws_row }
         }

@@ -17,6 +17,7 @@ mod saved;
 mod scratch;
 mod service;
 mod shell;
+mod sparse;
 mod spool;
 mod truncate;
 mod workload;

@@ -1,6 +1,7 @@
 //! `/tmp` is in memory. So that a stop loses none of its files, they wait on the lasting disk.
 
 use std::{
+    collections::HashMap,
     fs::{self, File, FileTimes, Permissions},
     io,
     os::unix::fs::{MetadataExt, PermissionsExt, symlink},
@@ -8,8 +9,9 @@ use std::{
 };
 
 use belljar_linux::capabilities::{self, Power};
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
-use crate::service::state_folder;
+use crate::{service::state_folder, sparse};
 
 const SCRATCH: &str = "/tmp";
 
@@ -37,42 +39,62 @@ pub fn restore() {
 
 /// Moves folders, files and links, but not what is mounted among them. Goes on after an error.
 fn move_contents(from: &Path, to: &Path) -> io::Result<()> {
-    let mount = mount_id(from)?;
-    let (mut pending, mut folders, mut outcome) = (vec![PathBuf::new()], Vec::new(), Ok(()));
-    while let Some(folder) = pending.pop() {
-        for entry in fs::read_dir(from.join(&folder))? {
-            let relative = folder.join(entry?.file_name());
-            let (source, target) = (from.join(&relative), to.join(&relative));
-            let mut transfer = || {
-                let found = source.symlink_metadata()?;
-                if mount_id(&source)? != mount
-                    || mount_id(&target).is_ok_and(|id| Some(id) != mount_id(to).ok())
-                {
-                    return Ok(());
-                } else if found.is_dir() {
-                    fs::create_dir_all(&target)?;
-                    pending.push(relative.clone());
-                    folders.push((source.clone(), target.clone(), found));
-                    return Ok(());
-                }
-                fs::remove_file(&target).ok();
-                if found.is_symlink() {
-                    symlink(fs::read_link(&source)?, &target)?;
-                } else if found.is_file() {
-                    fs::copy(&source, &target).inspect_err(|_| drop(fs::remove_file(&target)))?;
-                    copy_attributes(&found, &target)?;
-                }
-                fs::remove_file(&source)
-            };
-            outcome = outcome.and(transfer());
+    let mut mover = Mover {
+        mounts: [mount_id(from)?, mount_id(to)?],
+        folders: vec![(from.into(), to.into(), from.metadata()?)],
+        copies: HashMap::new(),
+    };
+    let (mut done, mut outcome) = (0, Ok(()));
+    while let Some((source, target, _)) = mover.folders.get(done).cloned() {
+        for entry in fs::read_dir(&source)? {
+            let name = entry?.file_name();
+            outcome = outcome.and(mover.take(source.join(&name), target.join(&name)));
         }
+        done += 1;
     }
-    for (source, target, found) in folders.iter().rev() {
+    for (source, target, found) in mover.folders[1..].iter().rev() {
         outcome = outcome.and(copy_attributes(found, target));
         // One that leads to a mount stays.
         fs::remove_dir(source).ok();
     }
     outcome
+}
+
+struct Mover {
+    mounts: [u64; 2],
+    /// Outer ones first.
+    folders: Vec<(PathBuf, PathBuf, fs::Metadata)>,
+    /// Where each inode went, for its other names.
+    copies: HashMap<u64, PathBuf>,
+}
+
+impl Mover {
+    fn take(&mut self, source: PathBuf, target: PathBuf) -> io::Result<()> {
+        let mounted = |path| mount_id(path).is_ok_and(|id| !self.mounts.contains(&id));
+        if mounted(&source) || mounted(&target) {
+            return Ok(());
+        }
+        let found = source.symlink_metadata()?;
+        if found.is_dir() {
+            fs::create_dir_all(&target)?;
+            self.folders.push((source, target, found));
+            return Ok(());
+        }
+        fs::remove_file(&target).ok();
+        if found.is_symlink() {
+            symlink(fs::read_link(&source)?, &target)?;
+        } else if let Some(copy) = self.copies.get(&found.ino()) {
+            fs::hard_link(copy, &target)?;
+        } else if found.is_file() {
+            sparse::copy(&File::open(&source)?, &File::create_new(&target)?)
+                .inspect_err(|_| drop(fs::remove_file(&target)))?;
+            copy_attributes(&found, &target)?;
+            if found.nlink() > 1 {
+                self.copies.insert(found.ino(), target);
+            }
+        }
+        fs::remove_file(&source)
+    }
 }
 
 fn copy_attributes(from: &fs::Metadata, to: &Path) -> io::Result<()> {
@@ -82,6 +104,5 @@ fn copy_attributes(from: &fs::Metadata, to: &Path) -> io::Result<()> {
 }
 
 fn mount_id(path: &Path) -> io::Result<u64> {
-    use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
     Ok(statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::MNT_ID)?.stx_mnt_id)
 }

@@ -69,8 +69,8 @@ impl Layout<'_> {
                 Err(_) => {}
             }
         }
-        for View { path, hidden, entries, writable } in &toolchains.views {
-            mounts.extend(match writable {
+        for View { path, hidden, entries } in &toolchains.views {
+            mounts.extend(match path.is_dir() {
                 true => self.layered(path, hidden, entries.clone(), true),
                 false => self.read_only(path, hidden, true),
             });

@@ -49,13 +49,11 @@ impl Host {
     }
 }
 
-/// A host path, shown at the same path.
+/// A host path, shown at the same path: a folder copy-on-write, a file read-only.
 pub struct View {
     pub path: PathBuf,
     pub hidden: Vec<PathBuf>,
     pub entries: Vec<Entry>,
-    /// Copy-on-write, so that packages can be installed into it.
-    pub writable: bool,
 }
 
 #[derive(Default)]
@@ -131,9 +129,9 @@ impl Search<'_> {
         }
         let modules = folder.ancestors().filter(|above| above.ends_with("node_modules")).last();
         match modules {
-            Some(modules) => self.add_view(modules, false),
+            Some(modules) => self.add_view(modules),
             None if folder.ends_with("bin") => self.add_unmanaged(folder),
-            None => self.add_view(&program, false),
+            None => self.add_view(&program),
         };
     }
 
@@ -148,14 +146,14 @@ impl Search<'_> {
                 .find(|(other, _)| Some(other.default) == manager.needs)
                 .cloned();
             if let Some((_, needed)) = needed {
-                self.add_view(&needed, true);
+                self.add_view(&needed);
             }
-            return self.add_view(&root, true);
+            return self.add_view(&root);
         }
         let is_installation =
             |above: &&Path| above.join("conda-meta").is_dir() || above.join("Cellar").is_dir();
         if let Some(root) = folder.ancestors().take(4).filter(is_installation).last() {
-            return self.add_view(root, true);
+            return self.add_view(root);
         }
         // Only its own parts, as people make a virtual environment at the top of a project too.
         let Some(settings) =
@@ -165,7 +163,7 @@ impl Search<'_> {
         };
         for part in ["bin", "lib", "lib64", "pyvenv.cfg"].map(|part| settings.with_file_name(part))
         {
-            self.resolve(&part).map(|part| self.add_view(&part, part.is_dir()));
+            self.resolve(&part).map(|part| self.add_view(&part));
         }
         self.add_program(&folder.join("python"));
         self.shows(folder)
@@ -182,11 +180,11 @@ impl Search<'_> {
             let go_source = prefix.join("go.env").exists().then_some(&"src");
             for part in PREFIX_PARTS.iter().chain(go_source).map(|part| prefix.join(part)) {
                 if part.symlink_metadata().is_ok_and(|found| !found.is_symlink()) {
-                    self.add_view(&part, false);
+                    self.add_view(&part);
                 }
             }
         }
-        self.add_view(folder, false)
+        self.add_view(folder)
     }
 
     /// What `pip install --user` put on the host, which the scripts in `~/.local/bin` import.
@@ -195,7 +193,7 @@ impl Search<'_> {
             let packages = version.join("site-packages");
             if packages.canonicalize().is_ok_and(|real| real == packages)
                 && let Ok(relative) = packages.strip_prefix(&self.host.home)
-                && self.add_view(&packages, false)
+                && self.add_view(&packages)
             {
                 let pointer = Path::new(HOME).join(relative).join("belljar-host.pth");
                 self.found
@@ -206,7 +204,7 @@ impl Search<'_> {
     }
 
     /// Returns whether the sandbox shows `path`, which has no links.
-    fn add_view(&mut self, path: &Path, writable: bool) -> bool {
+    fn add_view(&mut self, path: &Path) -> bool {
         let forbidden = path.to_str().is_none()
             || self.protected.objection(path).is_some()
             || SHARED.iter().any(|shared| Path::new(shared).starts_with(path))
@@ -225,7 +223,7 @@ impl Search<'_> {
                 hidden.extend(secrets::hidden(path));
             }
             self.found.views.retain(|view| !view.path.starts_with(path));
-            self.found.views.push(View { path: path.into(), hidden, entries, writable });
+            self.found.views.push(View { path: path.into(), hidden, entries });
         }
         self.shows(path)
     }
