@@ -10,7 +10,7 @@ use std::{
     rc::Rc,
 };
 
-use belljar_linux::{seccomp::Filter, spawn::Spawn};
+use belljar_linux::spawn::Spawn;
 use belljar_protocol::control::GuestConfig;
 use rustix::{
     fs::{Access, access},
@@ -90,7 +90,6 @@ impl Workload {
             terminal: program.terminal,
             subreaper: program.subreaper,
             limits: &self.limits,
-            filter: Some(&Filter::workload()),
         }
         .start()?;
         let (sender, exit) = watch::channel(None);

@@ -138,15 +138,7 @@ impl Filter {
         filter
     }
 
-    /// Added for the workload. The guest needs `openat2`, but its mode is out of a filter's sight.
-    pub fn workload() -> Self {
-        let mut filter = Self(vec![load(0)]);
-        filter.on(libc::SYS_openat2, &[fail(ENOSYS)]);
-        filter.0.push(ALLOW);
-        filter
-    }
-
-    /// Applies to this thread and all that it starts. Does not allocate.
+    /// Applies to this thread and all that it starts.
     pub fn install(&self) -> io::Result<()> {
         let length = u16::try_from(self.0.len()).expect("filters are short");
         let program = libc::sock_fprog { len: length, filter: self.0.as_ptr().cast_mut() };

@@ -16,7 +16,7 @@ use std::{
 
 use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
 
-use crate::{seccomp::Filter, sys::checked};
+use crate::sys::checked;
 
 /// A program to start in a new session, with default signal handling.
 pub struct Spawn<'a> {
@@ -34,7 +34,6 @@ pub struct Spawn<'a> {
     pub subreaper: bool,
     /// Soft and hard limits.
     pub limits: &'a [(Resource, u64)],
-    pub filter: Option<&'a Filter>,
 }
 
 /// All that the child reads. It shares our memory and so must not allocate.
@@ -132,7 +131,6 @@ impl Prepared<'_> {
             unsafe { libc::signal(signal, libc::SIG_DFL) };
         }
         set_signal_mask(0);
-        spawn.filter.map(Filter::install).transpose()?;
         // SAFETY: both arrays end in null, and their strings outlive the call.
         unsafe { libc::execve(self.program.as_ptr(), self.argv.as_ptr(), self.env.as_ptr()) };
         Err(io::Error::last_os_error())

@@ -49,6 +49,8 @@ pub fn for_workload(launch: &Launch<'_>, toolchains: &Toolchains) -> BTreeMap<St
     }
     let defaults = [
         ("BELLJAR_SANDBOX", launch.id),
+        // A git from /usr/local or conda would look under its own prefix.
+        ("GIT_CONFIG_SYSTEM", "/etc/gitconfig"),
         ("HOME", HOME),
         ("LANG", "C.UTF-8"),
         ("LOGNAME", USER),

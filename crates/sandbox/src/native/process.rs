@@ -156,7 +156,6 @@ fn spawn_launcher(executable: &OwnedFd) -> io::Result<(Pid, net::UnixStream, io:
         terminal: None,
         subreaper: false,
         limits: &[],
-        filter: None,
     }
     .start()?;
     Ok((launcher, ours, report))
