@@ -5,6 +5,7 @@ import subprocess
 
 import pexpect
 import pytest
+
 from harness import PATIENCE, eventually
 from inside import processes_with, put, refusal, sh, unique_seconds
 
@@ -124,10 +125,12 @@ def test_doctor_starts_a_sandbox(each_user):
     each_user.configure("[sandbox]\nshell = 'no-such-shell'")
     result = each_user.run("doctor")
     assert result.returncode == 1
-    assert "cannot run no-such-shell" in result.stdout
+    assert "no-such-shell cannot be used" in result.stdout
 
 
 def test_completions_work_in_bash(belljar):
     script = belljar.run("completions", "bash").stdout
-    script += "COMP_WORDS=(belljar doc); COMP_CWORD=1; _belljar belljar doc belljar; echo $COMPREPLY"
+    script += (
+        "COMP_WORDS=(belljar doc); COMP_CWORD=1; _belljar belljar doc belljar; echo $COMPREPLY"
+    )
     assert subprocess.check_output(["bash"], input=script, text=True) == "doctor\n"

@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+
 from inside import put, python, refusal, sh
 
 SYSCALL = """
@@ -249,7 +250,8 @@ def test_the_state_is_private(each_user):
 def test_without_user_namespaces_nothing_runs(install):
     belljar = install(ordinary=True)
     # The limit is that of a user namespace made here, not the machine's.
-    script = 'echo 1 > /proc/sys/user/max_user_namespaces; exec unshare -U --map-user=7 --map-group=7 "$@"'
+    script = "echo 1 > /proc/sys/user/max_user_namespaces;"
+    script += 'exec unshare -U --map-user=7 --map-group=7 "$@"'
     command = ["unshare", "-Ur", "sh", "-c", script, "-", belljar.binary, "run", "touch", "ran"]
     result = subprocess.run(command, capture_output=True, **belljar.process_options())
     assert result.returncode == 125

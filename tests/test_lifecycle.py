@@ -1,4 +1,4 @@
-"""Sandboxes stop, resume, expire and survive their owner's death without losing or leaving anything."""
+"""Sandboxes stop, resume, expire and outlive their owner, and lose or leave nothing."""
 
 import hashlib
 import os
@@ -35,7 +35,9 @@ def test_scratch_files_come_back_as_they_were(each_user):
         "echo x > kept; cd /tmp; mkdir -p a/empty; echo x > a/f; ln -s a/f link; ln a/f hard;"
         "touch -d 2001-02-03 a/f; truncate -s 1G sparse; chmod 0 a/f; chmod 500 a"
     )
-    listing = "cd /tmp; stat -c '%n %a %F %h %b' a/f a/empty link hard sparse; stat -c '%a %Y' a a/f"
+    listing = (
+        "cd /tmp; stat -c '%n %a %F %h %b' a/f a/empty link hard sparse; stat -c '%a %Y' a a/f"
+    )
     before = sandbox.sh(listing)
     sandbox.stop()
     assert sandbox.sh(listing) == before
@@ -106,7 +108,7 @@ def test_a_failed_start_names_its_cause_and_leaves_nothing(belljar):
     server = belljar.serve()
     reply = server.http.post("/api/sandboxes", json={"shell": "/no/such/shell"})
     assert reply.status_code == 422
-    assert "/no/such/shell does not exist" in reply.text
+    assert "/no/such/shell cannot be used" in reply.text
     assert os.listdir(belljar.home / "sandboxes") == ["default"]
 
 

@@ -1,6 +1,7 @@
 """Limits on one sandbox, and the budget for all."""
 
 import pytest
+
 from inside import python, refusal, sh
 
 

@@ -25,7 +25,7 @@ def test_cargo_tests_a_crate(belljar):
     # Belljar's own build has put memchr in cargo's cache.
     manifest = '[package]\nname = "a"\nedition = "2024"\n[dependencies]\nmemchr = "2"\n'
     put(belljar, "projects/main/Cargo.toml", manifest)
-    test = '#[test] fn finds() { assert_eq!(memchr::memchr(b\'b\', b"ab"), Some(1)); }'
+    test = "#[test] fn finds() { assert_eq!(memchr::memchr(b'b', b\"ab\"), Some(1)); }"
     put(belljar, "projects/main/src/lib.rs", test)
     result = belljar.run("run", "--", "cargo", "test", "--offline", env=env)
     assert result.returncode == 0, result.stderr
@@ -128,11 +128,11 @@ def test_global_npm_installs_land_inside(each_user):
 
 
 def test_the_git_identity_passes_and_nothing_else_of_its_settings(each_user):
-    settings = '[user]\nname = "Zoë \\"Z\\""\n[include]\npath = more\n[github]\ntoken = s3cret\n'
+    settings = '[user]\nname = "Zoë \\"Z\\" Li"\n[include]\npath = more\n[github]\ntoken = s3cret\n'
     put(each_user, "home/.gitconfig", settings)
     put(each_user, "home/more", "[user]\nemail = zoe@example.org\n")
     script = "git init -q; git commit -q --allow-empty -m x; git log --format='%an %ae'"
-    assert sh(each_user, script) == 'Zoë "Z" zoe@example.org\n'
+    assert sh(each_user, script) == 'Zoë "Z" Li zoe@example.org\n'
     assert "s3cret" not in sh(each_user, "git config --list")
 
 

@@ -1,8 +1,7 @@
 //! The guest's life: it serves its owner until it is told to end, or loses it.
 
 use std::{
-    cell::OnceCell, convert::Infallible, io, os::unix::net, path::Path, rc::Rc, sync::Arc,
-    time::Duration,
+    cell::OnceCell, convert::Infallible, io, os::unix::net, rc::Rc, sync::Arc, time::Duration,
 };
 
 use belljar_protocol::{
@@ -27,7 +26,7 @@ use crate::{
     scratch,
     service::Service,
     shell::Shells,
-    workload::{Workload, find_program},
+    workload::Workload,
 };
 
 /// Threads cost memory in each of hundreds of idle sandboxes.
@@ -42,16 +41,6 @@ struct Guest {
 }
 
 pub fn run(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce()) -> Result<()> {
-    // `run` has no use for the shell, so a machine without it is still of use.
-    if config.resumable
-        && !find_program(config.shell.as_ref(), &config.env, Path::new("/"))
-            .is_ok_and(|path| path.is_file())
-    {
-        return Err(Error::invalid(
-            "shell",
-            format!("{} does not exist in the sandbox", config.shell),
-        ));
-    }
     if config.resumable {
         scratch::restore();
     }
@@ -63,21 +52,18 @@ pub fn run(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce()) -
         .map_err(Error::unavailable)?;
     let served = LocalSet::new().block_on(&runtime, serve(config, stream, ready));
     runtime.shutdown_background();
-    served.map_err(|error| Error::unavailable(format_args!("the guest cannot start: {error}")))
+    served
 }
 
-async fn serve(
-    config: GuestConfig,
-    stream: net::UnixStream,
-    ready: impl FnOnce(),
-) -> io::Result<()> {
-    let git_guard = GitGuard::start(&config.host_folders)?;
-    let workload = Workload::new(config)?;
+async fn serve(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce()) -> Result<()> {
+    let failed = |error| Error::unavailable(format_args!("the guest cannot start: {error}"));
+    let git_guard = GitGuard::start(&config.host_folders).map_err(failed)?;
+    let workload = Workload::new(config).map_err(failed)?;
     let services: Vec<Rc<dyn Service>> = vec![
         Context::new(workload.clone()),
-        Relay::new(workload.clone(), git_guard.clone())?,
-        Shells::new(workload.clone())?,
-        Bash::new(workload.clone())?,
+        Relay::new(workload.clone(), git_guard.clone()).map_err(failed)?,
+        Shells::new(workload.clone()).map_err(|error| Error::invalid("shell", error))?,
+        Bash::new(workload.clone()).map_err(failed)?,
         Rc::new(Files::default()),
     ];
     let guest = Rc::new(Guest { workload, services, git_guard, ended: OnceCell::new() });
@@ -90,8 +76,8 @@ async fn serve(
     guest.services.iter().for_each(|service| service.clone().register(&mut routes));
     let routes = Rc::new(routes);
 
-    stream.set_nonblocking(true)?;
-    let stream = TokioIo::new(UnixStream::from_std(stream)?);
+    stream.set_nonblocking(true).map_err(failed)?;
+    let stream = TokioIo::new(UnixStream::from_std(stream).map_err(failed)?);
     let service = service_fn(move |request: http::Request<_>| {
         let routes = routes.clone();
         async move { Ok::<_, Infallible>(routes.answer(request.map(wire::incoming)).await) }

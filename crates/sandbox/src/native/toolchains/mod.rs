@@ -300,7 +300,8 @@ impl Search<'_> {
                 && link != Path::new("/var/run")
         });
         // The root's own entries are covered where a home lies under /tmp.
-        let seeds = links.iter().map(|(link, target)| Entry::new(link, Content::Link(target.clone())));
+        let seeds =
+            links.iter().map(|(link, target)| Entry::new(link, Content::Link(target.clone())));
         self.found.seeds.extend(seeds);
         Toolchains { env, links, ..self.found }
     }
