@@ -98,18 +98,30 @@ def test_bad_targets(client):
 
 def test_a_write_keeps_what_the_file_was(sandbox, client):
     sandbox.sh(
-        "echo old | tee script linked > noted; chmod 751 script; ln linked twin;"
+        "echo old | tee script > linked; chmod 751 script; ln linked twin;"
         "ln -s script link; ln -s missing dangling;"
-        "mkdir closed; echo a long old text > closed/file; chmod 555 closed;"
-        """python3 -c 'import os; os.setxattr("noted", "user.note", b"kept")'"""
+        "mkdir closed; echo a long old text > closed/file; chmod 555 closed"
     )
-    for name in ["link", "linked", "dangling", "closed/file", "noted"]:
+    for name in ["link", "linked", "dangling", "closed/file"]:
         assert client.file.write_file(file=f"/workspace/{name}", content="new\n").success
-    assert sandbox.sh("cat script twin missing closed/file noted") == "new\n" * 5
+    assert sandbox.sh("cat script twin missing closed/file") == "new\n" * 4
     assert sandbox.sh("stat -c %a script; readlink link dangling") == "751\nscript\nmissing\n"
-    note = """python3 -c 'import os; print(os.getxattr("noted", "user.note"))'"""
-    assert sandbox.sh(note) == "b'kept'\n"
     assert sandbox.sh("find . -name '.belljar*'") == ""
+
+
+def test_a_host_file_keeps_its_owner_and_attributes(each_user):
+    plain, noted = each_user.workspace / "plain", each_user.workspace / "noted"
+    for file in [plain, noted]:
+        file.write_text("old")
+    each_user.own(each_user.workspace)
+    os.setxattr(noted, "user.note", b"kept")
+    server = each_user.serve("--workspace", each_user.workspace)
+    with plain.open() as opened_earlier:
+        for file in [plain, noted, each_user.workspace / "new"]:
+            assert server.sdk.file.write_file(file=str(file), content="new").success
+            assert (file.read_text(), file.stat().st_uid) == ("new", each_user.uid)
+        assert opened_earlier.read() == "old"
+    assert os.getxattr(noted, "user.note") == b"kept"
 
 
 def test_a_mounted_file_is_written_through(belljar):

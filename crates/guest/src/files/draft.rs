@@ -4,6 +4,7 @@
 //! that would cost milliseconds a call, and ext4 and btrfs order data before a rename over a file.
 
 use std::{
+    collections::BTreeMap,
     ffi::{OsStr, OsString},
     fs::{File, Metadata, Permissions},
     hash::{DefaultHasher, Hash, Hasher},
@@ -16,7 +17,7 @@ use std::{
 use belljar_protocol::random_id;
 use rustix::{
     buffer::spare_capacity,
-    fs::{self, Access, AtFlags, CWD, FallocateFlags, OFlags, XattrFlags},
+    fs::{self, Access, AtFlags, CWD, FallocateFlags, OFlags},
     io::Errno,
 };
 
@@ -24,8 +25,6 @@ use super::place::{self, Place, existing, open_at, path_of};
 use crate::service::state_folder;
 
 const PASSING_PREFIX: &str = ".belljar-draft-";
-/// The kernel's limit on an extended attribute, and on the list of their names.
-const MAX_ATTRIBUTE: usize = 64 << 10;
 
 /// The right to change files. One call has it at a time, so that no edit loses another, whichever
 /// links or mounts the two reach the file by.
@@ -92,7 +91,10 @@ impl Draft {
         if old.nlink() == 1 && self.imitate(&located, &old)? {
             match self.rename() {
                 Err(error) if forbids_replacing(&error) => {}
-                result => return result,
+                result => {
+                    close_later(located);
+                    return result;
+                }
             }
         }
         self.overwrite(&located)
@@ -124,16 +126,18 @@ impl Draft {
         Ok(())
     }
 
-    /// Takes on the old file's mode and extended attributes. False if it cannot be made alike.
+    /// Takes on the old file's mode. False if the two differ in more than their content.
     fn imitate(&self, located: &File, old: &Metadata) -> io::Result<bool> {
         let new = self.file.metadata()?;
         if (new.uid(), new.gid()) != (old.uid(), old.gid()) {
             return Ok(false);
         }
-        let attributes_kept = copy_attributes(&path_of(located), &self.file).is_ok();
         // As with any write, the setuid and setgid bits go.
-        let mode = Permissions::from_mode(old.mode() & 0o1777);
-        Ok(attributes_kept && self.file.set_permissions(mode).is_ok())
+        if self.file.set_permissions(Permissions::from_mode(old.mode() & 0o1777)).is_err() {
+            return Ok(false);
+        }
+        // Compared, not copied: a sandbox may be forbidden to set them.
+        Ok(attributes(located).is_ok_and(|old| attributes(&self.file) == Ok(old)))
     }
 
     /// For a file that cannot be swapped for another. Space is reserved before a byte changes.
@@ -159,6 +163,12 @@ impl Drop for Draft {
     }
 }
 
+/// The last close of a replaced file frees it, which waits for the disk. The caller need not.
+fn close_later(file: File) {
+    // By way of the event thread: a pool thread started from here would keep the powers of `sudo`.
+    tokio::spawn(async { tokio::task::spawn_blocking(|| drop(file)).await });
+}
+
 /// The file at `place`, if any. A rename would replace a read-only file, so that is checked here.
 fn writable(place: &Place) -> io::Result<Option<(File, Metadata)>> {
     let Some(located) = existing(place.locate())? else { return Ok(None) };
@@ -175,20 +185,21 @@ fn forbids_replacing(error: &io::Error) -> bool {
     )
 }
 
-/// Access control lists are among them. Those of security modules are the kernel's to assign.
-fn copy_attributes(from: &Path, to: &File) -> Result<(), Errno> {
-    if matches!(fs::listxattr(from, &mut [0_u8; 0]), Ok(0) | Err(Errno::NOTSUP)) {
-        return Ok(());
-    }
-    let mut names = Vec::with_capacity(MAX_ATTRIBUTE);
-    let mut value = Vec::with_capacity(MAX_ATTRIBUTE);
-    fs::listxattr(from, spare_capacity(&mut names))?;
-    for name in names.split(|byte| *byte == 0) {
-        if !name.is_empty() && !name.starts_with(b"security.") {
-            value.clear();
-            fs::getxattr(from, name, spare_capacity(&mut value))?;
-            fs::fsetxattr(to, name, &value, XattrFlags::empty())?;
-        }
-    }
-    Ok(())
+/// The extended attributes, access control lists among them. Those of security modules are left
+/// out, as they are the kernel's to assign.
+fn attributes(file: &File) -> Result<BTreeMap<Vec<u8>, Vec<u8>>, Errno> {
+    let path = path_of(file);
+    let mut names = match fs::listxattr_query(&path) {
+        Ok(0) | Err(Errno::NOTSUP) => return Ok(BTreeMap::new()),
+        length => Vec::with_capacity(length?),
+    };
+    fs::listxattr(&path, spare_capacity(&mut names))?;
+    let names = names.split(|byte| *byte == 0);
+    (names.filter(|name| !name.is_empty() && !name.starts_with(b"security.")))
+        .map(|name| {
+            let mut value = Vec::with_capacity(fs::getxattr_query(&path, name)?);
+            fs::getxattr(&path, name, spare_capacity(&mut value))?;
+            Ok((name.to_vec(), value))
+        })
+        .collect()
 }

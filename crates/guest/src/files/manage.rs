@@ -32,9 +32,8 @@ pub fn stat(call: FileStat) -> Result<Reply<FileStatus>> {
     let mut metadata = own.metadata()?;
     let mut symlink_target = None;
     if metadata.is_symlink() {
-        let target = place::locate(&call.path).map_err(Failure::from);
         if call.follow_symlinks {
-            metadata = target?.metadata()?;
+            metadata = place::locate(&call.path)?.metadata()?;
         }
         symlink_target = Some(fs::read_link(&call.path)?.display().to_string());
     }

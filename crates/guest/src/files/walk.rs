@@ -49,7 +49,7 @@ pub struct Walk {
     /// The folder that was returned last, and its depth.
     to_enter: Option<(PathBuf, usize)>,
     max_depth: usize,
-    deadline: Instant,
+    deadline: Option<Instant>,
     /// The first folder that could not be read.
     pub unreadable: Option<(PathBuf, io::Error)>,
     /// Whether a limit left entries out.
@@ -62,7 +62,7 @@ impl Walk {
             waiting: Vec::new(),
             to_enter: None,
             max_depth,
-            deadline: Instant::now() + TIME_LIMIT,
+            deadline: Some(Instant::now() + TIME_LIMIT),
             unreadable: None,
             cut: false,
         };
@@ -71,7 +71,7 @@ impl Walk {
     }
 
     pub fn without_time_limit(self) -> Self {
-        Self { deadline: self.deadline + TIME_LIMIT * 100_000, ..self }
+        Self { deadline: None, ..self }
     }
 
     /// Stays out of the folder that was returned last.
@@ -124,7 +124,7 @@ impl Iterator for Walk {
             self.unreadable.get_or_insert((path, error));
         }
         let entry = self.waiting.pop()?;
-        if Instant::now() > self.deadline {
+        if self.deadline.is_some_and(|deadline| Instant::now() > deadline) {
             self.cut = true;
             return None;
         }

@@ -8,7 +8,7 @@ use std::{
     time::Instant,
 };
 
-use belljar_protocol::file::FileErrorType;
+use belljar_protocol::{Error, file::FileErrorType};
 use rustix::{
     fs::inotify::{self, CreateFlags, ReadFlags},
     io::Errno,
@@ -27,6 +27,8 @@ use crate::{
     pty::register,
 };
 
+/// Watchers and waits together.
+const MAX_SUBJECTS: usize = 1024;
 /// After this many events, others get a turn at the tracker.
 const EVENTS_PER_TURN: usize = 4096;
 
@@ -84,6 +86,10 @@ impl Tracker {
 
 impl Subjects {
     pub fn add(&mut self, id: String, mut subject: Subject) -> Result<&mut Subject> {
+        if self.by_id.len() == MAX_SUBJECTS {
+            let message = format!("{MAX_SUBJECTS} watchers and waits are open already");
+            return Err(Error::refused(message).into());
+        }
         if let Err(failure) = subject.start(self.inotify.as_fd()) {
             self.release(subject.folders.into_keys());
             return Err(failure);
