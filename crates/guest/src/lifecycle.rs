@@ -25,7 +25,7 @@ use crate::{
     routes::Routes,
     scratch,
     service::Service,
-    shell::Shells,
+    shell::{self, Shells},
     workload::Workload,
 };
 
@@ -42,6 +42,8 @@ struct Guest {
 
 pub fn run(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce()) -> Result<()> {
     if config.resumable {
+        // `run` has no use for the shell, so a machine without it is still of use.
+        shell::configured_dialect(&config)?;
         scratch::restore();
     }
     let runtime = tokio::runtime::Builder::new_current_thread()
@@ -62,7 +64,7 @@ async fn serve(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce(
     let services: Vec<Rc<dyn Service>> = vec![
         Context::new(workload.clone()),
         Relay::new(workload.clone(), git_guard.clone()).map_err(failed)?,
-        Shells::new(workload.clone()).map_err(|error| Error::invalid("shell", error))?,
+        Shells::new(workload.clone()),
         Bash::new(workload.clone()).map_err(failed)?,
         Rc::new(Files::default()),
     ];

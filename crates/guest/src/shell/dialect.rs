@@ -8,7 +8,6 @@
 use std::{
     collections::BTreeMap,
     ffi::OsStr,
-    io,
     os::{fd::RawFd, unix::ffi::OsStrExt},
     path::Path,
 };
@@ -38,6 +37,7 @@ pub const RESTORE_KEYS: &[u8] = b"\x19\x7f";
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Carried {
     pub status: i32,
+    allexport: bool,
     errexit: bool,
     xtrace: bool,
 }
@@ -72,6 +72,7 @@ impl Report {
                 number: number.parse().ok()?,
                 carried: Carried {
                     status: status.parse().ok()?,
+                    allexport: flags.contains('a'),
                     errexit: flags.contains('e'),
                     xtrace: flags.contains('x'),
                 },
@@ -83,15 +84,14 @@ impl Report {
 }
 
 impl Dialect {
-    pub fn of(program: &Path) -> io::Result<Self> {
-        let target = program.canonicalize()?;
-        let name = target.file_name().unwrap_or_default().to_string_lossy();
+    pub fn of(program: &Path) -> Option<Self> {
+        let name = program.file_name()?.to_string_lossy();
         match name.split(['-', '.']).next().unwrap_or_default().trim_end_matches(char::is_numeric) {
-            "bash" => Ok(Self::Bash),
-            "zsh" => Ok(Self::Zsh),
-            "dash" | "sh" => Ok(Self::Dash),
-            "busybox" | "ash" => Ok(Self::Ash),
-            _ => Err(io::Error::other("it is not bash, zsh, dash or BusyBox ash")),
+            "bash" => Some(Self::Bash),
+            "zsh" => Some(Self::Zsh),
+            "dash" | "sh" => Some(Self::Dash),
+            "busybox" | "ash" => Some(Self::Ash),
+            _ => None,
         }
     }
 
@@ -161,7 +161,7 @@ impl Dialect {
             let private = self.fill(CLOSE_PRIVATE);
             script += &format!("[ ! -r ~/{file} ] || . ~/{file} </dev/null {private}\n");
         }
-        script += "\\set +exv\n";
+        script += "\\set +aexv\n";
         let mut script = script.into_bytes();
         if let Some((folder, definitions)) = restore {
             let is_name = |name: &&String| {
@@ -181,10 +181,16 @@ impl Dialect {
     /// messages count the command's own lines.
     pub fn command(self, command: &str, folder: Option<&Path>, carried: Carried) -> Vec<u8> {
         let first = self.first_descriptor();
-        let (reports, stdin, stdout, stderr) = (first + 1, first + 3, first + 4, first + 5);
-        let mut script =
-            format!("__belljar_running=1; {{ __belljar_started >&{reports}; ").into_bytes();
+        let (stdin, stdout, stderr) = (first + 3, first + 4, first + 5);
+        let mut script = format!("__belljar_running=1; {{ __belljar_report started; ").into_bytes();
+        // Keeps notices of jobs that ended earlier out of the output, unless it may ask about them.
+        if !["jobs", "wait"].iter().any(|word| command.contains(word)) {
+            script.extend(b"\\jobs >/dev/null; ");
+        }
         script.extend(folder.map(change_folder).unwrap_or_default());
+        if carried.allexport {
+            script.extend(b"\\set -a; ");
+        }
         if carried.errexit {
             script.extend(b"\\set -e; ");
         }
@@ -199,7 +205,8 @@ impl Dialect {
         (first..=stderr).for_each(|number| script.extend(format!(" {number}>&-").bytes()));
         // The streams are put away again afterwards, so that `exec >log` lasts.
         let rest = format!(
-            "; {{ __belljar_status=$? __belljar_flags=$-; \\set +exv; }} 2>/dev/null; \
+            "; {{ __belljar_status=$? __belljar_flags=$-; \\set +aexv; __belljar_tidy; }} \
+             2>/dev/null; \
              \\exec {stdin}<&0 {stdout}>&1 {stderr}>&2; }} <&{stdin} >&{stdout} 2>&{stderr}\n"
         );
         script.extend(rest.bytes());

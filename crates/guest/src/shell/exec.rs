@@ -43,8 +43,8 @@ impl Shells {
             }
         };
         let session = match &call.id {
-            Some(id) => self.table().claim(id)?,
-            None => self.table().create(None, folder.take().unwrap_or(WORKSPACE.into()), false)?,
+            Some(id) => self.table()?.claim(id)?,
+            None => self.table()?.create(None, folder.take().unwrap_or(WORKSPACE.into()), false)?,
         };
         let hard_timeout = call.hard_timeout.map(|limit| limit.0).filter(|limit| !limit.is_zero());
         let command = match session.run(Order { text: call.command, folder, hard_timeout }).await {
@@ -74,7 +74,7 @@ impl Shells {
     }
 
     pub(super) async fn view(self: &Rc<Self>, call: ShellView) -> Result<Reply<ShellViewResult>> {
-        let session = self.table().find(&call.id)?;
+        let session = self.table()?.find(&call.id)?;
         let waiting = session.waits_for_input().await;
         let command = session.latest();
         let progress = session.progress(command.as_deref(), waiting);
@@ -98,7 +98,7 @@ impl Shells {
     }
 
     pub(super) async fn wait(self: &Rc<Self>, call: ShellWait) -> Result<Reply<ShellProgress>> {
-        let session = self.table().find(&call.id)?;
+        let session = self.table()?.find(&call.id)?;
         let limit = call.max_wait_seconds.or(call.seconds).map_or(Duration::from_secs(30), |s| s.0);
         let progress =
             settle(&session, session.latest().as_deref(), Some(limit), Duration::ZERO).await;
@@ -107,7 +107,7 @@ impl Shells {
     }
 
     pub(super) async fn write(self: &Rc<Self>, call: ShellWrite) -> Result<Reply<ShellProgress>> {
-        let session = self.table().claim(&call.id)?;
+        let session = self.table()?.claim(&call.id)?;
         let mut keys = call.input.into_bytes();
         // Ctrl-C or Ctrl-D that comes just after its command ended must not reach the shell.
         let too_late =
@@ -133,7 +133,7 @@ impl Shells {
         self: &Rc<Self>,
         call: ShellOutput,
     ) -> Result<Reply<ShellOutputResult>> {
-        let session = self.table().find(&call.id)?;
+        let session = self.table()?.find(&call.id)?;
         let command = match call.command_number {
             Some(number) => session.history.borrow().find(number),
             None => session.history.borrow().latest(),

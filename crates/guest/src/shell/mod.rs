@@ -32,6 +32,7 @@ use http::Response;
 use jiff::{SignedDuration, Timestamp};
 use rustix::fs::{Access, access};
 
+pub use self::process::configured_dialect;
 use self::{pool::Pool, process::Launcher, session::Session, table::Table};
 use crate::{routes::Routes, service::Service, workload::Workload};
 
@@ -40,7 +41,6 @@ const RECENTLY: SignedDuration = SignedDuration::from_mins(5);
 
 pub struct Shells {
     workload: Rc<Workload>,
-    pool: Rc<Pool>,
     /// Loaded by the first call.
     table: OnceCell<RefCell<Table>>,
 }
@@ -75,20 +75,22 @@ impl Service for Shells {
 }
 
 impl Shells {
-    /// Fails if the configured shell is missing or of an unknown kind.
-    pub fn new(workload: Rc<Workload>) -> io::Result<Rc<Self>> {
-        let pool = Pool::new(Launcher::new(workload.clone())?);
-        Ok(Rc::new(Self { workload, pool, table: OnceCell::new() }))
+    pub fn new(workload: Rc<Workload>) -> Rc<Self> {
+        Rc::new(Self { workload, table: OnceCell::new() })
     }
 
-    fn table(&self) -> RefMut<'_, Table> {
-        let load = || Table::load(self.pool.clone(), self.workload.config.max_sessions).into();
-        self.table.get_or_init(load).borrow_mut()
+    fn table(&self) -> Result<RefMut<'_, Table>> {
+        if let Some(table) = self.table.get() {
+            return Ok(table.borrow_mut());
+        }
+        let pool = Pool::new(Launcher::new(self.workload.clone())?);
+        let load = || Table::load(pool, self.workload.config.max_sessions).into();
+        Ok(self.table.get_or_init(load).borrow_mut())
     }
 
     /// Ends a new session that `error` keeps its caller from learning about.
     async fn abandon(&self, session: &Session, error: Error) -> Error {
-        _ = self.table().remove(&session.id);
+        _ = self.table().and_then(|mut table| table.remove(&session.id));
         session.end().await;
         error
     }
@@ -109,7 +111,7 @@ impl Shells {
                 let rule = format!("expected 1 to {MAX_ID} bytes without / or control characters");
                 return Err(Error::invalid("id", rule));
             }
-            let table = self.table();
+            let table = self.table()?;
             if table.find(id).is_ok() {
                 return Ok(describe(&*table.claim(id)?));
             }
@@ -118,7 +120,7 @@ impl Shells {
             Some(path) => resolve_folder(path, call.preserve_symlinks)?,
             None => WORKSPACE.into(),
         };
-        let session = self.table().create(call.id, folder, true)?;
+        let session = self.table()?.create(call.id, folder, true)?;
         if let Some(limit) = call.no_change_timeout {
             session.silence_limit.set(limit.0);
         }
@@ -129,7 +131,7 @@ impl Shells {
     }
 
     async fn update_session(self: &Rc<Self>, call: ShellUpdateSession) -> Result<Reply<()>> {
-        let session = self.table().claim(&call.id)?;
+        let session = self.table()?.claim(&call.id)?;
         if let Some(limit) = call.no_change_timeout {
             session.silence_limit.set(limit.0);
         }
@@ -137,7 +139,7 @@ impl Shells {
     }
 
     async fn session_stats(self: &Rc<Self>, _: ShellGetStats) -> Result<Reply<ShellSessionStats>> {
-        let (table, now) = (self.table(), Timestamp::now());
+        let (table, now) = (self.table()?, Timestamp::now());
         let is_active = |session: &&Rc<Session>| {
             session.is_busy() || now.duration_since(session.used_at.get()) < RECENTLY
         };
@@ -168,11 +170,11 @@ impl Shells {
             };
             (session.id.clone(), info)
         };
-        Ok(Reply::ok(ShellSessions { sessions: self.table().listed().map(describe).collect() }))
+        Ok(Reply::ok(ShellSessions { sessions: self.table()?.listed().map(describe).collect() }))
     }
 
     async fn kill(self: &Rc<Self>, call: ShellKill) -> Result<Reply<ShellKillResult>> {
-        let session = self.table().remove(&call.id)?;
+        let session = self.table()?.remove(&call.id)?;
         let exit_code = session.progress(session.latest().as_deref(), false).exit_code;
         session.end().await;
         let status = ShellStatus::Terminated;
@@ -180,7 +182,7 @@ impl Shells {
     }
 
     async fn delete_session(self: &Rc<Self>, call: ShellDeleteSession) -> Result<Reply<()>> {
-        let removed = self.table().remove(&call.session_id);
+        let removed = self.table()?.remove(&call.session_id);
         match removed {
             Ok(session) => session.end().await,
             Err(error) => return Ok(Reply::failure(error.message, ())),
@@ -189,7 +191,7 @@ impl Shells {
     }
 
     async fn delete_sessions(self: &Rc<Self>, _: ShellDeleteSessions) -> Result<Reply<()>> {
-        let sessions = self.table().remove_all();
+        let sessions = self.table()?.remove_all();
         for session in sessions {
             session.end().await;
         }
@@ -198,8 +200,8 @@ impl Shells {
 
     async fn attach(self: &Rc<Self>, call: ShellAttach, input: Body) -> Result<Response<Body>> {
         let session = match &call.session_id {
-            Some(id) => self.table().claim(id)?,
-            None => self.table().create(None, WORKSPACE.into(), true)?,
+            Some(id) => self.table()?.claim(id)?,
+            None => self.table()?.create(None, WORKSPACE.into(), true)?,
         };
         match attach::attach(session.clone(), &call, input).await {
             Err(error) if call.session_id.is_none() => Err(self.abandon(&session, error).await),

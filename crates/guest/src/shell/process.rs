@@ -17,7 +17,7 @@ use std::{
     time::SystemTime,
 };
 
-use belljar_protocol::WORKSPACE;
+use belljar_protocol::{Error, Result, control::GuestConfig};
 use rustix::{
     fs::{MemfdFlags, Mode, fchmod, memfd_create},
     process::{Signal, kill_process},
@@ -61,15 +61,20 @@ pub struct Shell {
     pub state: State,
 }
 
+/// The kind of the configured shell, unless it is missing or unknown.
+pub fn configured_dialect(config: &GuestConfig) -> Result<Dialect> {
+    let problem = |cause: &str| Error::invalid("shell", format_args!("{} {cause}", config.shell));
+    let program = find_program(config.shell.as_ref(), &config.env, "/".as_ref())
+        .and_then(fs::canonicalize)
+        .ok()
+        .filter(|program| program.is_file())
+        .ok_or_else(|| problem("does not exist in the sandbox"))?;
+    Dialect::of(&program).ok_or_else(|| problem("is not bash, zsh, dash or BusyBox ash"))
+}
+
 impl Launcher {
-    pub fn new(workload: Rc<Workload>) -> io::Result<Self> {
-        let config = &workload.config;
-        let dialect = find_program(config.shell.as_ref(), &config.env, WORKSPACE.as_ref())
-            .and_then(|program| Dialect::of(&program))
-            .map_err(|error| {
-                io::Error::other(format!("the shell {} cannot be used: {error}", config.shell))
-            })?;
-        Ok(Self { workload, dialect })
+    pub fn new(workload: Rc<Workload>) -> Result<Self> {
+        Ok(Self { dialect: configured_dialect(&workload.config)?, workload })
     }
 
     /// Tells whether two shells read the same start-up file.

@@ -3,17 +3,15 @@
 use std::{
     collections::{HashMap, VecDeque},
     ffi::OsString,
-    fs::{self, File},
-    io::{self, Read},
+    io,
     os::unix::ffi::{OsStrExt, OsStringExt},
     path::PathBuf,
     rc::Rc,
 };
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use belljar_protocol::{Error, Result, Seconds, random_id, wire};
+use belljar_protocol::{Error, Result, Seconds, random_id};
 use jiff::Timestamp;
-use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -21,12 +19,12 @@ use super::{
     process::State,
     session::{Keyboard, Session},
 };
-use crate::service::state_folder;
+use crate::saved;
 
 /// How many unnamed sessions keep their output, and how many their id.
 const UNNAMED_WITH_OUTPUT: usize = 64;
 const UNNAMED: usize = 1000;
-const MAX_SAVED: u64 = 256 << 20;
+const SAVED: &str = "shells.json";
 
 pub struct Table {
     pool: Rc<Pool>,
@@ -47,15 +45,11 @@ struct Saved {
     definitions: Option<String>,
 }
 
-fn saved_path() -> PathBuf {
-    state_folder().join("shells.json")
-}
-
 impl Table {
     /// With the sessions that the sandbox had when it stopped.
     pub fn load(pool: Rc<Pool>, limit: usize) -> Self {
         let mut table = Self { pool, limit, sessions: HashMap::new(), unnamed: VecDeque::new() };
-        for saved in read_saved().unwrap_or_default() {
+        for saved in saved::load::<Vec<Saved>>(SAVED).unwrap_or_default() {
             let decode = |text: &String| BASE64_STANDARD.decode(text).ok();
             let Some(folder) = decode(&saved.folder).map(OsString::from_vec) else { continue };
             let definitions = saved.definitions.as_ref().and_then(decode).map(Rc::from);
@@ -68,7 +62,7 @@ impl Table {
     }
 
     pub fn save(&self) -> io::Result<()> {
-        let saved = self.all().map(|session| {
+        let sessions = self.all().map(|session| {
             let state = session.state.borrow();
             Saved {
                 id: session.id.clone(),
@@ -79,12 +73,9 @@ impl Table {
                 definitions: state.definitions.as_ref().map(|text| BASE64_STANDARD.encode(text)),
             }
         });
-        let mut saved: Vec<_> = saved.collect();
-        saved.sort_by_key(|session| session.created_at);
-        let file = tempfile::NamedTempFile::new_in(state_folder())?;
-        fs::write(&file, wire::to_json(&saved))?;
-        file.persist(saved_path())?;
-        Ok(())
+        let mut sessions: Vec<_> = sessions.collect();
+        sessions.sort_by_key(|session| session.created_at);
+        saved::store(SAVED, &sessions)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Rc<Session>> {
@@ -182,11 +173,4 @@ impl Table {
             self.limit
         )))
     }
-}
-
-/// The workload can put anything in the file's place, even a pipe.
-fn read_saved() -> io::Result<Vec<Saved>> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(saved_path(), flags, Mode::empty())?);
-    Ok(serde_json::from_reader(io::BufReader::new(file.take(MAX_SAVED)))?)
 }

@@ -140,17 +140,28 @@ impl Transcript {
         chunk
     }
 
+    /// For an offset after a gap, where counting has to go back from the next mark.
+    fn newlines_before(&self, mut offset: u64) -> u64 {
+        let next = self.places.partition_point(|(place, _)| *place < offset);
+        let (place, mut newlines) = self.places[next];
+        while offset < place {
+            let chunk = self.settled.read(offset..place, SETTLE_AT);
+            offset += chunk.span();
+            newlines -= count_newlines(&chunk.bytes);
+        }
+        newlines
+    }
+
     /// The offset and number of line `number`, or of the next one that is kept.
     fn find_line(&self, number: u64) -> (u64, u64) {
-        let mut next = self.places.partition_point(|(_, newlines)| newlines + 1 < number);
+        let next = self.places.partition_point(|(_, newlines)| newlines + 1 < number);
         let (mut offset, mut newlines) = next.checked_sub(1).map_or((0, 0), |at| self.places[at]);
         let mut number = number;
         loop {
             let chunk = self.read(offset, SETTLE_AT);
             if chunk.lost > 0 {
-                // Lines cannot be counted across a gap, so counting starts again at a mark after it.
-                next = self.places.partition_point(|(place, _)| *place < offset + chunk.lost);
-                (offset, newlines) = self.places[next];
+                offset += chunk.lost;
+                newlines = self.newlines_before(offset);
                 number = number.max(newlines + 2);
                 continue;
             }

@@ -177,6 +177,10 @@ impl Driver {
         }
         let before = self.strays.clone();
         let mut ended = timeout(GRACE, self.until_end(number, || {})).await.is_ok();
+        if !ended {
+            // The first may have come before the command began.
+            self.shell.iter().for_each(|shell| shell.signal(Signal::VTALARM));
+        }
         self.kill_new_processes(earlier);
         if !ended {
             self.send(&dialect::end_line(number));

@@ -24,7 +24,7 @@ __belljar_enter_prompt() {
 
 # Under errexit a failure ends the command, where it would have ended the shell.
 __belljar_error() {
-    [[ $- == *e* && $BASHPID == "$$" && -n ${__belljar_running-} ]] || return 0
+    [[ $BASHPID == "$$" && -n ${__belljar_running-} ]] || return 0
     __belljar_status=$1 __belljar_flags=$-
     set +e
     __belljar_abort
@@ -32,7 +32,12 @@ __belljar_error() {
     :
 }
 set -E
-trap '{ __belljar_error $? "$_"; } 2>/dev/null' ERR
+# Runs no command without errexit, which leaves $_ alone. Has no quotes: see __belljar_tidy.
+trap '{ case $- in *e*) __belljar_error $? ;; esac; } 2>/dev/null' ERR
+
+# After an unclosed `$(`, the next quote that bash 5.2 parses corrupts its heap. A plain syntax
+# error resets the parser.
+__belljar_tidy() { [[ $__belljar_status == 0 ]] || command eval ')' || :; }
 
 __belljar_definitions() {
     local IFS=$'\n' __belljar_name
@@ -51,5 +56,5 @@ __belljar_definitions() {
 
 __belljar_inner_words() {
     compgen -abk -A function >|/proc/self/fd/@FILE@
-    builtin printf 'words\n' >&@REPORTS@
+    __belljar_report words
 }

@@ -1,22 +1,27 @@
 # Loaded by every shell at its start, before the part for its dialect. Words between at signs are
 # filled in by dialect.rs, which also describes the descriptors.
 
-# Leaves the folder and exported variables in the exchange file, then sends a report.
-__belljar_report() {
+# Leaves the folder and exported variables in the exchange file.
+__belljar_save() {
     { @BUILTIN@ printf '%s\0' "${PWD-}"; export -p; @BUILTIN@ printf '\0'; } >|/proc/self/fd/@FILE@
-    @BUILTIN@ printf '%s\n' "$*" >&@REPORTS@
 }
 
-__belljar_started() { @BUILTIN@ printf 'started\n'; }
+__belljar_report() { @BUILTIN@ printf '%s %s %s %s %s\n' "$@" >&@REPORTS@; }
 
-# Runs on a line of its own after each command, so that an interrupt does not skip it.
+# Runs on a line of its own after each command, so that an interrupt does not skip it. When it is
+# repeated, the exchange file may already hold the next command.
 __belljar_end() {
     set -- "$1" "${__belljar_status-$?}" "${__belljar_flags-$-}"
-    set +exv
-    unset __belljar_running __belljar_status __belljar_flags
+    set +aexv
+    unset __belljar_status __belljar_flags
+    [ -z "${__belljar_running-}" ] || __belljar_save
+    unset __belljar_running
     [ -t @STDOUT@ ] && [ -t @STDERR@ ] || set -- "$@" redirected
     __belljar_report ended "$@"
 }
+
+# Runs straight after a command.
+__belljar_tidy() { :; }
 
 __belljar_return() { return "$1"; }
 
@@ -55,6 +60,7 @@ __belljar_take() {
     __belljar_leave_prompt
     __belljar_no_pagers
     exec @STDIN@<&0 @STDOUT@>&1 @STDERR@>&2 <&@CONTROL@ >/dev/null 2>&1
+    __belljar_save
     __belljar_report taken
 }
 
@@ -67,5 +73,5 @@ __belljar_give() {
 }
 
 __belljar_prompt() {
-    { set -- "$?"; __belljar_report prompt "$1"; return "$1"; } 2>/dev/null
+    { set -- "$?"; __belljar_save; __belljar_report prompt "$1"; return "$1"; } 2>/dev/null
 }
