@@ -1,22 +1,27 @@
 //! The types that cross the trust boundary and the API. This crate knows nothing else of Belljar.
 
+pub mod approval;
 pub mod bash;
 pub mod context;
 pub mod control;
 mod error;
+pub mod event;
 pub mod file;
 pub mod frame;
+pub mod guard;
 mod operation;
 pub mod process;
 mod reply;
 pub mod sandbox;
 pub mod shell;
+mod subject;
 mod values;
 pub mod wire;
 
 pub use error::{Code, Error, Result};
 pub use operation::{Effect, Info, Method, Operation, Route, Shape, Visitor};
 pub use reply::Reply;
+pub use subject::{Guarded, Subject, Touch};
 pub use values::{AbsolutePath, ByteSize, Seconds, Span, random_id};
 
 /// Where the workspace is, in every sandbox.
@@ -31,6 +36,8 @@ pub const USER_ID: u32 = 1000;
 /// Shows `visitor` every declared operation.
 pub fn visit_operations(visitor: &mut impl Visitor) {
     control::visit(visitor);
+    guard::visit(visitor);
+    approval::visit(visitor);
     context::visit(visitor);
     process::visit(visitor);
     shell::visit(visitor);

@@ -3,8 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Serialize, de::DeserializeOwned};
 
+use crate::Guarded;
+
 /// A request to a guest. The implementing type holds the parameters.
-pub trait Operation: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static {
+pub trait Operation: Guarded + DeserializeOwned + JsonSchema + Send + Sync + 'static {
     /// The `data` of the [`Reply`](crate::Reply), or each item of a stream.
     type Output: Serialize + DeserializeOwned + JsonSchema + Send + 'static;
     const INFO: Info;

@@ -7,7 +7,6 @@ use belljar_protocol::{
     file::{FileError, FileErrorType, Outcome},
 };
 use rustix::io::Errno;
-use serde_json::Value;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -129,7 +128,6 @@ pub fn reply<T>(
         Err(Failure::Call(error)) => return Err(error),
         Err(Failure::File { kind, cause, errno, path }) => (kind, cause, errno, path),
     };
-    let operation = name.trim_start_matches("file.");
     let path = path.unwrap_or_else(|| subject.to_owned());
     let message = format!("{path}: {cause}");
     let described = errno.and_then(describe);
@@ -138,38 +136,12 @@ pub fn reply<T>(
         _ => described.map_or("OSError", |(.., class)| class),
     };
     let error = FileError {
-        padding: padding(operation, &path, &message).map(|(k, v)| (k.to_owned(), v)).collect(),
-        path,
-        operation: operation.to_owned(),
-        message: message.clone(),
-        error_type: kind,
         retryable: errno == Some(Errno::AGAIN),
         errno: errno.map(Errno::raw_os_error),
         errno_name: described.map(|(_, name, _)| name.to_owned()),
         exception_type: Some(exception.to_owned()),
+        ..FileError::new(name, path, message, kind)
     };
-    Ok(Reply::failure(message, Outcome::Failed(Box::new(error))))
+    Ok(error.into_reply())
 }
 
-/// Python's SDK 0.0.30 raises unless `data` has the fields that a result requires.
-fn padding(
-    operation: &str,
-    path: &str,
-    message: &str,
-) -> impl Iterator<Item = (&'static str, Value)> + use<> {
-    match operation {
-        "read" => vec![("file", path.into()), ("content", "".into())],
-        "write" | "replace" | "search" => vec![("file", path.into())],
-        "grep" | "glob" => vec![("pattern", "".into())],
-        "upload" => {
-            vec![("file_path", path.into()), ("file_size", 0.into()), ("success", false.into())]
-        }
-        "edit" => vec![
-            ("output", message.into()),
-            ("error", message.into()),
-            ("prev_exist", false.into()),
-        ],
-        _ => Vec::new(),
-    }
-    .into_iter()
-}

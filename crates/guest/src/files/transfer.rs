@@ -24,25 +24,21 @@ use super::{
     place::{self, Parents, Place, Stamp},
 };
 
-const DEFAULT_FOLDER: &str = "/tmp/";
 const CHUNK: usize = 256 << 10;
 /// The most pieces of an upload that one trip to the blocking pool writes.
 const BATCH: usize = 16;
 
 pub async fn upload(call: FileUpload, input: Body) -> belljar_protocol::Result<Response<Body>> {
-    let path = call.path.filter(|path| !path.is_empty()).unwrap_or_else(|| DEFAULT_FOLDER.into());
-    let path = AbsolutePath::try_from(path).map_err(|cause| Error::invalid("path", cause))?;
-    let result = receive(path.clone(), call.name, input).await;
+    let path = call.target()?;
+    let result = receive(path.clone(), input).await;
     Ok(wire::json_response(&failure::reply(FileUpload::INFO.name, path.as_str(), result)?))
 }
 
 async fn receive(
     path: AbsolutePath,
-    name: Option<String>,
     input: Body,
 ) -> Result<Reply<FileUploaded>> {
     let (path, mut draft) = blocking(move || {
-        let path = destination(&path, name.as_deref())?;
         let draft = Draft::new(Place::behind(&path, Parents::Make)?)?;
         Ok((path, draft))
     })
@@ -63,19 +59,6 @@ async fn receive(
     }
     blocking(move || Ok(draft.publish(&Turn::take())?)).await?;
     Ok(Reply::ok(FileUploaded { file_path: path.display().to_string(), file_size, success: true }))
-}
-
-fn destination(path: &AbsolutePath, name: Option<&str>) -> Result<PathBuf> {
-    if !path.as_str().ends_with('/') && !path.is_dir() {
-        return Ok(path.to_path_buf());
-    }
-    // Senders may give their whole path, also in the Windows form.
-    let name = name.and_then(|name| name.rsplit(['/', '\\']).next());
-    let name = name.and_then(|name| Path::new(name).file_name());
-    let name = name.ok_or_else(|| {
-        Error::invalid("path", "it must name the file, as the upload has no name")
-    })?;
-    Ok(path.join(name))
 }
 
 pub async fn download(call: FileDownload) -> belljar_protocol::Result<Response<Body>> {

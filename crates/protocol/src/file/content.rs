@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::AbsolutePath;
+use crate::{AbsolutePath, Error, Result};
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct FileRead {
@@ -133,10 +133,25 @@ pub struct FileEdited {
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct FileUpload {
-    /// The file to write, or a folder to put `name` in. `/tmp` by default.
+    /// The file to write, or with a final `/` the folder to put `name` in. `/tmp/` by default.
     pub path: Option<String>,
     /// The name that the file had at the sender.
     pub name: Option<String>,
+}
+
+impl FileUpload {
+    /// Follows from the parameters alone, so that the policy judges the path that is written.
+    pub fn target(&self) -> Result<AbsolutePath> {
+        let mut path = self.path.clone().filter(|path| !path.is_empty()).unwrap_or("/tmp/".into());
+        if path.ends_with('/') {
+            // Senders may give their whole path, also in the Windows form.
+            let name = self.name.as_deref().and_then(|name| name.rsplit(['/', '\\']).next());
+            path += name.filter(|name| !["", ".", ".."].contains(name)).ok_or_else(|| {
+                Error::invalid("path", "it must name the file, as the upload has no name")
+            })?;
+        }
+        path.try_into().map_err(|cause| Error::invalid("path", cause))
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

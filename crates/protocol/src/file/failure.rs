@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Reply;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
@@ -29,7 +32,29 @@ pub struct FileError {
     /// The fields that the operation's result requires, which clients that know only that type need.
     #[serde(flatten)]
     #[schemars(skip)]
-    pub padding: BTreeMap<String, serde_json::Value>,
+    pub padding: BTreeMap<String, Value>,
+}
+
+impl FileError {
+    /// `name` is the operation's.
+    pub fn new(name: &str, path: String, message: String, error_type: FileErrorType) -> Self {
+        let operation = name.trim_start_matches("file.");
+        Self {
+            padding: padding(operation, &path, &message).map(|(k, v)| (k.to_owned(), v)).collect(),
+            path,
+            operation: operation.to_owned(),
+            message,
+            error_type,
+            retryable: false,
+            errno: None,
+            errno_name: None,
+            exception_type: None,
+        }
+    }
+
+    pub fn into_reply<T>(self) -> Reply<Outcome<T>> {
+        Reply::failure(self.message.clone(), Outcome::Failed(Box::new(self)))
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -44,4 +69,27 @@ pub enum FileErrorType {
     NoSpaceLeft,
     DecodeError,
     IoError,
+}
+
+/// Python's SDK 0.0.30 raises unless `data` has the fields that a result requires.
+fn padding(
+    operation: &str,
+    path: &str,
+    message: &str,
+) -> impl Iterator<Item = (&'static str, Value)> + use<> {
+    match operation {
+        "read" => vec![("file", path.into()), ("content", "".into())],
+        "write" | "replace" | "search" => vec![("file", path.into())],
+        "grep" | "glob" => vec![("pattern", "".into())],
+        "upload" => {
+            vec![("file_path", path.into()), ("file_size", 0.into()), ("success", false.into())]
+        }
+        "edit" => vec![
+            ("output", message.into()),
+            ("error", message.into()),
+            ("prev_exist", false.into()),
+        ],
+        _ => Vec::new(),
+    }
+    .into_iter()
 }

@@ -1,0 +1,66 @@
+//! The one log: the audit trail, and the feed of whatever watches sandboxes.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    approval::Approval,
+    guard::{Ending, Process},
+    verdict::{Judgement, Verdict},
+};
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Event {
+    pub seq: u64,
+    pub time: Timestamp,
+    pub sandbox: String,
+    /// The host folder that the sandbox has as its workspace.
+    pub workspace: Option<PathBuf>,
+    /// Who made the call: a user of the command line, a key, or `workload`.
+    pub actor: String,
+    /// The `seq` of the action that this event belongs to.
+    pub action: Option<u64>,
+    #[serde(flatten)]
+    pub detail: Detail,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Detail {
+    /// The sandbox was `created`, `started`, `stopped` or `deleted`.
+    Sandbox { change: String },
+    /// A call, recorded before it runs.
+    Action {
+        operation: String,
+        /// As it was sent, if the call runs one.
+        command: Option<String>,
+        folder: Option<String>,
+        parameters: Value,
+        #[serde(flatten)]
+        judgement: Judgement,
+    },
+    /// How an action ended.
+    Result {
+        #[serde(flatten)]
+        ending: Ending,
+        duration_ms: u64,
+    },
+    /// A program, recorded before it starts.
+    Process {
+        #[serde(flatten)]
+        process: Process,
+        verdict: Verdict,
+        rule: Option<String>,
+    },
+    /// What was typed on a terminal and shown by it.
+    Input { text: String },
+    /// A request was made, or settled.
+    Approval { approval: Box<Approval> },
+    /// A policy took effect, or an edit to it was refused.
+    Policy { source: String, digest: Option<String>, error: Option<String> },
+    Notice { text: String },
+}

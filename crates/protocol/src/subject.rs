@@ -1,0 +1,163 @@
+//! What the policy judges of each operation, and what the log keeps of it.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::{WORKSPACE, approval, bash, context, control, file, guard, process, shell};
+
+pub enum Subject<'a> {
+    /// Nothing that a policy speaks of.
+    Nothing,
+    /// Shell text.
+    Script(&'a str),
+    Program { argv: Vec<String>, folder: &'a str },
+    Files(Vec<(Touch, String)>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Touch {
+    Read,
+    Write,
+    Delete,
+}
+
+/// Every operation must implement this, so that none passes the guard unconsidered.
+pub trait Guarded: Serialize {
+    fn subject(&self) -> Subject<'_> {
+        Subject::Nothing
+    }
+
+    /// The parameters for the log, without files' contents, input or the values of variables.
+    fn summary(&self) -> Value {
+        serde_json::to_value(self).unwrap_or_default()
+    }
+}
+
+macro_rules! no_subject {
+    ($($operation:ty),* $(,)?) => { $(impl Guarded for $operation {})* };
+}
+
+no_subject!(
+    approval::AnswerApproval,
+    bash::BashCloseSession,
+    bash::BashCreateSession,
+    bash::BashKill,
+    bash::BashOutput,
+    bash::BashSessions,
+    context::GetContext,
+    control::GetActivity,
+    control::Shutdown,
+    file::WatchEvents,
+    file::WatchList,
+    file::WatchPoll,
+    file::WatchStop,
+    guard::GuardChannel,
+    shell::ShellAttach,
+    shell::ShellCreateSession,
+    shell::ShellDeleteSession,
+    shell::ShellDeleteSessions,
+    shell::ShellGetStats,
+    shell::ShellKill,
+    shell::ShellListSessions,
+    shell::ShellOutput,
+    shell::ShellUpdateSession,
+    shell::ShellView,
+    shell::ShellWait,
+);
+
+/// For each operation, what it does to the path in each field, then perhaps its summary.
+macro_rules! files {
+    ($($operation:ty: $($touch:ident $field:ident),+ $(=> |$call:ident| $summary:tt)?;)*) => {
+        $(impl Guarded for $operation {
+            fn subject(&self) -> Subject<'_> {
+                Subject::Files(vec![$((Touch::$touch, self.$field.to_string())),+])
+            }
+
+            $(fn summary(&self) -> Value {
+                let $call = self;
+                json!($summary)
+            })?
+        })*
+    };
+}
+
+files! {
+    file::FileCopy: Read source, Write destination;
+    file::FileDelete: Delete path;
+    file::FileDownload: Read path;
+    file::FileFind: Read path;
+    file::FileGlob: Read path;
+    file::FileGrep: Read path;
+    file::FileList: Read path;
+    file::FileMkdir: Write path;
+    file::FileMove: Delete source, Write destination;
+    file::FileRead: Read file;
+    file::FileReplace: Write file => |call| { "file": call.file, "sudo": call.sudo };
+    file::FileSearch: Read file;
+    file::FileStat: Read path;
+    file::FileWrite: Write file => |call| {
+        "file": call.file, "length": call.content.len(), "append": call.append, "sudo": call.sudo
+    };
+    file::WatchCreate: Read path;
+    file::WatchWait: Read path;
+}
+
+impl Guarded for file::FileEdit {
+    fn subject(&self) -> Subject<'_> {
+        let touch = if matches!(self.command, file::EditCommand::View) { Touch::Read } else { Touch::Write };
+        Subject::Files(vec![(touch, self.path.to_string())])
+    }
+
+    fn summary(&self) -> Value {
+        json!({ "command": self.command, "path": self.path })
+    }
+}
+
+impl Guarded for file::FileUpload {
+    fn subject(&self) -> Subject<'_> {
+        Subject::Files(self.target().into_iter().map(|path| (Touch::Write, path.to_string())).collect())
+    }
+}
+
+impl Guarded for shell::ShellExec {
+    fn subject(&self) -> Subject<'_> {
+        Subject::Script(&self.command)
+    }
+
+    fn summary(&self) -> Value {
+        json!({ "id": self.id, "exec_dir": self.exec_dir })
+    }
+}
+
+impl Guarded for shell::ShellWrite {
+    fn summary(&self) -> Value {
+        json!({ "id": self.id, "press_enter": self.press_enter })
+    }
+}
+
+impl Guarded for bash::BashExec {
+    fn subject(&self) -> Subject<'_> {
+        Subject::Script(&self.command)
+    }
+
+    fn summary(&self) -> Value {
+        json!({ "session_id": self.session_id, "exec_dir": self.exec_dir, "env": Vec::from_iter(self.env.keys()) })
+    }
+}
+
+impl Guarded for bash::BashWrite {
+    fn summary(&self) -> Value {
+        json!({ "session_id": self.session_id, "length": self.input.len() })
+    }
+}
+
+impl Guarded for process::ProcessRun {
+    fn subject(&self) -> Subject<'_> {
+        let argv = self.argv.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        Subject::Program { argv, folder: self.folder.as_ref().map_or(WORKSPACE, |folder| folder.as_str()) }
+    }
+
+    fn summary(&self) -> Value {
+        json!({ "env": Vec::from_iter(self.env.keys()), "terminal": self.terminal.is_some() })
+    }
+}
