@@ -224,7 +224,7 @@ def test_an_upload_to_a_folder_keeps_only_its_last_name(client):
         return client.file.upload_file(file=(name, b"x"), **path).data.file_path
 
     assert upload("a b.txt") == "/tmp/a b.txt"
-    assert upload("../../up", path="/workspace") == "/workspace/up"
+    assert upload("../../up", path="/workspace/") == "/workspace/up"
     assert upload("a", path="/workspace/new/") == "/workspace/new/a"
 
 

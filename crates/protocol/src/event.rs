@@ -32,7 +32,9 @@ pub struct Event {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Detail {
     /// The sandbox was `created`, `started`, `stopped` or `deleted`.
-    Sandbox { change: String },
+    Sandbox {
+        change: String,
+    },
     /// A call, recorded before it runs.
     Action {
         operation: String,
@@ -57,10 +59,20 @@ pub enum Detail {
         rule: Option<String>,
     },
     /// What was typed on a terminal and shown by it.
-    Input { text: String },
+    Input {
+        text: String,
+    },
     /// A request was made, or settled.
-    Approval { approval: Box<Approval> },
+    Approval {
+        approval: Box<Approval>,
+    },
     /// A policy took effect, or an edit to it was refused.
-    Policy { source: String, digest: Option<String>, error: Option<String> },
-    Notice { text: String },
+    Policy {
+        source: String,
+        digest: Option<String>,
+        error: Option<String>,
+    },
+    Notice {
+        text: String,
+    },
 }

@@ -16,6 +16,7 @@ pub mod sandbox;
 pub mod shell;
 mod subject;
 mod values;
+pub mod verdict;
 pub mod wire;
 
 pub use error::{Code, Error, Result};

@@ -10,7 +10,10 @@ pub enum Subject<'a> {
     Nothing,
     /// Shell text.
     Script(&'a str),
-    Program { argv: Vec<String>, folder: &'a str },
+    Program {
+        argv: Vec<String>,
+        folder: &'a str,
+    },
     Files(Vec<(Touch, String)>),
 }
 
@@ -104,7 +107,11 @@ files! {
 
 impl Guarded for file::FileEdit {
     fn subject(&self) -> Subject<'_> {
-        let touch = if matches!(self.command, file::EditCommand::View) { Touch::Read } else { Touch::Write };
+        let touch = if matches!(self.command, file::EditCommand::View) {
+            Touch::Read
+        } else {
+            Touch::Write
+        };
         Subject::Files(vec![(touch, self.path.to_string())])
     }
 
@@ -115,7 +122,9 @@ impl Guarded for file::FileEdit {
 
 impl Guarded for file::FileUpload {
     fn subject(&self) -> Subject<'_> {
-        Subject::Files(self.target().into_iter().map(|path| (Touch::Write, path.to_string())).collect())
+        Subject::Files(
+            self.target().into_iter().map(|path| (Touch::Write, path.to_string())).collect(),
+        )
     }
 }
 
@@ -154,7 +163,10 @@ impl Guarded for bash::BashWrite {
 impl Guarded for process::ProcessRun {
     fn subject(&self) -> Subject<'_> {
         let argv = self.argv.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-        Subject::Program { argv, folder: self.folder.as_ref().map_or(WORKSPACE, |folder| folder.as_str()) }
+        Subject::Program {
+            argv,
+            folder: self.folder.as_ref().map_or(WORKSPACE, |folder| folder.as_str()),
+        }
     }
 
     fn summary(&self) -> Value {

@@ -11,6 +11,11 @@ use http::{Request, Response, header::CONTENT_TYPE};
 use http_body_util::{BodyExt, Full, Limited, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{client::conn::http2 as client, server::conn::http2 as server};
 use serde::{Serialize, de::DeserializeOwned};
+use tokio::sync::mpsc::{self, UnboundedSender};
+use tokio_util::{
+    codec::{FramedRead, LinesCodec},
+    io::StreamReader,
+};
 
 use crate::{Code, Error, Operation, Result};
 
@@ -57,8 +62,8 @@ pub fn streamed(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) 
 
 /// A body that another task writes. An error item aborts it, so the reader cannot take a cut body
 /// for a whole one.
-pub fn channel() -> (tokio::sync::mpsc::Sender<io::Result<Bytes>>, Body) {
-    let (sender, mut receiver) = tokio::sync::mpsc::channel(2);
+pub fn channel() -> (mpsc::Sender<io::Result<Bytes>>, Body) {
+    let (sender, mut receiver) = mpsc::channel(2);
     (sender, streamed(stream::poll_fn(move |context| receiver.poll_recv(context))))
 }
 
@@ -74,6 +79,31 @@ pub fn request<O: Operation>(operation: &O, input: Option<Body>) -> Request<Body
         None => full(line),
     };
     Request::post(format!("http://guest/{}", O::INFO.name)).body(body).expect("names are URL-safe")
+}
+
+/// A body of the values given to the sender, each as a line of JSON.
+pub fn json_lines<T: Serialize + Send + 'static>() -> (UnboundedSender<T>, Body) {
+    let (sender, mut receiver) = mpsc::unbounded_channel::<T>();
+    let values = stream::poll_fn(move |context| receiver.poll_recv(context));
+    let batches = values.ready_chunks(256).map(|batch| {
+        let mut lines = Vec::new();
+        for value in &batch {
+            serde_json::to_writer(&mut lines, value)?;
+            lines.push(b'\n');
+        }
+        Ok(lines.into())
+    });
+    (sender, streamed(batches))
+}
+
+/// The values in a body of JSON lines. A line longer than `max_line` is an error.
+pub fn read_json_lines<T: DeserializeOwned>(
+    body: Body,
+    max_line: usize,
+) -> impl Stream<Item = io::Result<T>> + Send + Unpin {
+    let lines = LinesCodec::new_with_max_length(max_line);
+    FramedRead::with_capacity(StreamReader::new(body.into_data_stream()), lines, 512)
+        .map(|line| Ok(serde_json::from_str(&line.map_err(io::Error::other)?)?))
 }
 
 /// The name of the operation that `request` carries.

@@ -144,4 +144,3 @@ pub fn reply<T>(
     };
     Ok(error.into_reply())
 }
-

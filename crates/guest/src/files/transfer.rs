@@ -3,7 +3,6 @@
 use std::{
     fs::File,
     io::{self, Write},
-    path::{Path, PathBuf},
 };
 
 use belljar_protocol::{
@@ -34,10 +33,7 @@ pub async fn upload(call: FileUpload, input: Body) -> belljar_protocol::Result<R
     Ok(wire::json_response(&failure::reply(FileUpload::INFO.name, path.as_str(), result)?))
 }
 
-async fn receive(
-    path: AbsolutePath,
-    input: Body,
-) -> Result<Reply<FileUploaded>> {
+async fn receive(path: AbsolutePath, input: Body) -> Result<Reply<FileUploaded>> {
     let (path, mut draft) = blocking(move || {
         let draft = Draft::new(Place::behind(&path, Parents::Make)?)?;
         Ok((path, draft))
