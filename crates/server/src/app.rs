@@ -34,8 +34,10 @@ pub struct App {
 impl App {
     /// If the default sandbox was deleted, makes it anew.
     pub async fn ensure_default(&self) -> Result<()> {
-        let found = self.manager.inspect(&self.default_sandbox);
-        if found.is_err_and(|error| error.code == Code::NotFound) {
+        let id = &self.default_sandbox;
+        if !self.manager.runs(id)
+            && self.manager.inspect(id).is_err_and(|error| error.code == Code::NotFound)
+        {
             let _alone = self.replacing_default.lock().await;
             self.manager.ensure_default(self.default_workspace.clone()).await?;
         }

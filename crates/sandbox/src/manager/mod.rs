@@ -195,9 +195,9 @@ impl Manager {
         join_all(owned.iter().map(|owned| owned.stop())).await;
     }
 
-    /// How many sandboxes this process runs.
-    pub fn running(&self) -> usize {
-        self.all_owned().len()
+    /// Whether this process runs the sandbox. It costs no look at the database.
+    pub fn runs(&self, id: &str) -> bool {
+        self.owned(id).is_some()
     }
 
     /// What this machine supports, short of starting a sandbox.
