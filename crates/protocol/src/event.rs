@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use strum::{IntoStaticStr, VariantNames};
 
 use crate::{
     approval::Approval,
@@ -28,8 +29,9 @@ pub struct Event {
     pub detail: Detail,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema, IntoStaticStr, VariantNames)]
 #[serde(tag = "kind", rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Detail {
     /// The sandbox was `created`, `started`, `stopped` or `deleted`.
     Sandbox {
@@ -75,4 +77,20 @@ pub enum Detail {
     Notice {
         text: String,
     },
+}
+
+impl Detail {
+    pub const KINDS: &[&str] = Self::VARIANTS;
+
+    pub fn kind(&self) -> &'static str {
+        self.into()
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        match self {
+            Self::Action { judgement, .. } => Some(judgement.verdict),
+            Self::Process { verdict, .. } => Some(*verdict),
+            _ => None,
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! Sandboxes: their lifecycle, their runtimes and the one door to their guests. This crate never
 //! knows who is calling, or by which protocol.
 
+mod audit;
 mod budget;
 mod control;
 mod disk;
@@ -14,6 +15,7 @@ mod project;
 mod resolve;
 mod settings;
 
+pub use audit::Recorder;
 pub use gc::{Collected, GcOptions};
 pub use home::Home;
 pub use manager::Manager;

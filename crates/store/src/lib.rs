@@ -1,15 +1,18 @@
 //! Belljar's state, in one SQLite database that several processes use at once.
 
+mod events;
 mod keys;
 mod sandboxes;
 
 use std::{
-    path::Path,
+    fs::File,
+    path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
     time::Duration,
 };
 
 use belljar_protocol::{Error, Result};
+pub use events::{Header, Link, NewEvent};
 use jiff::Timestamp;
 pub use keys::Key;
 use rusqlite::{Connection, Row, TransactionBehavior, config::DbConfig, types::Type};
@@ -21,6 +24,7 @@ const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
 
 pub struct Store {
     connection: Mutex<Connection>,
+    path: PathBuf,
 }
 
 impl Store {
@@ -34,8 +38,17 @@ impl Store {
                 "a newer Belljar wrote it (format {version}; this one reads up to {})",
                 MIGRATIONS.len()
             ))),
-            _ => Ok(Self { connection: Mutex::new(connection) }),
+            _ => Ok(Self { connection: Mutex::new(connection), path: path.into() }),
         }
+    }
+
+    /// Waits until the disk has all that was committed.
+    pub fn sync(&self) -> Result<()> {
+        let mut journal = self.path.clone().into_os_string();
+        journal.push("-wal");
+        File::open(journal)
+            .and_then(|journal| journal.sync_data())
+            .map_err(|error| Error::unavailable(format_args!("cannot sync the log: {error}")))
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {

@@ -23,7 +23,7 @@ use tokio::sync::Notify;
 
 use self::ownership::Reached;
 use crate::{
-    Finding, Home, Settings, blocking,
+    Finding, Home, Settings, audit, blocking,
     budget::Budget,
     control, door,
     native::Native,
@@ -40,7 +40,8 @@ pub struct Manager(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     home: Home,
     settings: Settings,
-    store: Store,
+    store: Arc<Store>,
+    pub(crate) log: Arc<audit::Writer>,
     protected: Protected,
     budget: Budget,
     native: Native,
@@ -52,8 +53,10 @@ pub(crate) struct Shared {
 impl Manager {
     /// `guest` is the executable that runs inside each sandbox.
     pub fn new(home: Home, settings: Settings, guest: &'static [u8]) -> Result<Self> {
+        let store = Arc::new(Store::open(&home.database())?);
         Ok(Self(Arc::new(Shared {
-            store: Store::open(&home.database())?,
+            log: audit::Writer::new(store.clone()),
+            store,
             protected: Protected::find(&home),
             budget: Budget::new(settings.budget.clone()),
             native: Native::new(guest),
@@ -151,10 +154,12 @@ impl Manager {
 
     /// Stops a sandbox that this process owns, and returns what its guest has to tell.
     pub async fn finish(&self, id: &str) -> ShutdownReport {
-        match self.owned(id) {
+        let report = match self.owned(id) {
             Some(owned) => owned.stop().await,
             None => ShutdownReport::default(),
-        }
+        };
+        self.0.log.flush();
+        report
     }
 
     /// Returns once this process no longer runs the sandbox.
@@ -193,6 +198,7 @@ impl Manager {
     pub async fn shutdown(&self) {
         let owned: Vec<_> = self.all_owned().values().cloned().collect();
         join_all(owned.iter().map(|owned| owned.stop())).await;
+        self.0.log.flush();
     }
 
     /// Whether this process runs the sandbox. It costs no look at the database.

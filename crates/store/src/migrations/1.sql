@@ -13,3 +13,22 @@ CREATE TABLE keys (
     created_at INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX keys_by_sandbox ON keys (sandbox);
+
+-- The log. Every index would cost each event a further page write, so there is none.
+CREATE TABLE events (
+    seq INTEGER PRIMARY KEY,
+    time INTEGER NOT NULL,
+    sandbox TEXT NOT NULL,
+    workspace TEXT,
+    actor TEXT NOT NULL,
+    action INTEGER,
+    kind TEXT NOT NULL,
+    verdict TEXT,
+    payload_hash BLOB NOT NULL,
+    hash BLOB NOT NULL -- of the previous event's hash and the columns above
+) STRICT;
+
+CREATE TABLE payloads (
+    seq INTEGER PRIMARY KEY,
+    json TEXT NOT NULL
+) STRICT;
