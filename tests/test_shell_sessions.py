@@ -127,6 +127,13 @@ def test_commands_without_an_id_see_nothing_of_each_other(sandbox):
     assert out("printenv A") == "new\n"
 
 
+def test_a_shell_is_not_reused_in_a_folder_that_was_replaced(sandbox):
+    for name in ["old", "new"]:
+        sandbox.sh(f"rm -rf d; mkdir d; touch d/{name}")
+        result = sandbox.sdk.shell.exec_command(command="ls", exec_dir="/workspace/d").data
+        assert result.output == f"{name}\n"
+
+
 def test_a_broken_start_up_file_is_named(sandbox):
     sandbox.sh("echo 'echo oops; exit 3' > ~/.bashrc")
     with pytest.raises(ApiError, match=r"code 3.*bashrc.*oops"):
@@ -144,6 +151,10 @@ def test_sessions_come_back_after_a_stop(each_user):
         sandbox.stop()
         assert driven.out('echo "$K $PWD"') == "a\nb /workspace/d�\n"
     assert typed.out("echo $K $PWD") == "typed /usr\n"
+    driven.out("export K=later")
+    sandbox.server.kill()
+    sandbox.server.start()
+    assert driven.out("echo $K") == "later\n"
     assert driven.run("cat").waiting_for_input
 
 

@@ -63,8 +63,8 @@ pub struct History {
 }
 
 impl History {
-    pub fn next_number(&self) -> u64 {
-        self.count + 1
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
     }
 
     pub fn add(&mut self, text: String, folder: &Path) -> Rc<Command> {

@@ -182,7 +182,7 @@ impl Dialect {
     pub fn command(self, command: &str, folder: Option<&Path>, carried: Carried) -> Vec<u8> {
         let first = self.first_descriptor();
         let (stdin, stdout, stderr) = (first + 3, first + 4, first + 5);
-        let mut script = format!("__belljar_running=1; {{ __belljar_report started; ").into_bytes();
+        let mut script = b"__belljar_running=1; { __belljar_report started; ".to_vec();
         // Keeps notices of jobs that ended earlier out of the output, unless it may ask about them.
         if !["jobs", "wait"].iter().any(|word| command.contains(word)) {
             script.extend(b"\\jobs >/dev/null; ");

@@ -53,6 +53,8 @@ pub struct Launcher {
 pub struct Shell {
     pub child: Child,
     pub carried: Carried,
+    /// Counts its commands, over all the sessions that it serves, to tell their reports apart.
+    pub commands: u64,
     control: Channel,
     reports: Channel,
     unparsed: Vec<u8>,
@@ -118,7 +120,7 @@ impl Launcher {
             subreaper: true,
         })?;
         let (carried, unparsed, state) = (Carried::default(), Vec::new(), state.clone());
-        Ok(Shell { child, carried, control, reports, unparsed, file, state })
+        Ok(Shell { child, carried, commands: 0, control, reports, unparsed, file, state })
     }
 }
 

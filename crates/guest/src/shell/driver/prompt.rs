@@ -38,7 +38,7 @@ impl Driver {
                 session.display.borrow_mut().dismiss_viewers(code);
                 // A session that only people have used is over when they leave its shell. One that
                 // is killed, as when the sandbox stops, can be resumed.
-                let personal = session.history.borrow().next_number() == 1;
+                let personal = session.history.borrow().is_empty();
                 let left = personal && code != KILLED && session.keyboard() != Keyboard::Nobody;
                 session.set_keyboard(if left { Keyboard::Ended } else { Keyboard::Nobody });
             }

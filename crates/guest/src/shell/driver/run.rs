@@ -44,6 +44,7 @@ impl Driver {
                 return;
             }
         };
+        let number = self.shell.as_ref().map_or(0, |shell| shell.commands);
         let stop = async {
             let limit = async {
                 match deadline {
@@ -60,9 +61,9 @@ impl Driver {
         let mut announce = || _ = reply.take().map(|reply| reply.send(Ok(command.clone())));
         let outcome = tokio::select! {
             biased;
-            code = self.until_end(command.number, &mut announce) => Outcome::Exited(code),
+            code = self.until_end(number, &mut announce) => Outcome::Exited(code),
             status = stop => {
-                self.stop(command.number, &earlier).await;
+                self.stop(number, &earlier).await;
                 Outcome::Stopped(status)
             }
         };
@@ -77,7 +78,7 @@ impl Driver {
     async fn begin(&mut self, order: Order) -> Result<(Rc<Command>, EarlierJobs)> {
         self.take().await?;
         self.drain();
-        let (Some(shell), Some(terminal)) = (&self.shell, &self.terminal) else {
+        let (Some(shell), Some(terminal)) = (&mut self.shell, &self.terminal) else {
             unreachable!("`take` leaves a shell")
         };
         let script = self.dialect.command(&order.text, order.folder.as_deref(), shell.carried);
@@ -87,6 +88,7 @@ impl Driver {
         let processes = shell.jobs();
         let groups = processes.iter().filter_map(|job| getpgid(Some(job.pid)).ok());
         let groups = groups.filter(|group| *group != shell.child.pid).collect();
+        shell.commands += 1;
         terminal.begin_command();
         shell.send(&self.dialect.source_line());
 
@@ -127,7 +129,7 @@ impl Driver {
         self.session.set_keyboard(Keyboard::Nobody);
     }
 
-    /// Returns the exit code of command `number`, or of the shell.
+    /// Returns the exit code of the shell's command `number`, or of the shell itself.
     async fn until_end(&mut self, number: u64, mut on_start: impl FnMut()) -> i32 {
         let mut reminder = std::pin::pin!(sleep(REMINDER));
         loop {
