@@ -7,8 +7,13 @@ from harness import Endpoint, eventually
 
 class Session:
     def __init__(self, endpoint: Endpoint, **options: Any) -> None:
-        self.endpoint, self.api = endpoint, endpoint.sdk.shell
+        self.endpoint = endpoint
         self.id = self.api.create_session(**options).data.session_id
+
+    @property
+    def api(self) -> Any:
+        """Follows a restarted server to its new port."""
+        return self.endpoint.sdk.shell
 
     def run(self, command: str, **options: Any) -> Any:
         return self.api.exec_command(id=self.id, command=command, **options).data
