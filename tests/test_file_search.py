@@ -48,6 +48,8 @@ def test_grep_options(file):
     assert grep(file, type="rust") == grep(file, include=["src/*.rs"]) == ["src/b.rs:1"]
     assert grep(file, include=["*.py"], exclude=["deep"]) == ["a.py:2", "a.py:5"]
     assert grep(file, "^needle$", exclude=["*.py", "*.log"]) == ["src/b.rs:1"]
+    assert grep(file, include=["build/*", ".github/**"]) == [".github/e.yml:1", "build/d.py:1"]
+    assert grep(file, include=["**/*"], exclude=["src"]) == ["a.py:2", "a.py:5", "x.log:1"]
     assert grep(file, "n.edle(", fixed_strings=True) == []
     assert grep(file, "two.*three", multiline=True) == ["a.py:2"]
     assert grep(file, max_file_size="10") == ["src/deep/c.py:1", "src/kept.log:1"]
@@ -125,6 +127,7 @@ def test_glob(file):
     hidden = [".github/e.yml"]
     assert glob("**/*.yml", include_hidden=True) == glob(".github/*") == glob(".*/*") == hidden
     assert glob("[sb]*", files_only=False) == ["build", "src"]
+    assert glob("src/", files_only=False) == ["src"]
 
     largest = file.glob_files(
         path=ROOT, pattern="**/?.*", sort_by="size", sort_desc=True, max_results=1

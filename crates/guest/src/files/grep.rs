@@ -155,7 +155,7 @@ impl Survey {
         let lock = || survey.lock().unwrap_or_else(PoisonError::into_inner);
         let max_size = call.max_file_size.map_or(DEFAULT_MAX_FILE_SIZE, |size| size.0);
         let mut searcher = searcher().multi_line(call.multiline).build();
-        let mut next = lock().next_file();
+        let mut next = lock().next_file(call);
         while let Some((path, wanted)) = next {
             let mut count = 0;
             let searched = place::open_listed(&path).and_then(|(file, metadata)| {
@@ -177,16 +177,20 @@ impl Survey {
                 survey.wanted = survey.wanted.saturating_sub(count);
                 survey.matching.push((path, count));
             }
-            next = survey.next_file();
+            next = survey.next_file(call);
         }
     }
 
-    fn next_file(&mut self) -> Option<(PathBuf, usize)> {
+    fn next_file(&mut self, call: &FileGrep) -> Option<(PathBuf, usize)> {
         while self.wanted > 0 {
             let entry = self.walk.next()?;
             let (path, is_folder) = (&entry.path, entry.is_folder());
-            // As in ripgrep, naming a file in `include` outweighs ignore files.
-            let hidden = self.ignore_files.hide(&entry) && !self.include.matches(path, is_folder);
+            // `include` outweighs ignore files, but only its own name opens a folder such as `.git`.
+            let asked_for = || match is_folder {
+                true => call.include.iter().any(|glob| glob.split('/').any(|n| entry.name() == n)),
+                false => self.include.matches(path, false),
+            };
+            let hidden = self.ignore_files.hide(&entry) && !asked_for();
             if hidden || self.exclude.matches(path, is_folder) {
                 self.walk.prune();
             } else if is_folder {

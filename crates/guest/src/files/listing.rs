@@ -84,10 +84,9 @@ pub fn find(call: FileFind) -> Result<Reply<FoundFiles>> {
 
 pub fn glob(call: FileGlob) -> Result<Reply<GlobMatches>> {
     // The walk starts below the pattern's plain folders, and goes no deeper than the rest can match.
-    let wildcard = call.pattern.find(['*', '?', '[', '{', '\\']).unwrap_or(call.pattern.len());
-    let (plain, rest) =
-        call.pattern.split_at(call.pattern[..wildcard].rfind('/').map_or(0, |at| at + 1));
-    let rest = rest.trim_end_matches('/');
+    let whole = call.pattern.trim_end_matches('/');
+    let wildcard = whole.find(['*', '?', '[', '{', '\\']).unwrap_or(whole.len());
+    let (plain, rest) = whole.split_at(whole[..wildcard].rfind('/').map_or(0, |at| at + 1));
     let root: PathBuf = call.path.join(plain).components().collect();
     let depth = if rest.contains("**") { usize::MAX } else { rest.split('/').count() };
     let pattern = matcher("pattern", rest)?;

@@ -75,6 +75,8 @@ pub struct Folder {
     pub indexes: HashMap<PathBuf, Stamp>,
     /// While all of these are as they were, so is everything that the last check looked at.
     pub evidence: Option<HashMap<PathBuf, Option<Stamp>>>,
+    /// The top's link count. On most file systems a new folder there changes it, and a file does not.
+    links: Option<u64>,
 }
 
 impl Folder {
@@ -87,22 +89,27 @@ impl Folder {
             accepted: BTreeMap::new(),
             indexes: HashMap::new(),
             evidence: None,
+            links: None,
         })
     }
 
     pub fn is_unchanged(&self) -> bool {
-        self.evidence.as_ref().is_some_and(|evidence| {
-            (evidence.iter())
-                .all(|(path, stamp)| self.tree.metadata(path).as_ref().map(Stamp::of) == *stamp)
-        })
+        self.links == self.count_links()
+            && self.evidence.as_ref().is_some_and(|evidence| {
+                (evidence.iter())
+                    .all(|(path, stamp)| self.tree.metadata(path).as_ref().map(Stamp::of) == *stamp)
+            })
+    }
+
+    fn count_links(&self) -> Option<u64> {
+        self.tree.metadata(Path::new("")).map(|top| top.nlink())
     }
 
     /// Returns what the person should be told.
     pub fn check(&mut self, check: Check) -> Vec<String> {
-        let mut inspection = Inspection::new(self, check);
-        inspection.observe(Path::new(""));
-        let found = search(&inspection.folder.tree, if check.deep { usize::MAX } else { 1 });
-        inspection.run(found)
+        self.links = self.count_links();
+        let found = search(&self.tree, if check.deep { usize::MAX } else { 1 });
+        Inspection::new(self, check).run(found)
     }
 }
 
