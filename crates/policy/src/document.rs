@@ -1,0 +1,150 @@
+//! A policy as it is written, and the built-in profiles.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{
+    model::Program,
+    network::{Destination, NetworkMode, Otherwise},
+    rule::Rule,
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Profile {
+    /// Allows what is contained and can be undone, and stops the rest.
+    #[default]
+    Dev,
+    /// Allows reading, and asks for all else.
+    Strict,
+    /// Allows reading, and denies all else.
+    ReadOnly,
+    /// Allows everything. The kernel boundary and the log remain.
+    Off,
+}
+
+macro_rules! profile_files {
+    ($name:literal) => {
+        (
+            $name,
+            include_str!(concat!("../profiles/", $name, ".yaml")),
+            include_str!(concat!(env!("OUT_DIR"), "/", $name, ".json")),
+        )
+    };
+}
+
+impl Profile {
+    pub const ALL: [Self; 4] = [Self::Dev, Self::Strict, Self::ReadOnly, Self::Off];
+
+    fn files(self) -> (&'static str, &'static str, &'static str) {
+        match self {
+            Self::Dev => profile_files!("dev"),
+            Self::Strict => profile_files!("strict"),
+            Self::ReadOnly => profile_files!("read-only"),
+            Self::Off => profile_files!("off"),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.files().0
+    }
+
+    /// The profile's rule file.
+    pub fn source(self) -> &'static str {
+        self.files().1
+    }
+
+    pub(crate) fn document(self) -> Document {
+        serde_json::from_str(self.files().2).expect("the built-in profiles are valid")
+    }
+}
+
+impl FromStr for Profile {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        Self::ALL.into_iter().find(|profile| profile.name() == name).ok_or_else(|| {
+            format!("`{name}` is not a profile; choose dev, strict, read-only or off")
+        })
+    }
+}
+
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// What a sandbox may do.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+#[schemars(title = "Belljar policy")]
+pub struct Document {
+    /// The profile whose rules follow these, and so decide what these do not.
+    pub extends: Profile,
+    /// The first rule that matches decides.
+    pub rules: Vec<Rule>,
+    /// What programs do, by name. Several names share a key when separated by spaces.
+    pub programs: BTreeMap<String, Program>,
+    /// Paths or globs, relative to the workspace, that the sandbox cannot open.
+    pub hide: Vec<HiddenPath>,
+    pub network: NetworkSection,
+}
+
+/// What is left out comes from the profile, but an `allow` list without a `mode` means `allow-list`.
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct NetworkSection {
+    pub mode: Option<NetworkMode>,
+    pub allow: Vec<Destination>,
+    pub deny: Vec<Destination>,
+    /// What happens, under `allow-list`, to a destination that is not listed.
+    pub otherwise: Option<Otherwise>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(with = "String")]
+pub struct HiddenPath(pub String);
+
+impl TryFrom<String> for HiddenPath {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let path = crate::scope::below(belljar_protocol::WORKSPACE, &text).unwrap_or(&text);
+        let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+        if path.starts_with(['/', '~']) || parts.is_empty() || parts.contains(&"..") {
+            return Err(format!("`{text}` is not a path inside the workspace"));
+        }
+        Ok(Self(parts.join("/")))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}, column {column}: {cause}\n{snippet}")]
+pub struct LoadError {
+    pub line: usize,
+    pub column: usize,
+    pub cause: String,
+    /// The line, with a mark under the column.
+    pub snippet: String,
+}
+
+/// Reads YAML, with an error that points at the fault.
+pub fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T, LoadError> {
+    let text = text.trim_start_matches('\u{feff}');
+    let options = serde_saphyr::options! { strict_booleans: true };
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        let number = |n: u64| usize::try_from(n).unwrap_or(1).max(1);
+        let (line, column) =
+            error.location().map_or((1, 1), |at| (number(at.line()), number(at.column())));
+        let cause =
+            error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
+        let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause).to_owned();
+        let source = text.lines().nth(line - 1).unwrap_or("");
+        let snippet = format!("{line:>4} | {source}\n     | {}^", " ".repeat(column - 1));
+        LoadError { line, column, cause, snippet }
+    })
+}

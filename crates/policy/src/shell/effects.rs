@@ -1,0 +1,189 @@
+//! Turns a program's description and arguments into effects on files and hosts.
+
+use belljar_protocol::verdict::EffectKind;
+
+use super::{Shell, state::State};
+use crate::{
+    finding::{Cause, Finding, hazard},
+    model::{Layer, Surroundings},
+    scope::{is_stream, resolve},
+    text::{DOWNLOADED, OPEN, SECRET, UNKNOWN, any_of, derived},
+};
+
+pub struct Around<'a> {
+    pub shell: &'a Shell<'a>,
+    pub state: &'a State,
+}
+
+impl Surroundings for Around<'_> {
+    fn stdin(&self) -> String {
+        self.shell.input.to_string()
+    }
+
+    fn resolve(&self, path: &str) -> String {
+        self.shell.resolve(path, self.state)
+    }
+
+    fn written(&self, path: &str) -> Option<String> {
+        if path == "-" { Some(self.stdin()) } else { self.shell.written(&self.resolve(path)) }
+    }
+
+    fn content(&self, path: &str) -> String {
+        if path == "-" { self.stdin() } else { self.shell.content(&self.resolve(path)) }
+    }
+}
+
+/// What one run of a program takes in and where it puts it.
+#[derive(Default)]
+pub struct Traffic {
+    /// The origins of the files that it reads.
+    read: String,
+    written: Vec<String>,
+    /// It names a host, so that what it gives out was downloaded.
+    fetches: bool,
+    leaves_machine: bool,
+}
+
+pub fn is_local_host(host: &str) -> bool {
+    any_of("localhost|*.localhost|127.*|0.0.0.0|::1|", host)
+}
+
+/// The host in a URL or in `user@host:path`.
+fn host_of(address: &str) -> &str {
+    let rest = address.split_once("://").map_or(address, |(_, rest)| rest);
+    let authority = rest.split(['/', '?', '#']).next().unwrap_or(rest);
+    let host = authority.rsplit('@').next().unwrap_or(authority);
+    host.strip_prefix('[').map_or(host.split(':').next(), |v6| v6.split(']').next()).unwrap_or(host)
+}
+
+fn is_remote_path(path: &str) -> bool {
+    path.split('/').next().is_some_and(|first| first.contains(':'))
+}
+
+impl Shell<'_> {
+    pub(super) fn resolve(&self, path: &str, state: &State) -> String {
+        resolve(&state.folder, path)
+    }
+
+    /// Notes an effect on a file, and returns the resolved path.
+    pub(super) fn touch(
+        &mut self,
+        finding: &mut Finding,
+        kind: EffectKind,
+        path: &str,
+        state: &State,
+        cause: Cause,
+    ) -> String {
+        if !self.spend(path.len() + state.folder.len() + 128) {
+            return UNKNOWN.into();
+        }
+        let resolved = self.resolve(path, state);
+        if !path.is_empty() && (kind == EffectKind::Delete || !is_stream(&resolved)) {
+            finding.add(kind, &resolved, cause);
+        }
+        resolved
+    }
+
+    pub(super) fn written(&self, path: &str) -> Option<String> {
+        match path {
+            "/dev/stdin" | "/dev/fd/0" => Some(self.input.to_string()),
+            // Many copies of a large file would escape the limit on work.
+            _ => self.files.get(path).map(|text| {
+                if text.len() > 1 << 16 { derived([&**text]) } else { text.to_string() }
+            }),
+        }
+    }
+
+    pub(super) fn content(&self, path: &str) -> String {
+        self.written(path).unwrap_or_else(|| match path {
+            "/dev/null" => String::new(),
+            _ if self.scope.is_secret(path) && !self.remote => SECRET.into(),
+            _ => UNKNOWN.into(),
+        })
+    }
+
+    pub(super) fn store(&mut self, path: String, content: &str) {
+        if !is_stream(&path) && !path.starts_with(OPEN) && self.spend(content.len()) {
+            self.files.insert(path, content.into());
+        }
+    }
+
+    pub(super) fn file_effects(
+        &mut self,
+        layer: &Layer,
+        remote_paths: bool,
+        state: &State,
+        finding: &mut Finding,
+        traffic: &mut Traffic,
+    ) {
+        let program = layer.program;
+        let cause = |by_flag| {
+            if by_flag || layer.cause == Cause::Flag { Cause::Flag } else { Cause::Program }
+        };
+        for (kind, selector) in [
+            (EffectKind::Read, &program.reads),
+            (EffectKind::Create, &program.creates),
+            (EffectKind::Write, &program.writes),
+            (EffectKind::Delete, &program.deletes),
+            (EffectKind::Network, &program.connects),
+        ] {
+            for (target, by_flag) in
+                selector.pick_with_origin(&layer.arguments, &Around { shell: self, state })
+            {
+                if kind == EffectKind::Network || remote_paths && is_remote_path(&target) {
+                    let host = host_of(&target).to_lowercase();
+                    traffic.fetches = true;
+                    traffic.leaves_machine |= !is_local_host(&host);
+                    finding.add(EffectKind::Network, host, Cause::Program);
+                    if kind == EffectKind::Delete {
+                        finding.add(
+                            EffectKind::Hazard,
+                            hazard::REMOTE_DELETE,
+                            layer.cause.max(Cause::Subcommand),
+                        );
+                    }
+                } else if target != "-" {
+                    let path = self.touch(finding, kind, &target, state, cause(by_flag));
+                    match kind {
+                        EffectKind::Read => {
+                            traffic.read = derived([&*traffic.read, &self.content(&path)])
+                        }
+                        EffectKind::Write => traffic.written.push(path),
+                        _ => {}
+                    }
+                }
+            }
+        }
+        if program.network {
+            traffic.leaves_machine = true;
+            finding.add(EffectKind::Network, "", Cause::Program);
+        }
+        if let Some(name) = &program.hazard {
+            finding.add(EffectKind::Hazard, name, layer.cause);
+        }
+    }
+
+    /// Follows keys to the network and downloads to files. Returns what the program gives out.
+    pub(super) fn flow(
+        &mut self,
+        traffic: Traffic,
+        known: Option<String>,
+        finding: &mut Finding,
+    ) -> String {
+        let arguments = derived(finding.argv.iter().map(String::as_str));
+        let taken = derived([&*traffic.read, &self.input]);
+        if traffic.leaves_machine
+            && (taken.contains(SECRET) || traffic.fetches && arguments.contains(SECRET))
+        {
+            finding.hazard(hazard::SECRET_UPLOAD);
+        }
+        let is_known = known.is_some();
+        let output = known.unwrap_or_else(|| {
+            if traffic.fetches { DOWNLOADED.into() } else { derived([&*taken, &arguments]) }
+        });
+        if is_known || output.contains([DOWNLOADED, SECRET]) {
+            traffic.written.into_iter().for_each(|path| self.store(path, &output));
+        }
+        output
+    }
+}
