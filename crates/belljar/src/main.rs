@@ -11,7 +11,7 @@ use std::{io, process::ExitCode};
 use anyhow::Result;
 use belljar_sandbox::{Home, Manager, Settings};
 use clap::{CommandFactory, Parser, Subcommand};
-use commands::{attach, create, doctor, exec, gc, init, ls, own, run, select, serve};
+use commands::{attach, create, doctor, exec, gc, init, ls, own, policy, run, select, serve};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 static GUEST: &[u8] = include_bytes!(env!("BELLJAR_GUEST"));
@@ -46,6 +46,8 @@ enum Command {
     Stop(select::Args),
     /// Delete sandboxes; mounted folders and volumes stay
     Rm(select::Args),
+    /// Check commands against a policy, without running them
+    Policy(policy::Args),
     /// Write the settings file, with every default shown
     Init,
     /// Check what this machine supports, and how to mend what it lacks
@@ -95,6 +97,7 @@ async fn dispatch(command: Command) -> Result<u8> {
         Command::Exec(args) => return exec::run(&manager()?, args).await,
         Command::Attach(args) => return attach::run(&manager()?, args).await,
         Command::Doctor => return doctor::run(&manager()?).await,
+        Command::Policy(args) => return policy::run(&args),
         Command::Serve(args) => serve::run(manager()?, args).await?,
         Command::Create(args) => create::run(&manager()?, args).await?,
         Command::Ls(args) => ls::run(&manager()?, &args)?,

@@ -2,7 +2,7 @@
 ? echo printf pwd true false test [ sleep yes expr factor cal clear tput stty tty sync which type
   whereis locale getconf getent groups free uptime ps pgrep pidof pstree top htop vmstat iostat
   lsof ss netstat lscpu lsblk lsmod lspci lsusb blkid findmnt df who w last man apropos whatis
-  help history bc dc tr pathchk journalctl dpkg-query apt-cache pkg-config locate times dirs
+  help history bc dc tr pathchk dpkg-query apt-cache pkg-config locate times dirs
   compgen
 : style: plain
 "date seq whoami id uname arch nproc uuidgen logname":

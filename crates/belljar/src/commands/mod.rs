@@ -8,6 +8,7 @@ pub mod gc;
 pub mod init;
 pub mod ls;
 pub mod own;
+pub mod policy;
 pub mod run;
 pub mod select;
 pub mod serve;

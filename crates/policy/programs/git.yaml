@@ -1,0 +1,76 @@
+# Version control and its hosts.
+git:
+  style: ordered
+  flags: -C= -c= --git-dir= --work-tree= --namespace= --config-env=
+  folder: -C
+  opaque: true
+  cases:
+    - sub: push
+      flags: >-
+        -f|--force --force-with-lease=? -d|--delete -n|--dry-run --mirror --prune -u|--set-upstream
+        -o|--push-option= --repo=
+      network: true
+      cases:
+        - { flag: -n }
+        - { flag: -f|--force-with-lease|-d|--mirror|--prune, hazard: force-push }
+        - { value: { 2..: "+*|:?*" }, hazard: force-push }
+    - sub: clone
+      flags: -b|--branch= --depth= -o|--origin= -c|--config= --filter= -j|--jobs= --reference= --template=
+      network: true
+      creates: 2|1#name
+    - { sub: fetch|pull|ls-remote|submodule update|remote update|lfs pull|lfs fetch, network: true }
+    - { sub: ls-files|ls-tree, opaque: false, prints: =… }
+    - sub: rev-parse
+      opaque: false
+      cases:
+        - { flag: --show-toplevel, prints: =/workspace }
+        - { flag: --git-dir|--git-common-dir|--absolute-git-dir, prints: =/workspace/.git }
+        - { prints: =… }
+    - sub: diff|log|show|grep|diff-tree|diff-index|diff-files|whatchanged|range-diff
+      flags: --output= -O|--open-files-in-pager=?
+      opaque: false
+      writes: --output
+      cases: [{ flag: -O|--ext-diff, opaque: true }, { flag: --name-only|-l, prints: =… }]
+    - { sub: describe|merge-base|rev-list|name-rev, opaque: false, prints: =… }
+    - sub: >-
+        status|blame|annotate|shortlog|cat-file|show-ref|show-branch|for-each-ref|count-objects|check-ignore|
+        check-attr|cherry|var|version|verify-*|stash list|stash show|worktree list|submodule status|
+        remote get-url|reflog show
+      opaque: false
+    - sub: branch|tag|remote
+      flags: --contains= --merged= --no-merged= --points-at= --sort= --format= -m=
+      cases:
+        - { flag: -l|--list|--show-current, opaque: false, prints: =… }
+        - { word: "*" }
+        - { unless: -d|-D|-m|-M|-u|--set-upstream-to|--unset-upstream|--edit-description, opaque: false }
+    - { sub: config, cases: [{ flag: --get*|-l|--list, opaque: false }] }
+    - { sub: reflog, cases: [{ sub: expire|delete|drop, hazard: git-history }, { opaque: false }] }
+    - { sub: gc, flags: --prune=?, cases: [{ value: { --prune: now|all }, hazard: git-history }] }
+    - { sub: reset, cases: [{ flag: --hard, hazard: discard-changes }] }
+    - { sub: clean, flags: -n|--dry-run -e=, cases: [{ unless: -n, hazard: discard-changes }] }
+    - { sub: stash drop|stash clear, hazard: discard-changes }
+    - { sub: restore, flags: -S|--staged, cases: [{ unless: -S, hazard: discard-changes }] }
+    - { sub: checkout|switch, flags: -f|--force|--discard-changes, cases: [{ flag: -f, hazard: discard-changes }] }
+    - { sub: rm, flags: -n|--dry-run, cases: [{ unless: --cached|-n, deletes: args }] }
+    - { sub: archive|format-patch, flags: -o|--output|--output-directory=, writes: -o }
+    - { sub: submodule foreach, style: ordered, folder: =…, shell: args }
+    - { sub: bisect run, style: ordered, runs: args }
+    - { sub: rebase, flags: -x|--exec=, cases: [{ flag: -x, shell: -x }] }
+    - { sub: credential fill, prints: secret }
+hg jj svn:
+  opaque: true
+  cases:
+    - { word: push, flag: -f|--force, hazard: force-push }
+    - { sub: delete|rm|del|remove, word: "*://*", hazard: remote-delete }
+gh glab hub:
+  flags: -R|--repo= -X|--method= -t|--title= -b|--body= -m|--message= -n|--notes= -q|--jq= -H= -f= -F= --input=
+  network: true
+  opaque: true
+  cases:
+    - { sub: "* delete|* delete-*|* * delete|* remove|repo archive|repo rename|repo transfer", hazard: remote-delete }
+    - { sub: api, reads: "-F#at --input", cases: [{ value: { -X: delete }, hazard: remote-delete }] }
+    - { sub: release create|release upload, reads: 2.., cases: [{ unless: --draft|-d, hazard: publish }] }
+    - { sub: repo edit, flag: --visibility, hazard: publish }
+    - { sub: repo sync, flag: --force, hazard: force-push }
+    - { sub: pr merge|mr merge, hazard: deploy }
+    - { sub: gist create|snippet create, reads: args }
