@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use belljar_protocol::{
     ByteSize,
-    sandbox::{Limits, Mount, Network, SandboxSpec, Volume},
+    sandbox::{Limits, Mount, Network, PolicyChoice, SandboxSpec, Volume},
 };
 
 use crate::env_file;
@@ -17,6 +17,12 @@ use crate::env_file;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Sandbox")]
 pub struct SandboxOptions {
+    /// A profile (dev, strict, read-only, off), a named policy or a policy file [default: dev]
+    #[arg(short, long, visible_alias = "profile", value_name = "FILE|NAME", value_parser = policy)]
+    policy: Option<PolicyChoice>,
+    /// Deny at once whatever would need approval
+    #[arg(long)]
+    unattended: bool,
     #[command(flatten)]
     variables: Variables,
     /// Show a host file or folder, read-only unless ":rw" follows
@@ -61,6 +67,8 @@ impl SandboxOptions {
         Ok(SandboxSpec {
             env: self.variables.read(workspace.as_deref())?,
             workspace,
+            policy: self.policy,
+            unattended: self.unattended.then_some(true),
             network: self.network,
             limits: Limits { memory, cpus, processes, scratch },
             labels: self.labels.into_iter().collect(),
@@ -95,6 +103,12 @@ impl Variables {
 pub fn label(text: &str) -> Result<(String, String)> {
     let (name, value) = text.split_once('=').context("expected NAME=VALUE")?;
     Ok((name.into(), value.into()))
+}
+
+/// A word is a name. Whatever has a slash or a dot is a file, whose links are left as they are.
+pub fn policy(text: &str) -> Result<PolicyChoice> {
+    let is_file = text.contains(['/', '.']);
+    Ok(PolicyChoice::Named(if is_file { path::absolute(text)?.display().to_string() } else { text.into() }))
 }
 
 fn network(text: &str) -> Result<Network> {

@@ -8,6 +8,7 @@ mod checks;
 mod context;
 mod files;
 mod git_guard;
+mod hide;
 mod lifecycle;
 mod process_tree;
 mod pty;
@@ -57,7 +58,7 @@ fn launch() -> Result<()> {
         Ok((stream, instructions))
     };
     let (stream, (jail, config)) = read_instructions().map_err(Error::unavailable)?;
-    match jail.enter().map_err(Error::unavailable)? {
+    match jail.enter(|| hide::start(&config.hidden)).map_err(Error::unavailable)? {
         Side::Launcher(first) => report(&Startup::Cloned(first.as_raw_pid())),
         Side::Inside => {
             drop(jail);

@@ -53,6 +53,8 @@ pub struct GuestConfig {
     pub max_sessions: usize,
     /// Whether shells and `/tmp` are kept for the next start.
     pub resumable: bool,
+    /// Patterns of workspace paths that the workload must not open.
+    pub hidden: Vec<String>,
     /// Host folders that the workload can write, at their paths in the sandbox.
     pub host_folders: Vec<AbsolutePath>,
     /// The most processes and threads of the workload.

@@ -1,6 +1,6 @@
 //! What a sandbox is made from, and how it is described.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, path::{Path, PathBuf}};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -17,6 +17,9 @@ pub struct SandboxSpec {
     /// A host folder to mount at `/workspace`. Without it the sandbox gets an empty one of its own.
     pub workspace: Option<PathBuf>,
     pub runtime: Option<Runtime>,
+    pub policy: Option<PolicyChoice>,
+    /// Deny at once whatever would need approval.
+    pub unattended: Option<bool>,
     pub network: Option<Network>,
     pub limits: Limits,
     /// Variables for every process.
@@ -44,6 +47,25 @@ pub enum Runtime {
 pub enum Network {
     /// Only the sandbox's own loopback.
     None,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a policy's name, or a policy as an object")]
+pub enum PolicyChoice {
+    /// A profile, the name of a file in the `policies` folder beside the settings, or (not through
+    /// the API) a file's absolute path.
+    Named(String),
+    /// What a policy file would hold.
+    Inline(serde_json::Map<String, serde_json::Value>),
+}
+
+impl PolicyChoice {
+    pub fn file(&self) -> Option<&Path> {
+        match self {
+            Self::Named(path) if path.starts_with('/') => Some(Path::new(path)),
+            _ => None,
+        }
+    }
 }
 
 /// A limit that is given must be enforceable, or the sandbox is refused.
@@ -100,6 +122,7 @@ pub struct SandboxInfo {
     pub expires_at: Option<Timestamp>,
     pub workspace: Option<PathBuf>,
     pub runtime: Runtime,
+    pub policy: PolicyChoice,
     pub labels: Labels,
     /// The limits in force, defaults included.
     pub limits: Limits,

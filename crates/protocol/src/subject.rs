@@ -3,17 +3,14 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{WORKSPACE, approval, bash, context, control, file, guard, process, shell};
+use crate::{approval, bash, context, control, file, guard, process, shell};
 
 pub enum Subject<'a> {
     /// Nothing that a policy speaks of.
     Nothing,
     /// Shell text.
     Script(&'a str),
-    Program {
-        argv: Vec<String>,
-        folder: &'a str,
-    },
+    Program(Vec<String>),
     Files(Vec<(Touch, String)>),
 }
 
@@ -163,10 +160,7 @@ impl Guarded for bash::BashWrite {
 impl Guarded for process::ProcessRun {
     fn subject(&self) -> Subject<'_> {
         let argv = self.argv.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-        Subject::Program {
-            argv,
-            folder: self.folder.as_ref().map_or(WORKSPACE, |folder| folder.as_str()),
-        }
+        Subject::Program(argv)
     }
 
     fn summary(&self) -> Value {

@@ -1,70 +1,152 @@
-//! The one way by which an operation reaches a guest, whoever asked for it.
+//! The one way by which an operation reaches a sandbox, whoever asked for it: judge, record,
+//! forward, record.
+
+use std::sync::Arc;
 
 use belljar_protocol::{
-    Error, Operation, Result, Visitor, visit_operations,
+    Error, Operation, Reply, Result, Shape, Visitor,
+    guard::{Ending, Pass},
+    visit_operations,
     wire::{self, Body},
 };
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::{Request, Response};
+use http::{HeaderValue, Request, Response};
 use http_body_util::BodyExt;
 use hyper::client::conn::http2::SendRequest;
+use serde::de::IgnoredAny;
 
-use crate::owner::Lease;
+use crate::{guard::Admission, hosted, owner::Lease};
+
+/// Tells an owner who a call from another process is for. That process has the owner's own rights.
+const ACTOR: &str = "belljar-actor";
+
+/// Who is calling which sandbox.
+#[derive(Clone)]
+pub struct Visit {
+    pub lease: Lease,
+    pub actor: Arc<str>,
+}
 
 /// The answer's body holds the lease, so the sandbox stays awake while it streams.
-pub async fn pass<O: Operation>(
+pub async fn pass<O: Operation>(visit: Visit, operation: O, input: Option<Body>) -> Result<Response<Body>> {
+    let (pass, ends_here) = match visit.lease.guard.admit(&visit.actor, &operation).await? {
+        Admission::Free => (None, false),
+        Admission::Command(pass) => (Some(pass), false),
+        Admission::Call(pass) => (Some(pass), true),
+        Admission::Stopped(answer) => return Ok(answer),
+    };
+    let mut stay = Stay { lease: visit.lease.clone(), action: pass.filter(|_| ends_here).map(|pass| pass.action) };
+
+    let answer = match hosted::serve(&visit, operation) {
+        Ok(served) => served.await,
+        Err(operation) => {
+            let mut request = wire::request(&operation, input);
+            drop(operation);
+            pass.into_iter().for_each(|pass: Pass| pass.write(request.headers_mut()));
+            exchange(visit.lease.guest(), request).await
+        }
+    };
+    let answer = answer.inspect_err(|error| stay.end("failed", error.to_string()))?;
+    if !matches!(O::INFO.shape, Shape::Json | Shape::Upload) {
+        stay.end("completed", String::new());
+    }
+    Ok(answer.map(|body| {
+        let observed = body.map_frame(move |frame| {
+            frame.data_ref().into_iter().for_each(|start| stay.end_by_reply(start));
+            frame
+        });
+        observed.boxed_unsync()
+    }))
+}
+
+/// A call in progress.
+struct Stay {
     lease: Lease,
+    /// Whose end is still to be recorded here.
+    action: Option<u64>,
+}
+
+impl Stay {
+    fn end(&mut self, status: &str, output: String) {
+        if let Some(action) = self.action.take() {
+            self.lease.guard.end(action, Ending { status: status.into(), output, ..Ending::default() });
+        }
+    }
+
+    /// Only a failure is parsed: it is short, where a success can be a whole file.
+    fn end_by_reply(&mut self, start: &Bytes) {
+        if self.action.is_some() && start.starts_with(br#"{"success":false"#) {
+            let reply = serde_json::from_slice::<Reply<IgnoredAny>>(start);
+            self.end("failed", reply.map(|reply| reply.message).unwrap_or_default());
+        }
+        self.end("completed", String::new());
+    }
+}
+
+impl Drop for Stay {
+    fn drop(&mut self) {
+        self.end("abandoned", "the caller left before the answer".into());
+    }
+}
+
+/// Sends a call to the process that owns its sandbox, where it meets [`pass_on`].
+pub async fn send_to_owner<O: Operation>(
+    owner: SendRequest<Body>,
+    actor: &str,
     operation: O,
     input: Option<Body>,
 ) -> Result<Response<Body>> {
-    let response = send(lease.guest(), operation, input).await?;
-    Ok(response.map(|body| {
-        body.map_frame(move |frame| {
-            let _awake = &lease;
-            frame
-        })
-        .boxed_unsync()
-    }))
+    let mut request = wire::request(&operation, input);
+    drop(operation);
+    request.headers_mut().insert(ACTOR, HeaderValue::from_bytes(actor.as_bytes()).map_err(Error::unavailable)?);
+    exchange(owner, request).await
 }
 
 /// [`pass`], for a call that another process sent to this owner.
 pub async fn pass_on(lease: Lease, request: Request<Body>) -> Result<Response<Body>> {
     struct Dispatch {
         name: String,
-        call: Option<(Lease, Body)>,
+        call: Option<(Visit, Body)>,
         answer: Option<BoxFuture<'static, Result<Response<Body>>>>,
     }
     impl Visitor for Dispatch {
         fn visit<O: Operation>(&mut self) {
-            if let Some((lease, body)) = self.call.take_if(|_| O::INFO.name == self.name) {
+            if let Some((visit, body)) = self.call.take_if(|_| O::INFO.name == self.name) {
                 self.answer = Some(Box::pin(async {
                     let (operation, input) = wire::parameters::<O>(body).await?;
-                    pass(lease, operation, Some(input)).await
+                    pass(visit, operation, Some(input)).await
                 }));
             }
         }
     }
 
     let name = wire::name(&request).to_owned();
-    let mut dispatch = Dispatch { name, call: Some((lease, request.into_body())), answer: None };
+    let actor = request.headers().get(ACTOR).map_or(&b""[..], HeaderValue::as_bytes);
+    let visit = Visit { lease, actor: String::from_utf8_lossy(actor).into() };
+    let mut dispatch = Dispatch { name, call: Some((visit, request.into_body())), answer: None };
     visit_operations(&mut dispatch);
-    let unknown =
-        || Error::not_found(format_args!("the sandbox's owner has no operation {}", dispatch.name));
+    let unknown = || Error::not_found(format_args!("the sandbox's owner has no operation {}", dispatch.name));
     dispatch.answer.ok_or_else(unknown)?.await
 }
 
-/// Sends a call over a connection as it is: to an owner, or from an owner to its own guest.
-pub async fn send<O: Operation>(
-    mut connection: SendRequest<Body>,
+/// An owner's own business with its guest, which is neither judged nor recorded. Calls go out in
+/// the order in which this is called, whenever they are awaited.
+pub fn send<O: Operation>(
+    guest: SendRequest<Body>,
     operation: O,
     input: Option<Body>,
-) -> Result<Response<Body>> {
-    let request = wire::request(&operation, input);
-    drop(operation);
-    let response = connection.send_request(request).await.map_err(|error| {
-        Error::failed(format_args!(
-            "the sandbox stopped before it answered ({error}); the action may have run"
-        ))
-    })?;
-    wire::checked(response.map(wire::incoming)).await
+) -> impl Future<Output = Result<Response<Body>>> + use<O> {
+    exchange(guest, wire::request(&operation, input))
+}
+
+fn exchange(mut connection: SendRequest<Body>, request: Request<Body>) -> impl Future<Output = Result<Response<Body>>> {
+    let sent = connection.send_request(request);
+    async move {
+        let response = sent.await.map_err(|error| {
+            Error::failed(format_args!("the sandbox stopped before it answered ({error}); the action may have run"))
+        })?;
+        drop(connection);
+        wire::checked(response.map(wire::incoming)).await
+    }
 }

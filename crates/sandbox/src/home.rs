@@ -51,6 +51,16 @@ impl Home {
         &self.config
     }
 
+    /// Policies that sandboxes choose by name.
+    pub fn policies(&self) -> PathBuf {
+        self.config.join("policies")
+    }
+
+    /// Copies of the policy files that lie in workspaces.
+    pub(crate) fn accepted(&self) -> PathBuf {
+        self.state.join("accepted")
+    }
+
     pub(crate) fn database(&self) -> PathBuf {
         self.state.join("belljar.db")
     }

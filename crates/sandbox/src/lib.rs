@@ -7,7 +7,9 @@ mod control;
 mod disk;
 mod door;
 mod gc;
+mod guard;
 mod home;
+mod hosted;
 mod manager;
 mod native;
 mod owner;
@@ -17,6 +19,7 @@ mod settings;
 
 pub use audit::Recorder;
 pub use gc::{Collected, GcOptions};
+pub use guard::policies::{accept as accept_policy, default_choice as default_policy, load as load_policy};
 pub use home::Home;
 pub use manager::Manager;
 pub use native::{Check, Finding};

@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     future,
+    ops::Deref,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -13,14 +14,16 @@ use belljar_protocol::{
     control::{GetActivity, Shutdown, ShutdownReport},
     wire::{self, Body},
 };
+use futures_util::{FutureExt, future::FusedFuture};
 use hyper::client::conn::http2::SendRequest;
 use tokio::{
     net::UnixListener,
     sync::{Notify, watch},
+    task::JoinHandle,
     time::{Instant, sleep, timeout},
 };
 
-use crate::{control, door, native::GuestProcess, project::Seat};
+use crate::{control, door, guard::Guard, native::GuestProcess, project::Seat};
 
 /// How often, within one idle timeout, the guest is asked whether commands still run.
 const CHECKS_PER_IDLE_TIMEOUT: u32 = 4;
@@ -30,6 +33,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_mins(2);
 
 pub struct Owned {
     guest: SendRequest<Body>,
+    pub guard: Arc<Guard>,
     pub cgroup: Cgroup,
     usage: Mutex<Usage>,
     stop_requested: Notify,
@@ -51,19 +55,26 @@ pub struct Tenure {
     pub seat: Option<Seat>,
     pub listener: UnixListener,
     pub process: GuestProcess,
+    /// The guard's channel, without which nothing can run.
+    pub channel: JoinHandle<()>,
     pub idle_timeout: Option<Duration>,
     pub time_left: Option<Duration>,
 }
 
 impl Owned {
-    pub fn new(guest: SendRequest<Body>, cgroup: Cgroup) -> Arc<Self> {
+    pub fn new(guest: SendRequest<Body>, guard: Arc<Guard>, cgroup: Cgroup) -> Arc<Self> {
         Arc::new(Self {
             guest,
+            guard,
             cgroup,
             usage: Mutex::new(Usage { leases: 0, last: Instant::now(), stopping: false }),
             stop_requested: Notify::new(),
             stopped: watch::Sender::new(None),
         })
+    }
+
+    pub fn guest(&self) -> SendRequest<Body> {
+        self.guest.clone()
     }
 
     /// `None` once the sandbox is stopping.
@@ -89,7 +100,8 @@ impl Owned {
 
     /// Serves visitors until the sandbox has reason to stop, then stops it. `release` gets the lock.
     pub async fn supervise(self: Arc<Self>, tenure: Tenure, release: impl AsyncFnOnce(File)) {
-        let Tenure { lock, seat, listener, process, idle_timeout, time_left } = tenure;
+        let Tenure { lock, seat, listener, process, channel, idle_timeout, time_left } = tenure;
+        let mut channel = channel.fuse();
         let visitors = async {
             loop {
                 match listener.accept().await {
@@ -103,6 +115,7 @@ impl Owned {
             () = visitors => {}
             () = self.stop_requested.notified() => {}
             () = process.exited() => {}
+            _ = &mut channel => {}
             () = self.fall_idle(idle_timeout) => {}
             () = sleep(time_left.unwrap_or(Duration::MAX)) => {}
         }
@@ -110,6 +123,10 @@ impl Owned {
 
         let report = self.ask(Shutdown {}, SHUTDOWN_TIMEOUT).await.unwrap_or_default();
         process.end().await;
+        if !channel.is_terminated() {
+            channel.await.ok();
+        }
+        self.guard.close();
         drop(seat);
         release(lock).await;
         // Visitors who came meanwhile are turned away only now, when they can become the owner.
@@ -150,9 +167,11 @@ impl Owned {
     }
 }
 
-impl Lease {
-    pub fn guest(&self) -> SendRequest<Body> {
-        self.0.guest.clone()
+impl Deref for Lease {
+    type Target = Owned;
+
+    fn deref(&self) -> &Owned {
+        &self.0
     }
 }
 

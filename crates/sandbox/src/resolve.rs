@@ -9,10 +9,10 @@ use std::{
 
 use belljar_protocol::{
     AbsolutePath, ByteSize, Error, Result, WORKSPACE,
-    sandbox::{Limits, Mount, SandboxSpec, Volume},
+    sandbox::{Limits, Mount, PolicyChoice, SandboxSpec, Volume},
 };
 
-use crate::{Home, Settings, home::resolve_existing};
+use crate::{Home, Settings, guard::policies, home::resolve_existing};
 
 const MAX_LABELS: usize = 64;
 const MAX_LABEL_LENGTH: usize = 1024;
@@ -131,6 +131,9 @@ pub struct Resolved {
     pub env: BTreeMap<String, String>,
     pub mounts: Vec<Mount>,
     pub volumes: Vec<Volume>,
+    pub policy: PolicyChoice,
+    /// `None` where nobody is there to approve.
+    pub approval_timeout: Option<Duration>,
     pub shell: String,
     pub idle_timeout: Option<Duration>,
 }
@@ -166,6 +169,8 @@ impl Resolved {
             env: passed.chain(defaults.env.clone()).chain(spec.env.clone()).collect(),
             mounts,
             volumes: spec.volumes.iter().chain(shared).cloned().collect(),
+            policy: spec.policy.clone().unwrap_or_else(|| policies::default_choice(settings)),
+            approval_timeout: (!spec.unattended.unwrap_or(defaults.unattended)).then_some(defaults.approval_timeout.0),
             shell: spec.shell.clone().unwrap_or_else(|| defaults.shell.clone()),
             idle_timeout: (!idle_timeout.is_zero()).then_some(idle_timeout),
         };

@@ -28,6 +28,9 @@ pub struct Settings {
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SandboxSettings {
+    pub policy: String,
+    pub unattended: bool,
+    pub approval_timeout: Span,
     pub shell: String,
     pub idle_timeout: Span,
     pub max_sessions: usize,
@@ -63,6 +66,9 @@ pub struct Budget {
 impl Default for SandboxSettings {
     fn default() -> Self {
         Self {
+            policy: "dev".into(),
+            unattended: false,
+            approval_timeout: Span(Duration::from_mins(10)),
             shell: "bash".into(),
             idle_timeout: Span(Duration::from_mins(30)),
             max_sessions: 128,

@@ -1,6 +1,7 @@
 //! Belljar's state, in one SQLite database that several processes use at once.
 
 mod events;
+mod approvals;
 mod keys;
 mod sandboxes;
 

@@ -26,12 +26,12 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
     let spec = args.sandbox.into_spec(Some(workspace))?;
     let signals = Signals::catch()?;
     let sandbox = manager.create_for_run(spec, args.fresh).await?;
-    // Said once, as each command's own error output should be its own.
-    if !sandbox.warnings.is_empty()
-        && File::create_new(manager.home().state().join("warned")).is_ok()
-    {
-        sandbox.warnings.iter().for_each(terminal::tell);
-    }
+    // The machine's are said once, as each command's error output should be its own.
+    let shortfalls = manager.shortfalls();
+    let is_news = |warning: &&String| {
+        !shortfalls.contains(warning) || File::create_new(manager.home().state().join("warned")).is_ok()
+    };
+    sandbox.warnings.iter().filter(is_news).for_each(terminal::tell);
     let outcome =
         streams::run_process(manager, &sandbox.id, args.command, BTreeMap::new(), None, signals)
             .await;

@@ -13,15 +13,16 @@ use std::{
 use rustix::{
     fs::{CWD, FileType, Mode, fstat, mknodat},
     mount::{
-        FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MoveMountFlags, UnmountFlags,
+        FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags,
         fsconfig_create, fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, mount,
-        mount_bind, move_mount, open_tree, unmount,
+        mount_change, move_mount, open_tree, unmount,
     },
     process::{chdir, fchdir, pivot_root, umask},
 };
 
 use super::{
     Content, Entry, Jail, Kind, Mount,
+    cover::cover,
     sources::{CLONE_TREE, Sources},
 };
 use crate::{Result, Step};
@@ -125,7 +126,7 @@ fn overlay_options(
     ])
 }
 
-fn new_filesystem<S: AsRef<str>>(
+pub fn new_filesystem<S: AsRef<str>>(
     name: &str,
     options: &[S],
     attributes: MountAttrFlags,
@@ -155,21 +156,18 @@ fn place(mount: &Mount, tree: Option<OwnedFd>) -> io::Result<()> {
     let target = &mount.target;
     match (&mount.kind, tree) {
         (_, Some(tree)) => attach(&tree, target),
-        (Kind::Alias(original), _) => attach(&open_tree(CWD, original, CLONE_TREE)?, target),
-        (Kind::Cover, _) => match fs::metadata(target) {
-            Ok(found) if found.is_dir() => attach(
-                &new_filesystem::<&str>("tmpfs", &[], MountAttrFlags::MOUNT_ATTR_RDONLY)?,
-                target,
-            ),
-            Ok(_) => Ok(mount_bind("/dev/null", target)?),
-            Err(_) => Ok(()),
-        },
+        (Kind::Alias(original), _) => {
+            // What is mounted in one view later appears in the other.
+            mount_change(original, MountPropagationFlags::SHARED | MountPropagationFlags::REC)?;
+            attach(&open_tree(CWD, original, CLONE_TREE)?, target)
+        }
+        (Kind::Cover, _) if target.exists() => cover(target),
         _ => Ok(()),
     }
 }
 
 /// Mounts `tree` at `target`, which is made if it is missing.
-fn attach(tree: &OwnedFd, target: &Path) -> io::Result<()> {
+pub fn attach(tree: &OwnedFd, target: &Path) -> io::Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
     let attach = || move_mount(tree, "", CWD, target, flags);
     match attach() {

@@ -4,11 +4,15 @@
 //! first process as a sibling, maps its ids and exits. That process builds the filesystem, gives up
 //! its privileges and goes on as the guest.
 
+mod cover;
 mod filesystem;
 mod namespaces;
 mod plan;
 mod sources;
 
+use std::io;
+
+pub use cover::hide;
 pub use plan::{Content, Entry, Jail, Kind, Mount};
 use rustix::process::{DumpableBehavior, Gid, Pid, Uid, set_dumpable_behavior};
 
@@ -24,7 +28,9 @@ pub enum Side {
 
 impl Jail {
     /// Returns twice, as `fork` does. The process must have one thread.
-    pub fn enter(&self) -> Result<Side> {
+    ///
+    /// `hide_paths` runs inside, just before the privileges go. A thread that it starts keeps them.
+    pub fn enter(&self, hide_paths: impl FnOnce() -> io::Result<()>) -> Result<Side> {
         // Only root can open the sources from outside, and only from outside is it still root.
         let early = self.host_id.map(|_| Sources::open(self)).transpose()?;
         if let Some(first) = namespaces::clone(self)? {
@@ -41,6 +47,7 @@ impl Jail {
 
         let files_belong_to_root = sources.writes_as_root;
         filesystem::build(self, sources)?;
+        hide_paths().step(|| "hide the paths that the policy names")?;
 
         set_dumpable_behavior(DumpableBehavior::NotDumpable).step(|| "hide the guest's memory")?;
         capabilities::confine().step(|| "drop capabilities")?;

@@ -49,7 +49,7 @@ pub enum Kind {
     },
     /// A second view of a path in the sandbox.
     Alias(PathBuf),
-    /// Shows an empty file or folder in place of whatever is there.
+    /// Makes whatever is there impossible to open.
     Cover,
     /// A host device node.
     Device(PathBuf),

@@ -17,7 +17,7 @@ use crate::{Result, Step, sys::checked};
 
 const INERT: MountAttrFlags =
     MountAttrFlags::MOUNT_ATTR_NOSUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
-const READ_ONLY: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
+pub const READ_ONLY: MountAttrFlags = INERT.union(MountAttrFlags::MOUNT_ATTR_RDONLY);
 
 pub struct Sources {
     /// One for each of the jail's mounts, where it has a source.
@@ -111,7 +111,7 @@ impl OwnerMapper {
 }
 
 /// Also makes the tree private, so that mounts pass neither in nor out.
-fn set_attributes(
+pub fn set_attributes(
     tree: &OwnedFd,
     set: MountAttrFlags,
     mapping: Option<&OwnedFd>,

@@ -1,9 +1,12 @@
 //! The sandboxes of one state folder, as one process sees them.
 
+mod approvals;
 mod ownership;
+mod start;
 
 use std::{
     collections::HashMap,
+    env,
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
@@ -11,8 +14,9 @@ use std::{
 use belljar_protocol::{
     Code, Error, Operation, Reply, Result,
     control::ShutdownReport,
+    event::Detail,
     random_id,
-    sandbox::{Labels, Runtime, SandboxInfo, SandboxSpec, State},
+    sandbox::{Labels, PolicyChoice, Runtime, SandboxInfo, SandboxSpec, State},
     wire::{self, Body},
 };
 use belljar_store::{Role, SandboxRecord, Store};
@@ -25,17 +29,23 @@ use self::ownership::Reached;
 use crate::{
     Finding, Home, Settings, audit, blocking,
     budget::Budget,
-    control, door,
+    control,
+    door::{self, Visit},
+    guard::{BELLJAR, policies},
     native::Native,
     owner::Owned,
     project,
-    resolve::{Protected, Resolved},
+    resolve::Protected,
 };
 
+const MAX_ACTOR: usize = 200;
 const MAX_IDEMPOTENCY_KEY: usize = 256;
 
 #[derive(Clone)]
-pub struct Manager(pub(crate) Arc<Shared>);
+pub struct Manager(pub(crate) Arc<Shared>, Actor);
+
+/// Who the log names for this handle's calls.
+type Actor = Arc<str>;
 
 pub(crate) struct Shared {
     home: Home,
@@ -54,7 +64,7 @@ impl Manager {
     /// `guest` is the executable that runs inside each sandbox.
     pub fn new(home: Home, settings: Settings, guest: &'static [u8]) -> Result<Self> {
         let store = Arc::new(Store::open(&home.database())?);
-        Ok(Self(Arc::new(Shared {
+        let shared = Arc::new(Shared {
             log: audit::Writer::new(store.clone()),
             store,
             protected: Protected::find(&home),
@@ -64,7 +74,15 @@ impl Manager {
             new_deadline: Notify::new(),
             home,
             settings,
-        })))
+        });
+        let user = env::var("USER").unwrap_or_else(|_| rustix::process::getuid().as_raw().to_string());
+        Ok(Self(shared, BELLJAR.into()).acting_as(&format!("user:{user}")))
+    }
+
+    /// The same sandboxes, with calls recorded as `actor`'s.
+    pub fn acting_as(&self, actor: &str) -> Self {
+        let printable = actor.chars().filter(|c| !c.is_control()).take(MAX_ACTOR);
+        Self(self.0.clone(), printable.collect::<String>().into())
     }
 
     pub fn settings(&self) -> &Settings {
@@ -99,8 +117,9 @@ impl Manager {
 
     /// The sandbox behind a server's unprefixed routes: one for each workspace. It is started.
     pub async fn ensure_default(&self, workspace: Option<PathBuf>) -> Result<SandboxInfo> {
-        let record =
-            self.draft(Role::Lasting, SandboxSpec { workspace, ..SandboxSpec::default() })?;
+        let mut record = self.draft(Role::Lasting, SandboxSpec { workspace, ..SandboxSpec::default() })?;
+        // It follows each server that uses it.
+        record.spec.policy = None;
         let id = match &record.spec.workspace {
             Some(workspace) => format!("default-{}", project::digest(workspace)),
             None => "default".into(),
@@ -184,8 +203,8 @@ impl Manager {
         input: Option<Body>,
     ) -> Result<Response<Body>> {
         match self.reach(id).await? {
-            Reached::Here(lease) => door::pass(lease, operation, input).await,
-            Reached::ThroughOwner(owner) => door::send(owner, operation, input).await,
+            Reached::Here(lease) => door::pass(Visit { lease, actor: self.1.clone() }, operation, input).await,
+            Reached::ThroughOwner(owner) => door::send_to_owner(owner, &self.1, operation, input).await,
         }
     }
 
@@ -206,13 +225,20 @@ impl Manager {
         self.owned(id).is_some()
     }
 
+    /// Where this machine enforces less than the defaults ask for.
+    pub fn shortfalls(&self) -> Vec<String> {
+        self.0.native.warnings()
+    }
+
     /// What this machine supports, short of starting a sandbox.
     pub fn examine(&self) -> Vec<Finding> {
         self.0.native.examine(self.home(), &self.0.protected)
     }
 
     fn draft(&self, role: Role, spec: SandboxSpec) -> Result<SandboxRecord> {
-        let spec = self.0.protected.admit(spec)?;
+        let mut spec = self.0.protected.admit(spec)?;
+        // Kept, as whoever resumes the sandbox may have another environment.
+        spec.policy = spec.policy.or_else(policies::from_environment);
         let created_at =
             Timestamp::from_millisecond(Timestamp::now().as_millisecond()).expect("it is now");
         Ok(SandboxRecord { id: random_id(6), role, spec, created_at, idempotency_key: None })
@@ -220,22 +246,34 @@ impl Manager {
 
     async fn add(&self, record: SandboxRecord) -> Result<SandboxInfo> {
         let manager = self.clone();
-        blocking(move || match manager.add_and_start(&record)? {
-            None => Ok(manager.describe(&record)),
-            Some(earlier) if earlier.spec == record.spec => Ok(manager.describe(&earlier)),
-            Some(earlier) => Err(Error::new(
-                Code::Conflict,
-                format_args!(
-                    "this idempotency key made sandbox {} from another request",
-                    earlier.id
-                ),
-            )),
+        blocking(move || {
+            let warning = manager.admit_policy(&record.spec)?;
+            let earlier = manager.add_and_start(&record)?;
+            if let Some(SandboxRecord { id, .. }) = earlier.as_ref().filter(|earlier| earlier.spec != record.spec) {
+                let conflict = format!("this idempotency key made sandbox {id} from another request");
+                return Err(Error::new(Code::Conflict, conflict));
+            }
+            let mut info = manager.describe(earlier.as_ref().unwrap_or(&record));
+            info.warnings.extend(warning);
+            Ok(info)
         })
         .await
     }
 
-    fn resolve(&self, record: &SandboxRecord) -> Result<Resolved> {
-        Resolved::new(&record.spec, self.settings(), &self.0.protected)
+    fn record_change(&self, record: &SandboxRecord, change: &str) {
+        self.recorder(record).record_later(&self.1, None, Detail::Sandbox { change: change.into() });
+    }
+
+    /// Accepts a policy file that the sandbox could write, or warns that it has changed since.
+    fn admit_policy(&self, spec: &SandboxSpec) -> Result<Option<String>> {
+        let choice = spec.policy.clone().unwrap_or_else(|| policies::default_choice(self.settings()));
+        let mounts = spec.mounts.iter().chain(&self.settings().sandbox.mounts).filter(|mount| mount.writable);
+        let writable = spec.workspace.iter().chain(mounts.map(|mount| &mount.source));
+        PolicyChoice::file(&choice).map_or(Ok(None), |file| policies::admit(self.home(), file, writable))
+    }
+
+    fn is_running(&self, id: &str) -> bool {
+        self.runs(id) || control::is_owned(&self.folder(id))
     }
 
     fn record(&self, id: &str) -> Result<SandboxRecord> {
@@ -245,20 +283,20 @@ impl Manager {
 
     fn describe(&self, record: &SandboxRecord) -> SandboxInfo {
         let SandboxRecord { id, spec, .. } = record;
-        let running = self.owned(id).is_some() || control::is_owned(&self.folder(id));
         let asked = spec.limits.or(self.settings().sandbox.limits);
         SandboxInfo {
             id: id.clone(),
-            state: if running { State::Running } else { State::Stopped },
+            state: if self.is_running(id) { State::Running } else { State::Stopped },
             created_at: record.created_at,
             expires_at: record.expires_at(),
             workspace: spec.workspace.clone(),
             runtime: spec.runtime.unwrap_or(Runtime::Native),
+            policy: spec.policy.clone().unwrap_or_else(|| policies::default_choice(self.settings())),
             labels: spec.labels.clone(),
             limits: self.0.native.limits(asked).into(),
             mounts: spec.mounts.clone(),
             volumes: spec.volumes.clone(),
-            warnings: self.0.native.warnings(),
+            warnings: self.shortfalls(),
         }
     }
 

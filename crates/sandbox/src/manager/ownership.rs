@@ -8,14 +8,13 @@ use belljar_linux::Step;
 use belljar_protocol::{Error, Result, wire::Body};
 use belljar_store::{Role, SandboxRecord};
 use hyper::client::conn::http2::SendRequest;
-use jiff::Timestamp;
 use tokio::{runtime::Handle, time::sleep};
 
 use super::Manager;
 use crate::{
     blocking, control, disk,
-    native::{self, Launch, Storage},
-    owner::{Lease, Owned, Tenure},
+    native,
+    owner::Lease,
     project::Project,
     unavailable,
 };
@@ -70,7 +69,10 @@ impl Manager {
     }
 
     pub(crate) fn erase_now(&self, id: &str, _lock: &File) -> Result<()> {
-        self.store().remove_sandbox(id)?;
+        if let Some(record) = self.store().sandbox(id)? {
+            self.store().remove_sandbox(id)?;
+            self.record_change(&record, "deleted");
+        }
         let folder = self.folder(id);
         disk::remove(&folder).step(|| format!("remove {}", folder.display())).map_err(Error::failed)
     }
@@ -97,6 +99,7 @@ impl Manager {
             disk::remove(&self.folder(&record.id)).ok();
             return self.add_and_start(record);
         }
+        self.record_change(record, "created");
         let started =
             lock.try_clone().map_err(Error::unavailable).and_then(|lock| self.start(record, lock));
         if let Err(error) = started {
@@ -118,76 +121,6 @@ impl Manager {
                 .erase_now(id, &lock)
                 .and(Err(Error::not_found(format_args!("there is no sandbox {id:?}")))),
         }
-    }
-
-    fn start(&self, record: &SandboxRecord, lock: File) -> Result<Lease> {
-        let id = record.id.clone();
-        let folder = self.folder(&id);
-        let resolved = self.resolve(record)?;
-        if self.settings().budget.memory.is_some() && !self.0.native.measures_memory() {
-            return Err(Error::unavailable(
-                "budget.memory cannot be enforced without a delegated cgroup; see `belljar doctor`",
-            ));
-        }
-        self.0.budget.check_memory(|| {
-            let owned: Vec<_> = self.all_owned().values().cloned().collect();
-            owned.iter().filter_map(|owned| owned.cgroup.memory_in_use()).sum()
-        })?;
-        let listener =
-            control::listen(&lock).step(|| "open the control socket").map_err(unavailable)?;
-        let seat = match (record.role, &resolved.workspace) {
-            (Role::Run, Some(workspace)) => {
-                let seat = Project::of(self.home(), workspace).take_seat(workspace);
-                Some(seat.step(|| "open the project's home").map_err(unavailable)?)
-            }
-            _ => None,
-        };
-        let own_storage =
-            Storage { home: folder.join("home"), layer_stores: vec![folder.join("layers")] };
-        let (process, stream) = self.0.native.start(&Launch {
-            id: &id,
-            folder: &folder,
-            storage: seat.as_ref().map_or(&own_storage, |seat| &seat.storage),
-            volumes: &self.home().volumes(),
-            resolved: &resolved,
-            settings: &self.settings().sandbox,
-            protected: &self.0.protected,
-            resumable: record.role == Role::Lasting,
-        })?;
-        let guest = match Handle::current().block_on(control::handshake(stream)) {
-            Ok(guest) => guest,
-            Err(error) => {
-                Handle::current().block_on(process.end());
-                return Err(Error::unavailable(format_args!(
-                    "the sandbox ended as it started: {error}"
-                )));
-            }
-        };
-
-        let owned = Owned::new(guest, process.cgroup().clone());
-        let lease = owned.lease().expect("nobody else knows of it yet");
-        self.all_owned().insert(id.clone(), owned.clone());
-        let lasting = record.role == Role::Lasting;
-        let tenure = Tenure {
-            lock,
-            seat,
-            listener,
-            process,
-            idle_timeout: resolved.idle_timeout.filter(|_| lasting),
-            time_left: record
-                .expires_at()
-                .map(|end| Timestamp::now().duration_until(end).try_into().unwrap_or_default()),
-        };
-        let (manager, record) = (self.clone(), record.clone());
-        tokio::spawn(owned.supervise(tenure, async move |lock| {
-            manager.all_owned().remove(&id);
-            if (!lasting || record.expired())
-                && let Err(error) = manager.erase(&id, lock).await
-            {
-                tracing::warn!("sandbox {id}: {error}");
-            }
-        }));
-        Ok(lease)
     }
 
     pub(super) fn discard_project(&self, workspace: &Path) -> Result<()> {

@@ -59,7 +59,16 @@ pub struct Launch<'a> {
     pub resolved: &'a Resolved,
     pub settings: &'a SandboxSettings,
     pub protected: &'a Protected,
+    /// Patterns of workspace paths to cover.
+    pub hidden: &'a [String],
     pub resumable: bool,
+}
+
+pub struct Started {
+    pub process: GuestProcess,
+    pub stream: UnixStream,
+    /// Folders outside the home where what the workload installs stays in the sandbox.
+    pub private_folders: Vec<String>,
 }
 
 impl Launch<'_> {
@@ -111,7 +120,7 @@ impl Native {
     }
 
     /// Blocks until the guest is ready, or has failed.
-    pub fn start(&self, launch: &Launch<'_>) -> Result<(GuestProcess, UnixStream)> {
+    pub fn start(&self, launch: &Launch<'_>) -> Result<Started> {
         let resolved = launch.resolved;
         if let Finding { detail, remedy: Some(remedy), .. } = diagnosis::kernel() {
             return Err(Error::unavailable(format_args!("{detail}; {remedy}")));
@@ -152,11 +161,14 @@ impl Native {
             shell: resolved.shell.clone(),
             max_sessions: launch.settings.max_sessions,
             resumable: launch.resumable,
+            hidden: launch.hidden.into(),
             host_folders: launch.host_folders(),
             max_processes: limits.processes,
             max_process_memory: jail.cgroup.memory.is_none().then_some(limits.memory),
         };
-        process::start(self.executable()?, launch.folder, &jail, &config, &limits)
+        let (process, stream) = process::start(self.executable()?, launch.folder, &jail, &config, &limits)?;
+        let private_folders = toolchains.views.iter().map(|view| view.path.display().to_string()).collect();
+        Ok(Started { process, stream, private_folders })
     }
 
     fn cgroup(&self) -> &Cgroup {

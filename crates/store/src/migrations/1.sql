@@ -32,3 +32,11 @@ CREATE TABLE payloads (
     seq INTEGER PRIMARY KEY,
     json TEXT NOT NULL
 ) STRICT;
+
+CREATE TABLE approvals (
+    id TEXT PRIMARY KEY,
+    sandbox TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
+    requested_at INTEGER NOT NULL,
+    approval TEXT NOT NULL
+) STRICT;
+CREATE INDEX approvals_by_sandbox ON approvals (sandbox);

@@ -1,0 +1,168 @@
+//! Answers what a guest asks about commands and processes, and records what it reports.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use belljar_policy::Scope;
+use belljar_protocol::{
+    Error, Result,
+    approval::About,
+    event::Detail,
+    guard::{Decision, GuardChannel, MAX_LINE, Process, Report, Ruling},
+    verdict::{Judgement, Verdict},
+    wire::{self, Body},
+};
+use futures_util::StreamExt;
+use hyper::client::conn::http2::SendRequest;
+use tokio::{sync::mpsc::UnboundedSender, task::JoinHandle};
+
+use super::{
+    Guard,
+    approvals::{Asked, Question, Request},
+    words,
+};
+use crate::door;
+
+/// Where compilers, git and the like keep programs that only they start. The sandbox cannot write there.
+const HELPER_FOLDERS: [&str; 3] = ["/usr/lib/", "/usr/lib64/", "/usr/libexec/"];
+
+struct Channel {
+    guard: Arc<Guard>,
+    rulings: UnboundedSender<Ruling>,
+    /// By ticket.
+    waiting: HashMap<u64, Request>,
+}
+
+impl Guard {
+    /// Opens the channel, ahead of any later call. The task ends with the guest.
+    pub fn serve(self: &Arc<Self>, guest: SendRequest<Body>) -> JoinHandle<()> {
+        let (rulings, input) = wire::json_lines();
+        let opened = door::send(guest, GuardChannel {}, Some(input));
+        let mut channel = Channel { guard: self.clone(), rulings, waiting: HashMap::new() };
+        tokio::spawn(async move {
+            let Ok(reports) = opened.await else { return };
+            let mut reports = wire::read_json_lines(reports.into_body(), MAX_LINE);
+            while let Some(Ok(report)) = reports.next().await {
+                channel.take(report);
+            }
+        })
+    }
+}
+
+impl Channel {
+    fn take(&mut self, report: Report) {
+        let note = |action, detail| {
+            let (actor, seq) = self.guard.origin(action);
+            self.guard.recorder.record_later(&actor, seq, detail);
+        };
+        match report {
+            Report::Command { ticket, action, folder, env } => {
+                let question = self.judge_command(action, folder, env);
+                self.rule(ticket, Some(action), question);
+            }
+            Report::Process { ticket, action, process } => {
+                let question = self.judge_process(action, process);
+                self.rule(ticket, action, question);
+            }
+            Report::Withdrawn { ticket } => {
+                if let Some(request) = self.waiting.remove(&ticket) {
+                    self.guard.approvals.withdraw(&request);
+                }
+            }
+            Report::Ended { action, ending } => self.guard.end(action, ending),
+            Report::Typed { action, text } => note(action, Detail::Input { text }),
+            Report::Notice { text } => note(None, Detail::Notice { text }),
+        }
+    }
+
+    /// Records the command, and returns what stops it, if anything does.
+    fn judge_command(&self, action: u64, folder: String, env: BTreeMap<String, String>) -> Result<Option<Question>> {
+        let guard = &self.guard;
+        let unknown = || Error::failed("the command is not known to the sandbox's owner");
+        let text = guard.actions().get(action).and_then(|action| action.held.take()).ok_or_else(unknown)?;
+        let scope = Scope { folder: Some(folder.clone()), env, ..guard.scope.clone() };
+        let judgement = guard.policy().judge_text(&scope, &text);
+
+        let mut actions = guard.actions();
+        let action = actions.get(action).ok_or_else(unknown)?;
+        action.seq = Some(guard.record_action(&action.call, Some(text.clone()), Some(folder.clone()), &judgement)?);
+        Ok(judgement.verdict.stops().then(|| Question {
+            about: About::Command,
+            actor: action.call.actor.clone(),
+            action: action.seq,
+            subject: text,
+            folder: Some(folder),
+            judgement,
+        }))
+    }
+
+    /// Records the process, and returns what stops it, if anything does.
+    fn judge_process(&self, action: Option<u64>, process: Process) -> Result<Option<Question>> {
+        let guard = &self.guard;
+        let scope = Scope { folder: Some(process.folder.clone()), ..guard.scope.clone() };
+        let mut judgement = guard.policy().judge_exec(&scope, &process.program, &process.argv);
+        if judgement.verdict == Verdict::Ask
+            && let Some(excuse) = self.excuse(action, &process.program, &judgement)
+        {
+            (judgement.verdict, judgement.rule) = (Verdict::Allow, Some(excuse.into()));
+        }
+        let (actor, action) = guard.origin(action);
+        let asked = judgement.verdict.stops().then(|| (words::shell_text(&process.argv), process.folder.clone()));
+        let detail = Detail::Process { process, verdict: judgement.verdict, rule: judgement.rule.clone() };
+        guard.recorder.record(&actor, action, &detail)?;
+        Ok(asked.map(|(subject, folder)| Question {
+            about: About::Process,
+            actor,
+            action,
+            subject,
+            folder: Some(folder),
+            judgement,
+        }))
+    }
+
+    /// Why nobody need be asked about a process after all. It stands in the log as the rule.
+    fn excuse(&self, action: Option<u64>, program: &str, judgement: &Judgement) -> Option<&'static str> {
+        let is_helper = HELPER_FOLDERS.iter().any(|folder| program.starts_with(folder)) && !program.contains("/../");
+        if judgement.catch_all && is_helper {
+            return Some("helper-program");
+        }
+        let mut actions = self.guard.actions();
+        let action = actions.get(action?)?;
+        // Whoever approves `make` approves the compiler, but whoever starts an agent has not seen its commands.
+        let implied = judgement.catch_all && action.is_script;
+        let approved = action.approved.as_ref()?;
+        (implied || belljar_policy::covers(approved, judgement)).then_some("approved-command")
+    }
+
+    fn rule(&mut self, ticket: u64, action: Option<u64>, question: Result<Option<Question>>) {
+        let rulings = self.rulings.clone();
+        let send = move |decision| drop(rulings.send(Ruling { ticket, decision }));
+        let question = match question {
+            Ok(Some(question)) => question,
+            Ok(None) => return send(Decision::Proceed),
+            Err(error) => return send(Decision::Refuse(words::unrecorded(&error))),
+        };
+        let guard = self.guard.clone();
+        let whole = (question.about == About::Command).then(|| question.judgement.clone());
+        let proceed = move || {
+            if let (Some(judgement), Some(action)) = (whole, action)
+                && let Some(action) = guard.actions().get(action)
+            {
+                action.approved = Some(judgement);
+            }
+            Decision::Proceed
+        };
+        match self.guard.approvals.ask(question) {
+            Asked::Granted => send(proceed()),
+            Asked::Refused(reason) => send(Decision::Refuse(reason)),
+            Asked::Waiting(request) => {
+                send(Decision::Wait(words::waiting(&request.approval())));
+                self.waiting.retain(|_, request| request.is_pending());
+                self.waiting.insert(ticket, request.clone());
+                tokio::spawn(async move { send(request.outcome().await.map_or_else(Decision::Refuse, |()| proceed())) });
+            }
+        }
+    }
+}

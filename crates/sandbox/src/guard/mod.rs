@@ -1,0 +1,138 @@
+//! Judges and records what happens in one sandbox, and asks a person where the policy says so.
+
+mod actions;
+pub mod approvals;
+mod channel;
+mod files;
+pub mod policies;
+mod words;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use belljar_policy::{Policy, Scope};
+use belljar_protocol::{
+    Effect, Operation, Result, Subject,
+    event::Detail,
+    guard::{Ending, Pass},
+    verdict::{Judgement, Verdict},
+    wire::Body,
+};
+use http::Response;
+
+use self::{
+    actions::{Action, Actions, Call},
+    approvals::Approvals,
+    policies::Source,
+};
+use crate::audit::Recorder;
+
+/// The actor of what a sandbox's processes do outside any call.
+pub const WORKLOAD: &str = "workload";
+/// The actor of what Belljar does by itself.
+pub const BELLJAR: &str = "belljar";
+
+pub struct Guard {
+    pub recorder: Recorder,
+    pub approvals: Arc<Approvals>,
+    source: Source,
+    /// With no folder and no variables.
+    scope: Scope,
+    actions: Mutex<Actions>,
+}
+
+pub enum Admission {
+    /// Neither judged nor recorded, as it changes nothing and reads no file.
+    Free,
+    /// A command, whose end the guest reports.
+    Command(Pass),
+    /// Any other action. The door reports its end.
+    Call(Pass),
+    /// The policy stopped it, and this is the answer.
+    Stopped(Response<Body>),
+}
+
+impl Guard {
+    pub fn new(recorder: Recorder, approvals: Approvals, source: Source, scope: Scope) -> Arc<Self> {
+        Arc::new(Self { recorder, approvals: Arc::new(approvals), source, scope, actions: Mutex::default() })
+    }
+
+    /// The policy as its file now stands.
+    pub fn policy(&self) -> Arc<Policy> {
+        self.source.current(&self.recorder)
+    }
+
+    /// An error means that the action must not run.
+    pub async fn admit<O: Operation>(&self, actor: &Arc<str>, operation: &O) -> Result<Admission> {
+        let call = || Call { actor: actor.clone(), operation: O::INFO.name, parameters: operation.summary() };
+        match operation.subject() {
+            Subject::Nothing if O::INFO.effect == Effect::Reads => Ok(Admission::Free),
+            Subject::Nothing => {
+                let call = call();
+                let seq = self.record_action(&call, None, None, &Judgement::default())?;
+                Ok(Admission::Call(self.actions().add(Action::recorded(call, seq))))
+            }
+            Subject::Script(text) => self.admit_command(call(), text.into(), true),
+            Subject::Program(argv) => self.admit_command(call(), words::shell_text(&argv), false),
+            Subject::Files(touched) => self.admit_file_call(operation, call(), touched).await,
+        }
+    }
+
+    /// Only the guest knows a session's folder and variables. Most commands are allowed whatever
+    /// they are; the others are held until the guest has told us.
+    fn admit_command(&self, call: Call, text: String, is_script: bool) -> Result<Admission> {
+        let judgement = self.policy().judge_text(&self.scope, &text);
+        let action = match judgement.verdict {
+            Verdict::Allow => {
+                let seq = self.record_action(&call, Some(text), None, &judgement)?;
+                Action::recorded(call, seq)
+            }
+            _ => Action::held(call, text, is_script),
+        };
+        Ok(Admission::Command(self.actions().add(action)))
+    }
+
+    fn record_action(
+        &self,
+        call: &Call,
+        command: Option<String>,
+        folder: Option<String>,
+        judgement: &Judgement,
+    ) -> Result<u64> {
+        let detail = Detail::Action {
+            operation: call.operation.into(),
+            command,
+            folder,
+            parameters: call.parameters.clone(),
+            judgement: judgement.clone(),
+        };
+        self.recorder.record(&call.actor, None, &detail)
+    }
+
+    /// Records how an action ended. Later endings of the same action are dropped.
+    pub fn end(&self, action: u64, ending: Ending) {
+        if let Some((actor, seq, duration_ms)) = self.actions().end(action) {
+            self.recorder.record_later(&actor, Some(seq), Detail::Result { ending, duration_ms });
+        }
+    }
+
+    /// The actor and `seq` of an action, for events that belong to it.
+    pub fn origin(&self, action: Option<u64>) -> (Arc<str>, Option<u64>) {
+        match action.and_then(|action| self.actions().get(action).map(|found| (found.call.actor.clone(), found.seq))) {
+            Some(origin) => origin,
+            None => (WORKLOAD.into(), None),
+        }
+    }
+
+    /// The sandbox has stopped, and with it whatever was running or waiting.
+    pub fn close(&self) {
+        self.approvals.withdraw_all();
+        let unfinished = self.actions().unfinished();
+        for action in unfinished {
+            self.end(action, Ending { status: "stopped".into(), ..Ending::default() });
+        }
+    }
+
+    fn actions(&self) -> MutexGuard<'_, Actions> {
+        self.actions.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

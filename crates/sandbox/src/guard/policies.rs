@@ -1,0 +1,174 @@
+//! Which policy a sandbox has, and following its file as that is edited.
+//!
+//! A file that a workload can write takes effect only as a copy that the user accepted.
+
+use std::{
+    env, fs, io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::{Arc, Mutex, OnceLock, PoisonError},
+};
+
+use belljar_policy::{Policy, Profile};
+use belljar_protocol::{Error, Result, event::Detail, sandbox::PolicyChoice};
+
+use super::BELLJAR;
+use crate::{Home, Settings, audit::Recorder, project};
+
+/// In a sandbox's folder, so that a bad edit cannot keep it from resuming.
+const LAST_GOOD: &str = "policy.yaml";
+
+/// What `BELLJAR_PROFILE` chooses.
+pub fn from_environment() -> Option<PolicyChoice> {
+    env::var("BELLJAR_PROFILE").ok().filter(|name| !name.is_empty()).map(PolicyChoice::Named)
+}
+
+/// The policy of a sandbox that names none.
+pub fn default_choice(settings: &Settings) -> PolicyChoice {
+    from_environment().unwrap_or_else(|| PolicyChoice::Named(settings.sandbox.policy.clone()))
+}
+
+enum Origin {
+    Profile(Profile),
+    Text(String),
+    File(PathBuf),
+}
+
+impl Origin {
+    fn of(home: &Home, choice: &PolicyChoice) -> Result<Self> {
+        let name = match choice {
+            PolicyChoice::Inline(document) => return Ok(Self::Text(serde_json::to_string(document).map_err(invalid)?)),
+            PolicyChoice::Named(name) => name,
+        };
+        if let Ok(profile) = name.parse() {
+            return Ok(Self::Profile(profile));
+        }
+        if let Some(file) = choice.file() {
+            let copy = accepted_copy(home, file);
+            return Ok(Self::File(if copy.exists() { copy } else { file.into() }));
+        }
+        let file = home.policies().join(format!("{name}.yaml"));
+        if name.contains('/') || !file.exists() {
+            let folder = home.policies();
+            return Err(invalid(format_args!(
+                "{name:?} is not dev, strict, read-only or off, nor the name of a .yaml file in {}",
+                folder.display()
+            )));
+        }
+        Ok(Self::File(file))
+    }
+}
+
+/// The policy as a sandbox would get it now.
+pub fn load(home: &Home, choice: &PolicyChoice) -> Result<Arc<Policy>> {
+    match Origin::of(home, choice)? {
+        Origin::Profile(profile) => Ok(built_in(profile)),
+        Origin::Text(text) => Ok(Policy::from_yaml(&text).map_err(invalid)?.into()),
+        Origin::File(file) => Ok(read(&file)?.1),
+    }
+}
+
+/// Copies `file` as it is now. Sandboxes that name it follow the copy from then on.
+pub fn accept(home: &Home, file: &Path) -> Result<()> {
+    let (text, _) = read(file)?;
+    let copy = accepted_copy(home, file);
+    let draft = copy.with_extension(belljar_protocol::random_id(4));
+    fs::create_dir_all(home.accepted())
+        .and_then(|()| fs::write(&draft, text))
+        .and_then(|()| fs::rename(&draft, &copy))
+        .map_err(|error| Error::unavailable(format_args!("cannot write {}: {error}", copy.display())))
+}
+
+/// Naming a file that the sandbox can write accepts it, but only the first time. Returns a warning
+/// if it has changed since.
+pub fn admit<'a>(home: &Home, file: &Path, mut writable: impl Iterator<Item = &'a PathBuf>) -> Result<Option<String>> {
+    let Ok(copy) = fs::read(accepted_copy(home, file)) else {
+        let reached_through = |folder: &PathBuf| {
+            file.ancestors().any(|part| part.canonicalize().is_ok_and(|part| part.starts_with(folder)))
+        };
+        return if writable.any(reached_through) { accept(home, file).map(|()| None) } else { Ok(None) };
+    };
+    let unchanged = file.is_file() && fs::read(file).is_ok_and(|text| text == copy);
+    let file = file.display();
+    Ok((!unchanged).then(|| {
+        format!(
+            "{file} has changed since you accepted it, so the accepted copy applies; read it, then run \
+             `belljar policy accept {file}`"
+        )
+    }))
+}
+
+/// Named by the path as it was given: a workload could change where a link in it leads.
+fn accepted_copy(home: &Home, file: &Path) -> PathBuf {
+    home.accepted().join(project::digest(file) + ".yaml")
+}
+
+fn built_in(profile: Profile) -> Arc<Policy> {
+    static LOADED: [OnceLock<Arc<Policy>>; Profile::ALL.len()] = [const { OnceLock::new() }; _];
+    LOADED[profile as usize].get_or_init(|| Policy::profile(profile).into()).clone()
+}
+
+fn read(file: &Path) -> Result<(String, Arc<Policy>)> {
+    let at_fault = |cause: &dyn std::fmt::Display| invalid(format_args!("{}: {cause}", file.display()));
+    let regular = |found: fs::Metadata| found.is_file().then_some(()).ok_or(io::Error::other("it is not a file"));
+    let text = fs::metadata(file).and_then(regular).and_then(|()| fs::read_to_string(file));
+    let text = text.map_err(|error| at_fault(&error))?;
+    // Editors empty a file before they write it, and that moment must not loosen the policy.
+    if text.is_empty() {
+        return Err(at_fault(&"the file is empty"));
+    }
+    let policy = Policy::from_yaml(&text).map_err(|error| at_fault(&error))?;
+    Ok((text, policy.into()))
+}
+
+fn invalid(cause: impl std::fmt::Display) -> Error {
+    Error::invalid("policy", cause)
+}
+
+/// A running sandbox's policy.
+pub struct Source {
+    /// The file to follow, and where to keep its last good text.
+    files: Option<(PathBuf, PathBuf)>,
+    loaded: Mutex<(Arc<Policy>, Option<Stamp>)>,
+}
+
+type Stamp = (u64, u64, i64, i64);
+
+fn stamp(file: &Path) -> Stamp {
+    fs::metadata(file).map_or(Stamp::default(), |found| (found.ino(), found.len(), found.ctime(), found.ctime_nsec()))
+}
+
+impl Source {
+    /// `folder` is the sandbox's.
+    pub fn open(home: &Home, choice: &PolicyChoice, folder: &Path) -> Result<Self> {
+        let Origin::File(file) = Origin::of(home, choice)? else {
+            return Ok(Self { files: None, loaded: Mutex::new((load(home, choice)?, None)) });
+        };
+        let last_good = folder.join(LAST_GOOD);
+        let (_, policy) = read(&file).or_else(|error| read(&last_good).map_err(|_| error))?;
+        Ok(Self { files: Some((file, last_good)), loaded: Mutex::new((policy, None)) })
+    }
+
+    /// Looks at the file each time, so that an edit applies to the very next action.
+    pub fn current(&self, recorder: &Recorder) -> Arc<Policy> {
+        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((file, last_good)) = &self.files
+            && let now = stamp(file)
+            && loaded.1.replace(now) != Some(now)
+        {
+            let (digest, error) = match read(file) {
+                Ok((text, policy)) => {
+                    loaded.0 = policy;
+                    fs::write(last_good, &text).ok();
+                    (Some(blake3::hash(text.as_bytes()).to_string()), None)
+                }
+                Err(error) => {
+                    tracing::warn!("the last good policy stays in force: {}", error.message);
+                    (None, Some(error.message))
+                }
+            };
+            recorder.record_later(BELLJAR, None, Detail::Policy { source: file.display().to_string(), digest, error });
+        }
+        loaded.0.clone()
+    }
+}

@@ -1,0 +1,51 @@
+//! The operations that a sandbox's owner serves itself, in place of the guest.
+
+use std::any::Any;
+
+use belljar_protocol::{
+    Operation, Reply, Result,
+    approval::AnswerApproval,
+    wire::{self, Body},
+};
+use futures_util::future::BoxFuture;
+use http::Response;
+
+use crate::door::Visit;
+
+type Answer = BoxFuture<'static, Result<Response<Body>>>;
+
+/// Gives the operation back if it is the guest's.
+pub fn serve<O: Operation>(visit: &Visit, operation: O) -> Result<Answer, O> {
+    let mut offer = Offer { visit, operation: Some(operation), answer: None };
+    offer.json(|visit, answer: AnswerApproval| async move { visit.lease.guard.approvals.answer(&visit.actor, answer) });
+    offer.answer.ok_or_else(|| offer.operation.expect("nobody took it"))
+}
+
+/// An operation, shown to each handler in turn until one of its type takes it.
+struct Offer<'a, O> {
+    visit: &'a Visit,
+    operation: Option<O>,
+    answer: Option<Answer>,
+}
+
+impl<O: Operation> Offer<'_, O> {
+    fn json<H: Operation, F>(&mut self, handler: impl FnOnce(Visit, H) -> F)
+    where
+        F: Future<Output = Result<H::Output>> + Send + 'static,
+    {
+        self.streaming(|visit, operation| {
+            let output = handler(visit, operation);
+            async { Ok(wire::json_response(&Reply::ok(output.await?))) }
+        });
+    }
+
+    fn streaming<H: Operation, F>(&mut self, handler: impl FnOnce(Visit, H) -> F)
+    where
+        F: Future<Output = Result<Response<Body>>> + Send + 'static,
+    {
+        let operation: &mut dyn Any = &mut self.operation;
+        if let Some(operation) = operation.downcast_mut::<Option<H>>().and_then(Option::take) {
+            self.answer = Some(Box::pin(handler(self.visit.clone(), operation)));
+        }
+    }
+}

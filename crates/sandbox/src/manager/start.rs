@@ -1,0 +1,117 @@
+//! Starts a sandbox whose lock this process holds, and puts its guard in place.
+
+use std::{fs::File, sync::Arc};
+
+use belljar_linux::Step;
+use belljar_policy::Scope;
+use belljar_protocol::{Error, HOME, Result, WORKSPACE};
+use belljar_store::{Role, SandboxRecord};
+use jiff::Timestamp;
+use tokio::runtime::Handle;
+
+use super::Manager;
+use crate::{
+    control,
+    guard::{Guard, approvals::Approvals, policies::Source},
+    native::{Launch, Started, Storage},
+    owner::{Lease, Owned, Tenure},
+    project::Project,
+    resolve::Resolved,
+    unavailable,
+};
+
+impl Manager {
+    /// Blocks.
+    pub(super) fn start(&self, record: &SandboxRecord, lock: File) -> Result<Lease> {
+        let id = &record.id;
+        let folder = self.folder(id);
+        let resolved = Resolved::new(&record.spec, self.settings(), &self.0.protected)?;
+        self.check_memory()?;
+        let recorder = self.recorder(record);
+        let policy = Source::open(self.home(), &resolved.policy, &folder)?;
+        let approvals = Approvals::load(id, self.0.store.clone(), recorder.clone(), resolved.approval_timeout)?;
+
+        let listener = control::listen(&lock).step(|| "open the control socket").map_err(unavailable)?;
+        let seat = match (record.role, &resolved.workspace) {
+            (Role::Run, Some(workspace)) => {
+                let seat = Project::of(self.home(), workspace).take_seat(workspace);
+                Some(seat.step(|| "open the project's home").map_err(unavailable)?)
+            }
+            _ => None,
+        };
+        let own_storage = Storage { home: folder.join("home"), layer_stores: vec![folder.join("layers")] };
+        let lasting = record.role == Role::Lasting;
+        let Started { process, stream, private_folders } = self.0.native.start(&Launch {
+            id,
+            folder: &folder,
+            storage: seat.as_ref().map_or(&own_storage, |seat| &seat.storage),
+            volumes: &self.home().volumes(),
+            resolved: &resolved,
+            settings: &self.settings().sandbox,
+            protected: &self.0.protected,
+            hidden: policy.current(&recorder).hidden(),
+            resumable: lasting,
+        })?;
+        let guest = match Handle::current().block_on(control::handshake(stream)) {
+            Ok(guest) => guest,
+            Err(error) => {
+                Handle::current().block_on(process.end());
+                return Err(Error::unavailable(format_args!("the sandbox ended as it started: {error}")));
+            }
+        };
+
+        let guard = Guard::new(recorder, approvals, policy, scope(&resolved, private_folders));
+        let channel = guard.serve(guest.clone());
+        let owned = Owned::new(guest, guard, process.cgroup().clone());
+        let lease = owned.lease().expect("nobody else knows of it yet");
+        let time_left = |end| Timestamp::now().duration_until(end).try_into().unwrap_or_default();
+        let tenure = Tenure {
+            lock,
+            seat,
+            listener,
+            process,
+            channel,
+            idle_timeout: resolved.idle_timeout.filter(|_| lasting),
+            time_left: record.expires_at().map(time_left),
+        };
+        self.keep(record.clone(), owned, tenure);
+        Ok(lease)
+    }
+
+    fn keep(&self, record: SandboxRecord, owned: Arc<Owned>, tenure: Tenure) {
+        self.all_owned().insert(record.id.clone(), owned.clone());
+        self.record_change(&record, "started");
+        let manager = self.clone();
+        tokio::spawn(owned.supervise(tenure, async move |lock| {
+            manager.record_change(&record, "stopped");
+            manager.all_owned().remove(&record.id);
+            if (record.role == Role::Run || record.expired())
+                && let Err(error) = manager.erase(&record.id, lock).await
+            {
+                tracing::warn!("sandbox {}: {error}", record.id);
+            }
+        }));
+    }
+
+    fn check_memory(&self) -> Result<()> {
+        if self.settings().budget.memory.is_some() && !self.0.native.measures_memory() {
+            return Err(Error::unavailable(
+                "budget.memory cannot be enforced without a delegated cgroup; see `belljar doctor`",
+            ));
+        }
+        self.0.budget.check_memory(|| {
+            let owned: Vec<_> = self.all_owned().values().cloned().collect();
+            owned.iter().filter_map(|owned| owned.cgroup.memory_in_use()).sum()
+        })
+    }
+}
+
+/// What the policy needs to know of a sandbox's folders.
+fn scope(resolved: &Resolved, own: Vec<String>) -> Scope {
+    let names = [WORKSPACE.to_owned(), "/home/gem".to_owned()];
+    let host_path = resolved.workspace.iter().map(|folder| folder.display().to_string());
+    let mounts = resolved.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.target);
+    let volumes = resolved.volumes.iter().filter(|volume| !volume.read_only).map(|volume| &volume.target);
+    let workspaces = names.into_iter().chain(host_path).chain(mounts.chain(volumes).map(ToString::to_string));
+    Scope { workspaces: workspaces.collect(), own, home: HOME.into(), folder: None, env: Default::default() }
+}
