@@ -49,7 +49,7 @@ enum Command {
     /// Check commands against a policy, without running them
     Policy(policy::Args),
     /// Write the settings file, with every default shown
-    Init,
+    Init(init::Args),
     /// Check what this machine supports, and how to mend what it lacks
     Doctor,
     /// Reclaim disk space
@@ -103,7 +103,7 @@ async fn dispatch(command: Command) -> Result<u8> {
         Command::Ls(args) => ls::run(&manager()?, &args)?,
         Command::Stop(args) => select::stop(&manager()?, &args).await?,
         Command::Rm(args) => select::remove(&manager()?, &args).await?,
-        Command::Init => init::run(&Home::locate()?)?,
+        Command::Init(args) => init::run(&Home::locate()?, &args)?,
         Command::Gc(args) => gc::run(&manager()?, &args)?,
         Command::Own(args) => own::run(manager(), &args).await?,
         Command::Completions { shell } => {
