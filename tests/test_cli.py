@@ -130,7 +130,5 @@ def test_doctor_starts_a_sandbox(each_user):
 
 def test_completions_work_in_bash(belljar):
     script = belljar.run("completions", "bash").stdout
-    script += (
-        "COMP_WORDS=(belljar doc) COMP_CWORD=1\n_belljar belljar doc belljar; echo $COMPREPLY"
-    )
+    script += "COMP_WORDS=(belljar doc) COMP_CWORD=1\n_belljar belljar doc belljar; echo $COMPREPLY"
     assert subprocess.check_output(["bash"], input=script, text=True) == "doctor\n"

@@ -166,6 +166,4 @@ def test_a_hidden_file_stays_hidden_when_an_editor_replaces_it(each_user):
     sandbox = each_user.run("create", "--workspace", ".", "--policy", policy).stdout.strip()
     put(each_user, "new", "s3cret").rename(each_user.workspace / ".env")
     for path in (".env", each_user.workspace / ".env"):
-        eventually(
-            lambda path=path: "denied" in each_user.run("exec", sandbox, "cat", path).stderr
-        )
+        eventually(lambda path=path: "denied" in each_user.run("exec", sandbox, "cat", path).stderr)

@@ -35,9 +35,7 @@ def test_scratch_files_come_back_as_they_were(each_user):
         "echo x > kept; cd /tmp; mkdir -p a/empty; echo x > a/f; ln -s a/f link; ln a/f hard;"
         "touch -d 2001-02-03 a/f; truncate -s 1G sparse; chmod 0 a/f; chmod 500 a"
     )
-    listing = (
-        "cd /tmp; stat -c '%a %F %h %b' a/f a/empty link hard sparse; stat -c '%a %Y' a a/f"
-    )
+    listing = "cd /tmp; stat -c '%a %F %h %b' a/f a/empty link hard sparse; stat -c '%a %Y' a a/f"
     before = sandbox.sh(listing)
     sandbox.stop()
     assert sandbox.sh(listing) == before

@@ -108,7 +108,11 @@ pub fn label(text: &str) -> Result<(String, String)> {
 /// A word is a name. Whatever has a slash or a dot is a file, whose links are left as they are.
 pub fn policy(text: &str) -> Result<PolicyChoice> {
     let is_file = text.contains(['/', '.']);
-    Ok(PolicyChoice::Named(if is_file { path::absolute(text)?.display().to_string() } else { text.into() }))
+    Ok(PolicyChoice::Named(if is_file {
+        path::absolute(text)?.display().to_string()
+    } else {
+        text.into()
+    }))
 }
 
 fn network(text: &str) -> Result<Network> {

@@ -36,7 +36,8 @@ pub fn start(patterns: &[String]) -> io::Result<()> {
     if patterns.is_empty() {
         return Ok(());
     }
-    let patterns = patterns.iter().map(|pattern| Pattern::new(pattern)).collect::<io::Result<_>>()?;
+    let patterns =
+        patterns.iter().map(|pattern| Pattern::new(pattern)).collect::<io::Result<_>>()?;
     let hider = Hider { patterns, inotify: inotify::init(CreateFlags::CLOEXEC)? };
     let watched = hider.cover_all()?;
     thread::Builder::new().spawn(move || {
@@ -50,10 +51,14 @@ pub fn start(patterns: &[String]) -> io::Result<()> {
 impl Pattern {
     fn new(text: &str) -> io::Result<Self> {
         let text = text.trim_start_matches("./").trim_end_matches('/');
-        let glob = GlobBuilder::new(text).literal_separator(true).build().map_err(io::Error::other)?;
+        let glob =
+            GlobBuilder::new(text).literal_separator(true).build().map_err(io::Error::other)?;
         Ok(Self {
             glob: glob.compile_matcher(),
-            start: text.split('/').take_while(|part| !part.contains(['*', '?', '[', '{', '\\'])).collect(),
+            start: text
+                .split('/')
+                .take_while(|part| !part.contains(['*', '?', '[', '{', '\\']))
+                .collect(),
             depth: if text.contains("**") { usize::MAX } else { text.split('/').count() },
         })
     }
@@ -62,7 +67,8 @@ impl Pattern {
     fn matches(&self) -> Vec<PathBuf> {
         let (mut found, mut pending) = (Vec::new(), vec![self.start.clone()]);
         while let Some(relative) = pending.pop() {
-            let (path, depth) = (Path::new(WORKSPACE).join(&relative), relative.components().count());
+            let (path, depth) =
+                (Path::new(WORKSPACE).join(&relative), relative.components().count());
             if depth > 0 && self.glob.is_match(&relative) {
                 found.push(relative);
             } else if depth < self.depth && !path.is_symlink() {
@@ -81,7 +87,8 @@ impl Hider {
         let mut watch = |folders: &mut dyn Iterator<Item = &Path>| {
             for folder in folders {
                 let flags = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::ONLYDIR;
-                if let Ok(watch) = inotify::add_watch(&self.inotify, workspace.join(folder), flags) {
+                if let Ok(watch) = inotify::add_watch(&self.inotify, workspace.join(folder), flags)
+                {
                     watched.insert(watch, folder.to_owned());
                 }
             }
@@ -94,7 +101,9 @@ impl Hider {
                 let real = workspace.join(relative).canonicalize().ok();
                 let inside = real.filter(|real| real.starts_with(workspace) && real != workspace);
                 match inside.map(|real| jail::hide(workspace, &real)) {
-                    Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                    Some(Err(error)) if error.kind() != io::ErrorKind::NotFound => {
+                        return Err(error);
+                    }
                     _ => {}
                 }
             }
@@ -112,10 +121,14 @@ impl Hider {
             };
             let name = event.file_name().map(|name| OsStr::from_bytes(name.to_bytes()));
             let concerns = |path: PathBuf| {
-                self.patterns.iter().any(|pattern| pattern.glob.is_match(&path) || pattern.start.starts_with(&path))
+                self.patterns
+                    .iter()
+                    .any(|pattern| pattern.glob.is_match(&path) || pattern.start.starts_with(&path))
             };
-            let appeared = watched.get(&event.wd()).zip(name).map(|(folder, name)| folder.join(name));
-            if event.events().contains(ReadFlags::QUEUE_OVERFLOW) || appeared.is_some_and(concerns) {
+            let appeared =
+                watched.get(&event.wd()).zip(name).map(|(folder, name)| folder.join(name));
+            if event.events().contains(ReadFlags::QUEUE_OVERFLOW) || appeared.is_some_and(concerns)
+            {
                 watched = self.cover_all()?;
             }
         }

@@ -84,7 +84,8 @@ impl Error {
 impl<E: Display> From<serde_path_to_error::Error<E>> for Error {
     fn from(error: serde_path_to_error::Error<E>) -> Self {
         let message = error.inner().to_string();
-        let mut path: Vec<String> = error.path().iter().map(ToString::to_string).collect();
+        let known = error.path().iter().next().map(|_| error.path().to_string());
+        let mut path = Vec::from_iter(known);
         // Serde reports a missing field at the object that lacks it.
         if let Some(rest) = message.strip_prefix("missing field `") {
             path.extend(rest.split('`').next().map(str::to_owned));

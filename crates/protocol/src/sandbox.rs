@@ -1,6 +1,9 @@
 //! What a sandbox is made from, and how it is described.
 
-use std::{collections::BTreeMap, path::{Path, PathBuf}};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use jiff::Timestamp;
 use schemars::JsonSchema;

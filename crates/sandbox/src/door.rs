@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use belljar_protocol::{
-    Error, Operation, Reply, Result, Shape, Visitor,
+    Code, Error, Operation, Reply, Result, Shape, Visitor,
     guard::{Ending, Pass},
     visit_operations,
     wire::{self, Body},
@@ -29,14 +29,21 @@ pub struct Visit {
 }
 
 /// The answer's body holds the lease, so the sandbox stays awake while it streams.
-pub async fn pass<O: Operation>(visit: Visit, operation: O, input: Option<Body>) -> Result<Response<Body>> {
+pub async fn pass<O: Operation>(
+    visit: Visit,
+    operation: O,
+    input: Option<Body>,
+) -> Result<Response<Body>> {
     let (pass, ends_here) = match visit.lease.guard.admit(&visit.actor, &operation).await? {
         Admission::Free => (None, false),
         Admission::Command(pass) => (Some(pass), false),
         Admission::Call(pass) => (Some(pass), true),
         Admission::Stopped(answer) => return Ok(answer),
     };
-    let mut stay = Stay { lease: visit.lease.clone(), action: pass.filter(|_| ends_here).map(|pass| pass.action) };
+    let mut stay = Stay {
+        lease: visit.lease.clone(),
+        action: pass.filter(|_| ends_here).map(|pass| pass.action),
+    };
 
     let answer = match hosted::serve(&visit, operation) {
         Ok(served) => served.await,
@@ -47,7 +54,14 @@ pub async fn pass<O: Operation>(visit: Visit, operation: O, input: Option<Body>)
             exchange(visit.lease.guest(), request).await
         }
     };
-    let answer = answer.inspect_err(|error| stay.end("failed", error.to_string()))?;
+    let answer = answer.map_err(|mut error| {
+        stay.end("failed", error.to_string());
+        // Clients retry "unavailable", and a recorded action must run at most once.
+        if error.code == Code::Unavailable && pass.is_some() {
+            error.code = Code::Failed;
+        }
+        error
+    })?;
     if !matches!(O::INFO.shape, Shape::Json | Shape::Upload) {
         stay.end("completed", String::new());
     }
@@ -70,7 +84,9 @@ struct Stay {
 impl Stay {
     fn end(&mut self, status: &str, output: String) {
         if let Some(action) = self.action.take() {
-            self.lease.guard.end(action, Ending { status: status.into(), output, ..Ending::default() });
+            self.lease
+                .guard
+                .end(action, Ending { status: status.into(), output, ..Ending::default() });
         }
     }
 
@@ -99,7 +115,9 @@ pub async fn send_to_owner<O: Operation>(
 ) -> Result<Response<Body>> {
     let mut request = wire::request(&operation, input);
     drop(operation);
-    request.headers_mut().insert(ACTOR, HeaderValue::from_bytes(actor.as_bytes()).map_err(Error::unavailable)?);
+    request
+        .headers_mut()
+        .insert(ACTOR, HeaderValue::from_bytes(actor.as_bytes()).map_err(Error::unavailable)?);
     exchange(owner, request).await
 }
 
@@ -126,7 +144,8 @@ pub async fn pass_on(lease: Lease, request: Request<Body>) -> Result<Response<Bo
     let visit = Visit { lease, actor: String::from_utf8_lossy(actor).into() };
     let mut dispatch = Dispatch { name, call: Some((visit, request.into_body())), answer: None };
     visit_operations(&mut dispatch);
-    let unknown = || Error::not_found(format_args!("the sandbox's owner has no operation {}", dispatch.name));
+    let unknown =
+        || Error::not_found(format_args!("the sandbox's owner has no operation {}", dispatch.name));
     dispatch.answer.ok_or_else(unknown)?.await
 }
 
@@ -140,11 +159,16 @@ pub fn send<O: Operation>(
     exchange(guest, wire::request(&operation, input))
 }
 
-fn exchange(mut connection: SendRequest<Body>, request: Request<Body>) -> impl Future<Output = Result<Response<Body>>> {
+fn exchange(
+    mut connection: SendRequest<Body>,
+    request: Request<Body>,
+) -> impl Future<Output = Result<Response<Body>>> {
     let sent = connection.send_request(request);
     async move {
         let response = sent.await.map_err(|error| {
-            Error::failed(format_args!("the sandbox stopped before it answered ({error}); the action may have run"))
+            Error::failed(format_args!(
+                "the sandbox stopped before it answered ({error}); the action may have run"
+            ))
         })?;
         drop(connection);
         wire::checked(response.map(wire::incoming)).await

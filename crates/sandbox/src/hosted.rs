@@ -17,7 +17,9 @@ type Answer = BoxFuture<'static, Result<Response<Body>>>;
 /// Gives the operation back if it is the guest's.
 pub fn serve<O: Operation>(visit: &Visit, operation: O) -> Result<Answer, O> {
     let mut offer = Offer { visit, operation: Some(operation), answer: None };
-    offer.json(|visit, answer: AnswerApproval| async move { visit.lease.guard.approvals.answer(&visit.actor, answer) });
+    offer.json(|visit, answer: AnswerApproval| async move {
+        visit.lease.guard.approvals.answer(&visit.actor, answer)
+    });
     offer.answer.ok_or_else(|| offer.operation.expect("nobody took it"))
 }
 

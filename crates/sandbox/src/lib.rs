@@ -19,7 +19,9 @@ mod settings;
 
 pub use audit::Recorder;
 pub use gc::{Collected, GcOptions};
-pub use guard::policies::{accept as accept_policy, default_choice as default_policy, load as load_policy};
+pub use guard::policies::{
+    accept as accept_policy, default_choice as default_policy, load as load_policy,
+};
 pub use home::Home;
 pub use manager::Manager;
 pub use native::{Check, Finding};

@@ -170,7 +170,8 @@ impl Resolved {
             mounts,
             volumes: spec.volumes.iter().chain(shared).cloned().collect(),
             policy: spec.policy.clone().unwrap_or_else(|| policies::default_choice(settings)),
-            approval_timeout: (!spec.unattended.unwrap_or(defaults.unattended)).then_some(defaults.approval_timeout.0),
+            approval_timeout: (!spec.unattended.unwrap_or(defaults.unattended))
+                .then_some(defaults.approval_timeout.0),
             shell: spec.shell.clone().unwrap_or_else(|| defaults.shell.clone()),
             idle_timeout: (!idle_timeout.is_zero()).then_some(idle_timeout),
         };

@@ -10,7 +10,9 @@ impl Store {
         self.with(|db| {
             let Approval { id, sandbox, requested_at, .. } = approval;
             let values = (id, sandbox, requested_at.as_millisecond(), to_json(approval)?);
-            db.prepare_cached("INSERT OR REPLACE INTO approvals VALUES (?, ?, ?, ?)")?.execute(values).map(drop)
+            db.prepare_cached("INSERT OR REPLACE INTO approvals VALUES (?, ?, ?, ?)")?
+                .execute(values)
+                .map(drop)
         })
     }
 

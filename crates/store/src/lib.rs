@@ -1,7 +1,7 @@
 //! Belljar's state, in one SQLite database that several processes use at once.
 
-mod events;
 mod approvals;
+mod events;
 mod keys;
 mod sandboxes;
 

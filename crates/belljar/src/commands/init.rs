@@ -34,11 +34,17 @@ pub fn run(home: &Home, args: &Args) -> Result<()> {
         "Kept"
     } else {
         let profile = args.profile.map_or_else(ask, Ok)?;
-        let text = Settings::TEMPLATE.replace("#policy = \"dev\"", &format!("policy = \"{profile}\""));
+        let text =
+            Settings::TEMPLATE.replace("#policy = \"dev\"", &format!("policy = \"{profile}\""));
         let write = || {
             path.parent().map(fs::create_dir_all).transpose()?;
             // The variables that people set here can be secret.
-            File::options().write(true).create_new(true).mode(0o600).open(&path)?.write_all(text.as_bytes())
+            File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(&path)?
+                .write_all(text.as_bytes())
         };
         write().with_context(|| format!("cannot write {}", path.display()))?;
         "Wrote"

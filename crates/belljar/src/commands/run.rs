@@ -29,7 +29,8 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
     // The machine's are said once, as each command's error output should be its own.
     let shortfalls = manager.shortfalls();
     let is_news = |warning: &&String| {
-        !shortfalls.contains(warning) || File::create_new(manager.home().state().join("warned")).is_ok()
+        !shortfalls.contains(warning)
+            || File::create_new(manager.home().state().join("warned")).is_ok()
     };
     sandbox.warnings.iter().filter(is_news).for_each(terminal::tell);
     let outcome =

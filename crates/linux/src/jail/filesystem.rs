@@ -13,9 +13,9 @@ use std::{
 use rustix::{
     fs::{CWD, FileType, Mode, fstat, mknodat},
     mount::{
-        FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags,
-        fsconfig_create, fsconfig_set_flag, fsconfig_set_string, fsmount, fsopen, mount,
-        mount_change, move_mount, open_tree, unmount,
+        FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MountPropagationFlags,
+        MoveMountFlags, UnmountFlags, fsconfig_create, fsconfig_set_flag, fsconfig_set_string,
+        fsmount, fsopen, mount, mount_change, move_mount, open_tree, unmount,
     },
     process::{chdir, fchdir, pivot_root, umask},
 };

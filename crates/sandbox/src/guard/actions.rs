@@ -35,7 +35,14 @@ pub struct Action {
 
 impl Action {
     pub fn recorded(call: Call, seq: u64) -> Self {
-        Self { call, seq: Some(seq), held: None, is_script: false, approved: None, began: Some(Instant::now()) }
+        Self {
+            call,
+            seq: Some(seq),
+            held: None,
+            is_script: false,
+            approved: None,
+            began: Some(Instant::now()),
+        }
     }
 
     pub fn held(call: Call, text: String, is_script: bool) -> Self {
@@ -79,6 +86,10 @@ impl Actions {
     }
 
     pub fn unfinished(&self) -> Vec<u64> {
-        self.known.iter().filter(|(_, action)| action.began.is_some()).map(|(number, _)| *number).collect()
+        self.known
+            .iter()
+            .filter(|(_, action)| action.began.is_some())
+            .map(|(number, _)| *number)
+            .collect()
     }
 }

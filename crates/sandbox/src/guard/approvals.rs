@@ -91,7 +91,12 @@ struct State {
 
 impl Approvals {
     /// Takes over what the sandbox's earlier owners left.
-    pub fn load(sandbox: &str, store: Arc<Store>, recorder: Recorder, patience: Option<Duration>) -> Result<Self> {
+    pub fn load(
+        sandbox: &str,
+        store: Arc<Store>,
+        recorder: Recorder,
+        patience: Option<Duration>,
+    ) -> Result<Self> {
         let mut state = State::default();
         for approval in store.approvals(Some(sandbox))? {
             if approval.state == ApprovalState::Pending {
@@ -100,7 +105,14 @@ impl Approvals {
                 state.grants.push(approval);
             }
         }
-        Ok(Self { sandbox: sandbox.into(), store, recorder, patience, state: state.into(), listed: watch::Sender::default() })
+        Ok(Self {
+            sandbox: sandbox.into(),
+            store,
+            recorder,
+            patience,
+            state: state.into(),
+            listed: watch::Sender::default(),
+        })
     }
 
     pub fn pending(&self) -> watch::Receiver<Vec<Approval>> {
@@ -116,8 +128,11 @@ impl Approvals {
         let mut state = self.state();
         let now = Timestamp::now();
         // An answer waits for its caller for as long again as the request could.
-        state.joint.retain(|_, request| request.0.borrow().expires_at + self.patience.unwrap_or_default() > now);
-        if let Some(request) = state.joint.get(identity).filter(|_| question.judgement.verdict == Verdict::Ask)
+        state.joint.retain(|_, request| {
+            request.0.borrow().expires_at + self.patience.unwrap_or_default() > now
+        });
+        if let Some(request) =
+            state.joint.get(identity).filter(|_| question.judgement.verdict == Verdict::Ask)
             && !is_grant(&request.0.borrow())
         {
             return (Asked::Waiting(request.clone()), true);
@@ -139,11 +154,16 @@ impl Approvals {
         if judgement.verdict == Verdict::Deny {
             return Asked::Refused(words::denied(&judgement));
         }
-        let same = |grant: &Approval| (grant.about, &grant.subject, &grant.judgement) == (about, &subject, &judgement);
-        if state.grants.iter().any(|grant| same(grant) || extends_to(&grant.judgement, &judgement)) {
+        let same = |grant: &Approval| {
+            (grant.about, &grant.subject, &grant.judgement) == (about, &subject, &judgement)
+        };
+        if state.grants.iter().any(|grant| same(grant) || extends_to(&grant.judgement, &judgement))
+        {
             return Asked::Granted;
         }
-        let Some(patience) = self.patience else { return Asked::Refused(words::unattended(&judgement)) };
+        let Some(patience) = self.patience else {
+            return Asked::Refused(words::unattended(&judgement));
+        };
         if state.pending.len() >= MAX_PENDING {
             return Asked::Refused(words::too_many(&judgement));
         }
@@ -177,13 +197,19 @@ impl Approvals {
         Asked::Waiting(request)
     }
 
-    pub fn answer(&self, by: &str, AnswerApproval { id, choice, note }: AnswerApproval) -> Result<Approval> {
+    pub fn answer(
+        &self,
+        by: &str,
+        AnswerApproval { id, choice, note }: AnswerApproval,
+    ) -> Result<Approval> {
         if note.as_ref().is_some_and(|note| note.len() > MAX_NOTE) {
             return Err(Error::invalid("note", format!("it is longer than {MAX_NOTE} bytes")));
         }
         let mut state = self.state();
         let request = state.pending.iter().find(|request| request.0.borrow().id == id).cloned();
-        let request = request.ok_or_else(|| Error::new(Code::Conflict, format_args!("request {id} is no longer waiting")))?;
+        let request = request.ok_or_else(|| {
+            Error::new(Code::Conflict, format_args!("request {id} is no longer waiting"))
+        })?;
         let mut approval = request.approval();
         let now = Timestamp::now();
         let took = now.duration_since(approval.requested_at);
@@ -194,7 +220,8 @@ impl Approvals {
             }
             state.streak.push_back(now);
         }
-        approval.state = if choice == Choice::Deny { ApprovalState::Denied } else { ApprovalState::Approved };
+        approval.state =
+            if choice == Choice::Deny { ApprovalState::Denied } else { ApprovalState::Approved };
         approval.answer = Some(Answer {
             choice,
             note: note.filter(|note| !note.trim().is_empty()),
@@ -235,7 +262,11 @@ impl Approvals {
     }
 
     fn write(&self, actor: &str, approval: &Approval) -> Result<()> {
-        self.recorder.record(actor, approval.action, &Detail::Approval { approval: approval.clone().into() })?;
+        self.recorder.record(
+            actor,
+            approval.action,
+            &Detail::Approval { approval: approval.clone().into() },
+        )?;
         self.store.put_approval(approval)
     }
 
@@ -266,5 +297,7 @@ fn extends_to(grant: &Judgement, asked: &Judgement) -> bool {
     let (granted, programs) = (stopped_programs(grant), stopped_programs(asked));
     let same_programs = programs.iter().all(|name| name.is_some() && granted.contains(name));
     // Text that could not be parsed has no commands, and so nothing to compare.
-    !programs.is_empty() && (grant.catch_all && asked.catch_all && same_programs || belljar_policy::covers(grant, asked))
+    !programs.is_empty()
+        && (grant.catch_all && asked.catch_all && same_programs
+            || belljar_policy::covers(grant, asked))
 }

@@ -78,16 +78,30 @@ impl Channel {
     }
 
     /// Records the command, and returns what stops it, if anything does.
-    fn judge_command(&self, action: u64, folder: String, env: BTreeMap<String, String>) -> Result<Option<Question>> {
+    fn judge_command(
+        &self,
+        action: u64,
+        folder: String,
+        env: BTreeMap<String, String>,
+    ) -> Result<Option<Question>> {
         let guard = &self.guard;
         let unknown = || Error::failed("the command is not known to the sandbox's owner");
-        let text = guard.actions().get(action).and_then(|action| action.held.take()).ok_or_else(unknown)?;
+        let text = guard
+            .actions()
+            .get(action)
+            .and_then(|action| action.held.take())
+            .ok_or_else(unknown)?;
         let scope = Scope { folder: Some(folder.clone()), env, ..guard.scope.clone() };
         let judgement = guard.policy().judge_text(&scope, &text);
 
         let mut actions = guard.actions();
         let action = actions.get(action).ok_or_else(unknown)?;
-        action.seq = Some(guard.record_action(&action.call, Some(text.clone()), Some(folder.clone()), &judgement)?);
+        action.seq = Some(guard.record_action(
+            &action.call,
+            Some(text.clone()),
+            Some(folder.clone()),
+            &judgement,
+        )?);
         Ok(judgement.verdict.stops().then(|| Question {
             about: About::Command,
             actor: action.call.actor.clone(),
@@ -109,8 +123,12 @@ impl Channel {
             (judgement.verdict, judgement.rule) = (Verdict::Allow, Some(excuse.into()));
         }
         let (actor, action) = guard.origin(action);
-        let asked = judgement.verdict.stops().then(|| (words::shell_text(&process.argv), process.folder.clone()));
-        let detail = Detail::Process { process, verdict: judgement.verdict, rule: judgement.rule.clone() };
+        let asked = judgement
+            .verdict
+            .stops()
+            .then(|| (words::shell_text(&process.argv), process.folder.clone()));
+        let detail =
+            Detail::Process { process, verdict: judgement.verdict, rule: judgement.rule.clone() };
         guard.recorder.record(&actor, action, &detail)?;
         Ok(asked.map(|(subject, folder)| Question {
             about: About::Process,
@@ -123,8 +141,14 @@ impl Channel {
     }
 
     /// Why nobody need be asked about a process after all. It stands in the log as the rule.
-    fn excuse(&self, action: Option<u64>, program: &str, judgement: &Judgement) -> Option<&'static str> {
-        let is_helper = HELPER_FOLDERS.iter().any(|folder| program.starts_with(folder)) && !program.contains("/../");
+    fn excuse(
+        &self,
+        action: Option<u64>,
+        program: &str,
+        judgement: &Judgement,
+    ) -> Option<&'static str> {
+        let is_helper = HELPER_FOLDERS.iter().any(|folder| program.starts_with(folder))
+            && !program.contains("/../");
         if judgement.catch_all && is_helper {
             return Some("helper-program");
         }
@@ -161,7 +185,9 @@ impl Channel {
                 send(Decision::Wait(words::waiting(&request.approval())));
                 self.waiting.retain(|_, request| request.is_pending());
                 self.waiting.insert(ticket, request.clone());
-                tokio::spawn(async move { send(request.outcome().await.map_or_else(Decision::Refuse, |()| proceed())) });
+                tokio::spawn(async move {
+                    send(request.outcome().await.map_or_else(Decision::Refuse, |()| proceed()))
+                });
             }
         }
     }

@@ -48,7 +48,14 @@ impl Guard {
 
         let paths: Vec<_> = touched.into_iter().map(|(_, path)| path).collect();
         let subject = format!("{} {}", O::INFO.name, words::shell_text(&paths));
-        let question = Question { about: About::File, actor, action: Some(seq), subject, folder: None, judgement };
+        let question = Question {
+            about: About::File,
+            actor,
+            action: Some(seq),
+            subject,
+            folder: None,
+            judgement,
+        };
         let identity = format!("{} {}", O::INFO.name, blake3::hash(&wire::to_json(operation)));
         let (reason, waiting) = match self.approvals.ask_jointly(&identity, question) {
             (Asked::Granted, _) => return Ok(Admission::Call(pass)),
@@ -66,13 +73,18 @@ impl Guard {
         };
 
         let status = if waiting { "waiting" } else { "refused" };
-        self.end(pass.action, Ending { status: status.into(), output: reason.clone(), ..Ending::default() });
+        self.end(
+            pass.action,
+            Ending { status: status.into(), output: reason.clone(), ..Ending::default() },
+        );
         if O::INFO.shape == Shape::Download {
             return Err(Error::new(Code::Forbidden, reason));
         }
         let path = paths.into_iter().next_back().unwrap_or_default();
-        let error = FileError::new(O::INFO.name, path, reason.clone(), FileErrorType::PermissionDenied);
-        let reply = FileError { retryable: waiting, ..error }.into_reply::<()>().with_hint(Some(reason));
+        let error =
+            FileError::new(O::INFO.name, path, reason.clone(), FileErrorType::PermissionDenied);
+        let reply =
+            FileError { retryable: waiting, ..error }.into_reply::<()>().with_hint(Some(reason));
         Ok(Admission::Stopped(wire::json_response(&reply)))
     }
 }

@@ -52,8 +52,19 @@ pub enum Admission {
 }
 
 impl Guard {
-    pub fn new(recorder: Recorder, approvals: Approvals, source: Source, scope: Scope) -> Arc<Self> {
-        Arc::new(Self { recorder, approvals: Arc::new(approvals), source, scope, actions: Mutex::default() })
+    pub fn new(
+        recorder: Recorder,
+        approvals: Approvals,
+        source: Source,
+        scope: Scope,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            recorder,
+            approvals: Arc::new(approvals),
+            source,
+            scope,
+            actions: Mutex::default(),
+        })
     }
 
     /// The policy as its file now stands.
@@ -63,7 +74,11 @@ impl Guard {
 
     /// An error means that the action must not run.
     pub async fn admit<O: Operation>(&self, actor: &Arc<str>, operation: &O) -> Result<Admission> {
-        let call = || Call { actor: actor.clone(), operation: O::INFO.name, parameters: operation.summary() };
+        let call = || Call {
+            actor: actor.clone(),
+            operation: O::INFO.name,
+            parameters: operation.summary(),
+        };
         match operation.subject() {
             Subject::Nothing if O::INFO.effect == Effect::Reads => Ok(Admission::Free),
             Subject::Nothing => {
@@ -117,7 +132,9 @@ impl Guard {
 
     /// The actor and `seq` of an action, for events that belong to it.
     pub fn origin(&self, action: Option<u64>) -> (Arc<str>, Option<u64>) {
-        match action.and_then(|action| self.actions().get(action).map(|found| (found.call.actor.clone(), found.seq))) {
+        match action.and_then(|action| {
+            self.actions().get(action).map(|found| (found.call.actor.clone(), found.seq))
+        }) {
             Some(origin) => origin,
             None => (WORKLOAD.into(), None),
         }

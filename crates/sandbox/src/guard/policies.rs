@@ -37,7 +37,9 @@ enum Origin {
 impl Origin {
     fn of(home: &Home, choice: &PolicyChoice) -> Result<Self> {
         let name = match choice {
-            PolicyChoice::Inline(document) => return Ok(Self::Text(serde_json::to_string(document).map_err(invalid)?)),
+            PolicyChoice::Inline(document) => {
+                return Ok(Self::Text(serde_json::to_string(document).map_err(invalid)?));
+            }
             PolicyChoice::Named(name) => name,
         };
         if let Ok(profile) = name.parse() {
@@ -76,17 +78,28 @@ pub fn accept(home: &Home, file: &Path) -> Result<()> {
     fs::create_dir_all(home.accepted())
         .and_then(|()| fs::write(&draft, text))
         .and_then(|()| fs::rename(&draft, &copy))
-        .map_err(|error| Error::unavailable(format_args!("cannot write {}: {error}", copy.display())))
+        .map_err(|error| {
+            Error::unavailable(format_args!("cannot write {}: {error}", copy.display()))
+        })
 }
 
 /// Naming a file that the sandbox can write accepts it, but only the first time. Returns a warning
 /// if it has changed since.
-pub fn admit<'a>(home: &Home, file: &Path, mut writable: impl Iterator<Item = &'a PathBuf>) -> Result<Option<String>> {
+pub fn admit<'a>(
+    home: &Home,
+    file: &Path,
+    mut writable: impl Iterator<Item = &'a PathBuf>,
+) -> Result<Option<String>> {
     let Ok(copy) = fs::read(accepted_copy(home, file)) else {
         let reached_through = |folder: &PathBuf| {
-            file.ancestors().any(|part| part.canonicalize().is_ok_and(|part| part.starts_with(folder)))
+            file.ancestors()
+                .any(|part| part.canonicalize().is_ok_and(|part| part.starts_with(folder)))
         };
-        return if writable.any(reached_through) { accept(home, file).map(|()| None) } else { Ok(None) };
+        return if writable.any(reached_through) {
+            accept(home, file).map(|()| None)
+        } else {
+            Ok(None)
+        };
     };
     let unchanged = file.is_file() && fs::read(file).is_ok_and(|text| text == copy);
     let file = file.display();
@@ -109,8 +122,11 @@ fn built_in(profile: Profile) -> Arc<Policy> {
 }
 
 fn read(file: &Path) -> Result<(String, Arc<Policy>)> {
-    let at_fault = |cause: &dyn std::fmt::Display| invalid(format_args!("{}: {cause}", file.display()));
-    let regular = |found: fs::Metadata| found.is_file().then_some(()).ok_or(io::Error::other("it is not a file"));
+    let at_fault =
+        |cause: &dyn std::fmt::Display| invalid(format_args!("{}: {cause}", file.display()));
+    let regular = |found: fs::Metadata| {
+        found.is_file().then_some(()).ok_or(io::Error::other("it is not a file"))
+    };
     let text = fs::metadata(file).and_then(regular).and_then(|()| fs::read_to_string(file));
     let text = text.map_err(|error| at_fault(&error))?;
     // Editors empty a file before they write it, and that moment must not loosen the policy.
@@ -135,7 +151,9 @@ pub struct Source {
 type Stamp = (u64, u64, i64, i64);
 
 fn stamp(file: &Path) -> Stamp {
-    fs::metadata(file).map_or(Stamp::default(), |found| (found.ino(), found.len(), found.ctime(), found.ctime_nsec()))
+    fs::metadata(file).map_or(Stamp::default(), |found| {
+        (found.ino(), found.len(), found.ctime(), found.ctime_nsec())
+    })
 }
 
 impl Source {
@@ -167,7 +185,11 @@ impl Source {
                     (None, Some(error.message))
                 }
             };
-            recorder.record_later(BELLJAR, None, Detail::Policy { source: file.display().to_string(), digest, error });
+            recorder.record_later(
+                BELLJAR,
+                None,
+                Detail::Policy { source: file.display().to_string(), digest, error },
+            );
         }
         loaded.0.clone()
     }

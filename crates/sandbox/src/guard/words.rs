@@ -6,7 +6,8 @@ use belljar_protocol::{
     verdict::Judgement,
 };
 
-pub const USED_UP: &str = "belljar: not run, as an identical call has just run under the same approval.";
+pub const USED_UP: &str =
+    "belljar: not run, as an identical call has just run under the same approval.";
 
 fn cause(judgement: &Judgement) -> String {
     match &judgement.rule {
@@ -20,11 +21,17 @@ pub fn denied(judgement: &Judgement) -> String {
 }
 
 pub fn unattended(judgement: &Judgement) -> String {
-    format!("belljar: denied, as it needs approval and nobody is there to give it. {}", cause(judgement))
+    format!(
+        "belljar: denied, as it needs approval and nobody is there to give it. {}",
+        cause(judgement)
+    )
 }
 
 pub fn too_many(judgement: &Judgement) -> String {
-    format!("belljar: denied, as too many requests are waiting for approval already. {}", cause(judgement))
+    format!(
+        "belljar: denied, as too many requests are waiting for approval already. {}",
+        cause(judgement)
+    )
 }
 
 pub fn unrecorded(error: &Error) -> String {
@@ -33,8 +40,12 @@ pub fn unrecorded(error: &Error) -> String {
 
 pub fn waiting(approval: &Approval) -> String {
     let next = match approval.about {
-        About::File => "Repeat this exact call to wait for the answer; once approved, that call runs it.",
-        _ => "It goes ahead by itself if approved. Wait for it, or repeat this exact call, which does not run it twice.",
+        About::File => {
+            "Repeat this exact call to wait for the answer; once approved, that call runs it."
+        }
+        _ => {
+            "It goes ahead by itself if approved. Wait for it, or repeat this exact call, which does not run it twice."
+        }
     };
     format!(
         "belljar: waiting for a person's approval (request {}, until {:.0}). {} {next}",
@@ -45,12 +56,19 @@ pub fn waiting(approval: &Approval) -> String {
 }
 
 pub fn not_approved(approval: &Approval) -> String {
-    let what = match (approval.state, approval.answer.as_ref().and_then(|answer| answer.note.as_ref())) {
-        (ApprovalState::Expired, _) => "denied, as nobody answered the request for approval in time.".into(),
-        (ApprovalState::Withdrawn, _) => "not run; the request for approval was withdrawn.".into(),
-        (_, Some(note)) => format!("denied by a person, who wrote: {note}\n"),
-        (_, None) => "denied by a person. Do not try another way to the same end without asking.".into(),
-    };
+    let what =
+        match (approval.state, approval.answer.as_ref().and_then(|answer| answer.note.as_ref())) {
+            (ApprovalState::Expired, _) => {
+                "denied, as nobody answered the request for approval in time.".into()
+            }
+            (ApprovalState::Withdrawn, _) => {
+                "not run; the request for approval was withdrawn.".into()
+            }
+            (_, Some(note)) => format!("denied by a person, who wrote: {note}\n"),
+            (_, None) => {
+                "denied by a person. Do not try another way to the same end without asking.".into()
+            }
+        };
     format!("belljar: {what} {}", cause(&approval.judgement))
 }
 
@@ -58,7 +76,8 @@ pub fn not_approved(approval: &Approval) -> String {
 pub fn shell_text(argv: &[String]) -> String {
     let quoted = argv.iter().enumerate().map(|(index, word)| {
         // As the first word, `a=b` would be an assignment.
-        let plain = |c: char| c.is_ascii_alphanumeric() || "_-./:,+@%".contains(c) || c == '=' && index > 0;
+        let plain =
+            |c: char| c.is_ascii_alphanumeric() || "_-./:,+@%".contains(c) || c == '=' && index > 0;
         match !word.is_empty() && word.chars().all(plain) {
             true => word.clone(),
             false => format!("'{}'", word.replace('\'', r"'\''")),
@@ -70,6 +89,7 @@ pub fn shell_text(argv: &[String]) -> String {
 #[test]
 fn quoting_survives_a_real_shell() {
     let words = ["printf", "<%s>", "", "it's", "$HOME `x` *", "a=b", "~", "a\nb"].map(String::from);
-    let output = std::process::Command::new("sh").args(["-c", &shell_text(&words)]).output().unwrap();
+    let output =
+        std::process::Command::new("sh").args(["-c", &shell_text(&words)]).output().unwrap();
     assert_eq!(String::from_utf8(output.stdout).unwrap(), "<><it's><$HOME `x` *><a=b><~><a\nb>");
 }

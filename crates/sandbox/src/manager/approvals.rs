@@ -11,8 +11,14 @@ use super::Manager;
 impl Manager {
     /// Oldest first.
     pub fn approvals(&self, sandbox: Option<&str>, pending_only: bool) -> Result<Vec<Approval>> {
-        let all = self.store().approvals(sandbox)?.into_iter().map(|approval| self.as_it_stands(approval));
-        Ok(all.filter(|approval| !pending_only || approval.state == ApprovalState::Pending).collect())
+        let all = self
+            .store()
+            .approvals(sandbox)?
+            .into_iter()
+            .map(|approval| self.as_it_stands(approval));
+        Ok(all
+            .filter(|approval| !pending_only || approval.state == ApprovalState::Pending)
+            .collect())
     }
 
     pub fn approval(&self, id: &str) -> Result<Approval> {
@@ -24,7 +30,10 @@ impl Manager {
         let Approval { id, sandbox, state, .. } = self.approval(&answer.id)?;
         if state != ApprovalState::Pending {
             let state = format!("{state:?}").to_lowercase();
-            return Err(Error::new(Code::Conflict, format_args!("request {id} is no longer waiting ({state})")));
+            return Err(Error::new(
+                Code::Conflict,
+                format_args!("request {id} is no longer waiting ({state})"),
+            ));
         }
         Ok(self.call(&sandbox, answer).await?.data)
     }

@@ -75,7 +75,8 @@ impl Manager {
             home,
             settings,
         });
-        let user = env::var("USER").unwrap_or_else(|_| rustix::process::getuid().as_raw().to_string());
+        let user =
+            env::var("USER").unwrap_or_else(|_| rustix::process::getuid().as_raw().to_string());
         Ok(Self(shared, BELLJAR.into()).acting_as(&format!("user:{user}")))
     }
 
@@ -117,7 +118,8 @@ impl Manager {
 
     /// The sandbox behind a server's unprefixed routes: one for each workspace. It is started.
     pub async fn ensure_default(&self, workspace: Option<PathBuf>) -> Result<SandboxInfo> {
-        let mut record = self.draft(Role::Lasting, SandboxSpec { workspace, ..SandboxSpec::default() })?;
+        let mut record =
+            self.draft(Role::Lasting, SandboxSpec { workspace, ..SandboxSpec::default() })?;
         // It follows each server that uses it.
         record.spec.policy = None;
         let id = match &record.spec.workspace {
@@ -203,8 +205,12 @@ impl Manager {
         input: Option<Body>,
     ) -> Result<Response<Body>> {
         match self.reach(id).await? {
-            Reached::Here(lease) => door::pass(Visit { lease, actor: self.1.clone() }, operation, input).await,
-            Reached::ThroughOwner(owner) => door::send_to_owner(owner, &self.1, operation, input).await,
+            Reached::Here(lease) => {
+                door::pass(Visit { lease, actor: self.1.clone() }, operation, input).await
+            }
+            Reached::ThroughOwner(owner) => {
+                door::send_to_owner(owner, &self.1, operation, input).await
+            }
         }
     }
 
@@ -249,8 +255,11 @@ impl Manager {
         blocking(move || {
             let warning = manager.admit_policy(&record.spec)?;
             let earlier = manager.add_and_start(&record)?;
-            if let Some(SandboxRecord { id, .. }) = earlier.as_ref().filter(|earlier| earlier.spec != record.spec) {
-                let conflict = format!("this idempotency key made sandbox {id} from another request");
+            if let Some(SandboxRecord { id, .. }) =
+                earlier.as_ref().filter(|earlier| earlier.spec != record.spec)
+            {
+                let conflict =
+                    format!("this idempotency key made sandbox {id} from another request");
                 return Err(Error::new(Code::Conflict, conflict));
             }
             let mut info = manager.describe(earlier.as_ref().unwrap_or(&record));
@@ -261,15 +270,25 @@ impl Manager {
     }
 
     fn record_change(&self, record: &SandboxRecord, change: &str) {
-        self.recorder(record).record_later(&self.1, None, Detail::Sandbox { change: change.into() });
+        self.recorder(record).record_later(
+            &self.1,
+            None,
+            Detail::Sandbox { change: change.into() },
+        );
     }
 
     /// Accepts a policy file that the sandbox could write, or warns that it has changed since.
     fn admit_policy(&self, spec: &SandboxSpec) -> Result<Option<String>> {
-        let choice = spec.policy.clone().unwrap_or_else(|| policies::default_choice(self.settings()));
-        let mounts = spec.mounts.iter().chain(&self.settings().sandbox.mounts).filter(|mount| mount.writable);
+        let choice =
+            spec.policy.clone().unwrap_or_else(|| policies::default_choice(self.settings()));
+        let mounts = spec
+            .mounts
+            .iter()
+            .chain(&self.settings().sandbox.mounts)
+            .filter(|mount| mount.writable);
         let writable = spec.workspace.iter().chain(mounts.map(|mount| &mount.source));
-        PolicyChoice::file(&choice).map_or(Ok(None), |file| policies::admit(self.home(), file, writable))
+        PolicyChoice::file(&choice)
+            .map_or(Ok(None), |file| policies::admit(self.home(), file, writable))
     }
 
     fn is_running(&self, id: &str) -> bool {
@@ -291,7 +310,10 @@ impl Manager {
             expires_at: record.expires_at(),
             workspace: spec.workspace.clone(),
             runtime: spec.runtime.unwrap_or(Runtime::Native),
-            policy: spec.policy.clone().unwrap_or_else(|| policies::default_choice(self.settings())),
+            policy: spec
+                .policy
+                .clone()
+                .unwrap_or_else(|| policies::default_choice(self.settings())),
             labels: spec.labels.clone(),
             limits: self.0.native.limits(asked).into(),
             mounts: spec.mounts.clone(),

@@ -11,13 +11,7 @@ use hyper::client::conn::http2::SendRequest;
 use tokio::{runtime::Handle, time::sleep};
 
 use super::Manager;
-use crate::{
-    blocking, control, disk,
-    native,
-    owner::Lease,
-    project::Project,
-    unavailable,
-};
+use crate::{blocking, control, disk, native, owner::Lease, project::Project, unavailable};
 
 /// A lock without a listening owner is held for moments, by a process that starts, reaps or removes
 /// the sandbox. The kernel cannot wait for "unlocked or listening", so this is retried.

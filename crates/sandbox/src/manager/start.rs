@@ -29,9 +29,11 @@ impl Manager {
         self.check_memory()?;
         let recorder = self.recorder(record);
         let policy = Source::open(self.home(), &resolved.policy, &folder)?;
-        let approvals = Approvals::load(id, self.0.store.clone(), recorder.clone(), resolved.approval_timeout)?;
+        let approvals =
+            Approvals::load(id, self.0.store.clone(), recorder.clone(), resolved.approval_timeout)?;
 
-        let listener = control::listen(&lock).step(|| "open the control socket").map_err(unavailable)?;
+        let listener =
+            control::listen(&lock).step(|| "open the control socket").map_err(unavailable)?;
         let seat = match (record.role, &resolved.workspace) {
             (Role::Run, Some(workspace)) => {
                 let seat = Project::of(self.home(), workspace).take_seat(workspace);
@@ -39,7 +41,8 @@ impl Manager {
             }
             _ => None,
         };
-        let own_storage = Storage { home: folder.join("home"), layer_stores: vec![folder.join("layers")] };
+        let own_storage =
+            Storage { home: folder.join("home"), layer_stores: vec![folder.join("layers")] };
         let lasting = record.role == Role::Lasting;
         let Started { process, stream, private_folders } = self.0.native.start(&Launch {
             id,
@@ -56,7 +59,9 @@ impl Manager {
             Ok(guest) => guest,
             Err(error) => {
                 Handle::current().block_on(process.end());
-                return Err(Error::unavailable(format_args!("the sandbox ended as it started: {error}")));
+                return Err(Error::unavailable(format_args!(
+                    "the sandbox ended as it started: {error}"
+                )));
             }
         };
 
@@ -111,7 +116,15 @@ fn scope(resolved: &Resolved, own: Vec<String>) -> Scope {
     let names = [WORKSPACE.to_owned(), "/home/gem".to_owned()];
     let host_path = resolved.workspace.iter().map(|folder| folder.display().to_string());
     let mounts = resolved.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.target);
-    let volumes = resolved.volumes.iter().filter(|volume| !volume.read_only).map(|volume| &volume.target);
-    let workspaces = names.into_iter().chain(host_path).chain(mounts.chain(volumes).map(ToString::to_string));
-    Scope { workspaces: workspaces.collect(), own, home: HOME.into(), folder: None, env: Default::default() }
+    let volumes =
+        resolved.volumes.iter().filter(|volume| !volume.read_only).map(|volume| &volume.target);
+    let workspaces =
+        names.into_iter().chain(host_path).chain(mounts.chain(volumes).map(ToString::to_string));
+    Scope {
+        workspaces: workspaces.collect(),
+        own,
+        home: HOME.into(),
+        folder: None,
+        env: Default::default(),
+    }
 }

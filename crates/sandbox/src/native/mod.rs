@@ -166,8 +166,10 @@ impl Native {
             max_processes: limits.processes,
             max_process_memory: jail.cgroup.memory.is_none().then_some(limits.memory),
         };
-        let (process, stream) = process::start(self.executable()?, launch.folder, &jail, &config, &limits)?;
-        let private_folders = toolchains.views.iter().map(|view| view.path.display().to_string()).collect();
+        let (process, stream) =
+            process::start(self.executable()?, launch.folder, &jail, &config, &limits)?;
+        let private_folders =
+            toolchains.views.iter().map(|view| view.path.display().to_string()).collect();
         Ok(Started { process, stream, private_folders })
     }
 

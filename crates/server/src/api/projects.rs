@@ -2,7 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use belljar_protocol::{Code, Error, Result, sandbox::{PolicyChoice, SandboxSpec}};
+use belljar_protocol::{
+    Code, Error, Result,
+    sandbox::{PolicyChoice, SandboxSpec},
+};
 
 /// Without a folder, callers can mount nothing.
 pub struct Projects(Option<PathBuf>);
@@ -21,7 +24,10 @@ impl Projects {
     /// Replaces each host path in `spec` with what it resolves to.
     pub fn confine(&self, spec: &mut SandboxSpec) -> Result<()> {
         if spec.policy.as_ref().and_then(PolicyChoice::file).is_some() {
-            return Err(Error::invalid("policy", "give a policy's name, or the policy itself, not a path"));
+            return Err(Error::invalid(
+                "policy",
+                "give a policy's name, or the policy itself, not a path",
+            ));
         }
         if let Some(workspace) = &mut spec.workspace {
             *workspace = self.resolve(workspace, "workspace")?;
