@@ -1,14 +1,13 @@
 # Programs that read, write and delete files. docs/policy.md explains the keys.
-? echo printf pwd true false test [ sleep yes expr factor cal clear tput stty tty sync which type
+? echo printf pwd true false test [ sleep yes expr factor cal clear tput stty tty sync type
   whereis locale getconf getent groups free uptime ps pgrep pidof pstree top htop vmstat iostat
   lsof ss netstat lscpu lsblk lsmod lspci lsusb blkid findmnt df who w last man apropos whatis
   help history bc dc tr pathchk dpkg-query apt-cache pkg-config locate times dirs
   compgen
 : style: plain
-"date seq whoami id uname arch nproc uuidgen logname":
-  flags: -d|--date= -s|--set= -r= -f=
-  prints: =…
-  cases: [{ flag: --set, hazard: system }]
+seq whoami id uname arch nproc uuidgen logname: { prints: =… }
+date: { flags: -d|--date= -s|--set= -r= -f= -I=?, prints: =…, cases: [{ flag: --set, hazard: system }] }
+which: { prints: "args#program" }
 basename: { prints: "1#name" }
 dirname: { prints: "1#parent" }
 realpath readlink: { prints: "args#path" }
@@ -18,8 +17,8 @@ mktemp:
   creates: -p|1|=/tmp/…
   prints: -p#inside|=/tmp/…
 
-cat: { reads: args, prints: "args#text|stdin" }
-tac uniq: { flags: -f= -s= -w=, reads: 1, writes: 2, prints: "1#text|stdin" }
+cat tac: { reads: args, prints: "args#text|stdin" }
+uniq: { flags: -f= -s= -w=, reads: 1, writes: 2, prints: "1#text|stdin" }
 sort shuf:
   flags: -o|--output= -k|--key= -t|--field-separator= -S= -T= -i=?
   reads: args
@@ -61,14 +60,14 @@ sed gsed:
   cases:
     - flag: -i
       cases: [{ flag: -e|-f, writes: args }, { writes: 2.. }]
-    - { flag: -e|-f, reads: args -f, cases: [{ value: { -e: &sed-writes "w *|*;w *|*/w *|*/gw *|e *|*/e" }, opaque: true }] }
+    - { flag: -e|-f, reads: args -f, cases: [{ value: { -e: &sed-writes "w *|*;w *|*/w *|*/gw *|*[0-9$]w *|e *|*/e" }, opaque: true }] }
     - { reads: 2.., cases: [{ value: { "1": *sed-writes }, opaque: true }] }
 awk gawk mawk nawk:
   flags: -F= -v= -f= -i|--include=
   reads: 2..
   cases:
     - { value: { -i: inplace }, writes: 2.. }
-    - { value: { "1": "*system*(*|*print*>*\"*|*getline*" }, code: 1, opaque: true }
+    - { value: { "1": "*system*(*|*print*>*|*getline*" }, code: 1, opaque: true }
     - { flag: -f, opaque: true }
 "vi vim nvim ex ed nano pico emacs micro sudoedit":
   flags: -c|--cmd= -u= -S= --eval=
@@ -88,7 +87,8 @@ chmod:
 chown chgrp chcon: { flags: -R|--recursive, writes: "2..|1" }
 chattr setfacl setfattr setcap: { flags: -m= -n= -v=, writes: last }
 
-rm unlink rmdir srm wipe trash trash-put rimraf del-cli:
+rmdir: { deletes: "args#part" }
+rm unlink srm wipe trash trash-put rimraf del-cli:
   flags: -r|-R|--recursive -f|--force -d|--dir -v|--verbose
   deletes: args
 shred: { flags: -n|--iterations= -s|--size= -u|--remove=? --random-source=, deletes: args }
@@ -105,8 +105,15 @@ mv:
   flags: -t|--target-directory= -S|--suffix= -f|--force
   cases:
     - { flag: -t, reads: args, deletes: args, writes: -t }
-    - { reads: ..last, deletes: ..last, writes: last }
-ln link: { flags: -t|--target-directory= -s|--symbolic -f|--force, cases: [{ flag: -t, writes: -t }, { value: { "2": "*" }, writes: last }, { writes: "1#name" }] }
+    - { value: { last: /*|..* }, reads: ..last, deletes: ..last, writes: last }
+    # Renaming everything in place empties nothing.
+    - { reads: ..last, deletes: "..last#part", writes: last }
+ln link:
+  flags: -t|--target-directory= -s|--symbolic -f|--force
+  cases:
+    - { flag: -t, writes: -t }
+    - { value: { "2": "*" }, writes: last, links_to: ..last }
+    - { writes: "1#name" }
 rename: { writes: 2.. }
 
 tar gtar bsdtar:

@@ -46,11 +46,11 @@ git:
     - { sub: config, cases: [{ flag: --get*|-l|--list, opaque: false }] }
     - { sub: reflog, cases: [{ sub: expire|delete|drop, hazard: git-history }, { opaque: false }] }
     - { sub: gc, flags: --prune=?, cases: [{ value: { --prune: now|all }, hazard: git-history }] }
-    - { sub: reset, cases: [{ flag: --hard, hazard: discard-changes }] }
-    - { sub: clean, flags: -n|--dry-run -e=, cases: [{ unless: -n, hazard: discard-changes }] }
+    - { sub: reset, cases: [{ flag: --hard, deletes: =…, hazard: discard-changes }] }
+    - { sub: clean, flags: -n|--dry-run -e=, cases: [{ unless: -n, deletes: =…, hazard: discard-changes }] }
     - { sub: stash drop|stash clear, hazard: discard-changes }
-    - { sub: restore, flags: -S|--staged, cases: [{ unless: -S, hazard: discard-changes }] }
-    - { sub: checkout|switch, flags: -f|--force|--discard-changes, cases: [{ flag: -f, hazard: discard-changes }] }
+    - { sub: restore, flags: -S|--staged, cases: [{ unless: -S, deletes: =…, hazard: discard-changes }] }
+    - { sub: checkout|switch, flags: -f|--force|--discard-changes, cases: [{ flag: -f, deletes: =…, hazard: discard-changes }] }
     - { sub: rm, flags: -n|--dry-run, cases: [{ unless: --cached|-n, deletes: args }] }
     - { sub: archive|format-patch, flags: -o|--output|--output-directory=, writes: -o }
     - { sub: submodule foreach, style: ordered, folder: =…, shell: args }

@@ -25,9 +25,10 @@ uv poetry pdm hatch flit rye pipenv pixi maturin conda mamba micromamba bundle:
   flags: --directory|-C= --project=
   opaque: true
   cases:
+    - { sub: shell.* hook|shell hook, prints: "=:" }
     - { sub: publish|upload, cases: [{ unless: --dry-run, hazard: publish }] }
     - { sub: run|exec|tool run, style: ordered, flags: --with= -p|--python|--prefix= -n|--name= --extra= --group= --package=, runs: args }
-twine anaconda: { opaque: true, cases: [{ word: upload|register, hazard: publish }] }
+twine anaconda setup.py: { opaque: true, cases: [{ word: upload|register, hazard: publish }] }
 cargo:
   flags: -p|--package= --manifest-path= --config= -Z= --features= --bin= --test= --example=
   opaque: true

@@ -22,7 +22,7 @@ systemctl loginctl:
     - { sub: reboot|poweroff|halt|kexec|suspend*|hibernate|hybrid-sleep|rescue|emergency|isolate|soft-reboot, hazard: power }
     - { sub: stop|disable|mask|kill*|*restart|terminate-*|set-default|edit|enable|freeze, hazard: service }
     - { sub: start|reload|daemon-reload|unmask|reset-failed, opaque: true }
-service rc-service invoke-rc.d: { cases: [{ word: stop|*restart|force-*|zap, hazard: service }, { word: start|reload, opaque: true }] }
+service rc-service invoke-rc.d init.d/*: { cases: [{ word: stop|*restart|force-*|zap, hazard: service }, { word: start|reload, opaque: true }] }
 update-rc.d rc-update chkconfig launchctl: { opaque: true, cases: [{ word: disable|remove|del|off|unload|bootout, hazard: service }] }
 crontab:
   flags: -u=

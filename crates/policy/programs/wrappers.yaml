@@ -30,14 +30,15 @@ su runuser:
   flags: -c|--command= -s|--shell= -u|--user= -g=
   opaque: true
   cases: [{ flag: -u, runs: args }, { shell: "-c|stdin" }]
-command: { style: ordered, cases: [{ flag: -v|-V }, { runs: args }] }
+command: { style: ordered, cases: [{ flag: -v|-V, prints: "args#program" }, { runs: args }] }
 exec: { style: ordered, flags: -a=, runs: args }
 ? nohup setsid nice ionice stdbuf unbuffer chronic caffeinate fakeroot eatmydata catchsegv setpriv
   prlimit torsocks proxychains xvfb-run dbus-run-session valgrind tini dumb-init ccache
 : style: ordered
   flags: -n|--adjustment= -c|--class= -i= -o= -e= -s=
   runs: args
-time strace ltrace: { style: ordered, flags: -o|--output= -f|--format=? -e= -p= -s=, writes: -o, runs: args }
+time: { style: ordered, flags: -o|--output= -f|--format=, writes: -o, runs: args }
+strace ltrace: { style: ordered, flags: -o|--output= -e= -p= -s=, writes: -o, runs: args }
 busybox toybox coreutils: { style: ordered, becomes: args }
 timeout taskset chrt gosu su-exec faketime: { style: ordered, flags: -s|--signal= -k|--kill-after=, runs: 2.. }
 chroot: { style: ordered, flags: --userspec=, opaque: true, runs: 2.. }
@@ -70,8 +71,9 @@ python pypy ipython:
   style: ordered
   flags: -c=! -m=! -W= -X=
   cases:
-    - { value: { -m: json.tool }, reads: 1 }
+    - { value: { -m: json.tool }, reads: 1, writes: 2 }
     - { flag: -m, becomes: -m args }
+    - { value: { "1": "*manage.py|*setup.py" }, unless: -c, becomes: args }
     - { code: "-c|1#script|stdin", opaque: true }
 node nodejs tsx ts-node:
   style: ordered
@@ -94,3 +96,10 @@ perl ruby:
 php: { style: ordered, flags: -r= -d= -S=, opaque: true, code: "-r|1#script|stdin", cases: [{ sub: artisan, becomes: =artisan args }] }
 lua luajit Rscript julia osascript tclsh pwsh:
   { style: ordered, flags: -e|-c|-Command=, code: "-e|1#script|stdin", opaque: true }
+# They print shell set-up for `eval`, whose commands the gate sees.
+pyenv rbenv nodenv goenv jenv fnm mise direnv opam brew zoxide starship:
+  opaque: true
+  cases:
+    - { sub: init|virtualenv-init|env|activate|hook|export|shellenv, prints: "=:" }
+    - { sub: exec, style: ordered, runs: args }
+ssh-agent dircolors: { opaque: true, prints: "=:" }

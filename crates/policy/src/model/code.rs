@@ -89,6 +89,16 @@ pub fn summarize(source: &str, home: &str) -> Summary {
                 let before = &tokens[at.saturating_sub(REACH)..at];
                 summary.deeds.extend(reader.call(name, before, after));
             }
+            // awk's `print > "/path"`, and Perl's `open(F, ">/path")` and `open(F, ">", "/path")`.
+            (Token::Mark('>'), [Token::Text(path), ..])
+            | (Token::Text(">" | ">>"), [_, Token::Text(path), ..])
+                if path.starts_with('/') && at > 0 && tokens[at - 1] != Token::Mark('=') =>
+            {
+                summary.deeds.push(Deed::Write((*path).into()))
+            }
+            (Token::Text(text), _) if any_of(">/*|> /*|>>/*|>> /*", text) => {
+                summary.deeds.push(Deed::Write(text.trim_start_matches(['>', ' ']).into()))
+            }
             _ => {}
         }
     }

@@ -13,7 +13,10 @@ use schemars::JsonSchema;
 pub use selector::{Selector, Surroundings};
 use serde::Deserialize;
 
-use crate::{finding::Cause, text::any_of};
+use crate::{
+    finding::Cause,
+    text::{any_of, base_name},
+};
 
 include!(concat!(env!("OUT_DIR"), "/programs.rs"));
 static PARSED: [OnceLock<Box<Program>>; COUNT] = [const { OnceLock::new() }; COUNT];
@@ -41,6 +44,8 @@ pub struct Program {
     pub creates: Selector,
     pub writes: Selector,
     pub deletes: Selector,
+    /// What it writes becomes a symbolic link to this.
+    pub links_to: Selector,
     /// Hosts or URLs. What it prints or writes then counts as downloaded.
     pub connects: Selector,
     /// It talks to a service that its configuration names.
@@ -148,17 +153,21 @@ impl Programs {
         Self(each.collect())
     }
 
-    /// `python3.12` falls back to `python`, and `mkfs.ext4` to `mkfs`.
-    pub fn get(&self, name: &str) -> Option<&Program> {
+    /// `python3.12` falls back to `python`, `mkfs.ext4` to `mkfs.*`, and `init.d/ssh` to `init.d/*`.
+    pub fn get(&self, path: &str) -> Option<&Program> {
+        let name = base_name(path);
+        let folder = path.rsplit_once('/').map(|(folder, _)| format!("{}/*", base_name(folder)));
         let unversioned =
             name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '-');
         let family = name.split_once('.').map(|(family, _)| format!("{family}.*"));
-        [name, unversioned].into_iter().chain(family.as_deref()).find_map(|name| {
-            self.0.get(name).or_else(|| {
-                let found = INDEX.binary_search_by_key(&name, |(name, _)| name).ok()?;
-                Some(built_in(INDEX[found].1))
-            })
-        })
+        folder.as_deref().into_iter().chain([name, unversioned]).chain(family.as_deref()).find_map(
+            |name| {
+                self.0.get(name).or_else(|| {
+                    let found = INDEX.binary_search_by_key(&name, |(name, _)| name).ok()?;
+                    Some(built_in(INDEX[found].1))
+                })
+            },
+        )
     }
 }
 

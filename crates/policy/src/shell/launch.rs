@@ -80,7 +80,7 @@ impl Shell<'_> {
             state.parameters = Some(argv.as_slice().into());
             return self.written_program(finding, &text, state);
         }
-        let described = self.programs.get(name);
+        let described = self.programs.get(&argv[0]);
         let layers = described.unwrap_or(&UNDESCRIBED).layers(&argv[1..]);
         let innermost = &layers[layers.len() - 1];
         let arguments = &innermost.arguments;
@@ -126,12 +126,27 @@ impl Shell<'_> {
                 finding.add(EffectKind::Run, "", Cause::Program);
             }
         }
+        if described.is_some() && argv[0].contains('/') {
+            self.doubt_namesake(finding, &state);
+        }
         if finding.effects.is_empty() && !wraps {
             finding.add(EffectKind::Read, "", Cause::Program);
         }
         let output = self.flow(traffic, known, finding);
         if !wraps || output.contains(DOWNLOADED) {
             self.print(&output);
+        }
+    }
+
+    /// A project's own `./ls` may do anything, and its `./init` does not stop the machine.
+    fn doubt_namesake(&self, finding: &mut Finding, state: &State) {
+        let place = self.scope.place(&self.resolve(&finding.argv[0], state));
+        if matches!(place, Place::Workspace | Place::Scratch) {
+            finding.effects.retain(|effect| {
+                effect.cause != Cause::Program
+                    || !matches!(effect.kind, EffectKind::Hazard | EffectKind::Run)
+            });
+            finding.add(EffectKind::Run, "", Cause::Program);
         }
     }
 

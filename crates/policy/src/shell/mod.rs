@@ -61,6 +61,8 @@ pub struct Shell<'a> {
     output: String,
     /// The content of files that the command has written, by resolved path.
     files: BTreeMap<String, Rc<str>>,
+    /// Where the symbolic links that it has made lead.
+    links: BTreeMap<String, String>,
     functions: BTreeMap<String, Function>,
     aliases: BTreeMap<String, String>,
 }
@@ -81,6 +83,7 @@ impl<'a> Shell<'a> {
             input: "".into(),
             output: String::new(),
             files: BTreeMap::new(),
+            links: BTreeMap::new(),
             functions: BTreeMap::new(),
             aliases: BTreeMap::new(),
         }

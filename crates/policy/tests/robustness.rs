@@ -1,0 +1,177 @@
+//! No input hangs or crashes the policy, and no command hides in the syntax. Nothing is executed.
+
+use belljar_policy::{Policy, Profile, Scope, Verdict};
+
+/// xorshift, so that a failure repeats.
+struct Random(u64);
+
+impl Random {
+    fn below(&mut self, limit: usize) -> usize {
+        self.0 ^= self.0 << 13;
+        self.0 ^= self.0 >> 7;
+        self.0 ^= self.0 << 17;
+        usize::try_from(self.0 >> 33).unwrap() % limit
+    }
+
+    fn pick<'a>(&mut self, choices: &[&'a str]) -> &'a str {
+        choices[self.below(choices.len())]
+    }
+}
+
+/// Places where bash runs the command put in for `@`.
+const CONTEXTS: &[&str] = &[
+    "( @\n)",
+    "( ( @\n) )",
+    "((@\n) )",
+    "{ @\n}",
+    "a | { @\n} &",
+    "a && b || { @\n}",
+    "! { @\n}",
+    "time -p { @\n}",
+    "coproc x { @\n}",
+    "echo $( @\n)",
+    "echo \"a $( @\n) b\"",
+    "x=$( @\n) y",
+    "x=(a $( @\n))",
+    "x[$( @\n)]=1",
+    "declare x=$( @\n)",
+    "echo ${a#$( @\n)}",
+    "echo \"${a:-$( @\n)}\"",
+    "echo ${a[$( @\n)]}",
+    "echo ${a:-<( @\n)}",
+    "echo {a,$( @\n)}",
+    "echo $((1 + $( @\n)))",
+    "echo $[$( @\n)]",
+    "echo +(a|$( @\n))",
+    "cat <( @\n)",
+    "tee >( @\n)",
+    "cat < $( @\n)",
+    "cat <<< $( @\n)",
+    "{ a; } 2> $( @\n)",
+    "cat <<E%\n  ' $( @\n)\nE%",
+    "cat <<-E% | b\n\t\"$( @\n)\n\tE%",
+    "echo $(cat <<'E%'\n)'\nE%\n@\n)",
+    "if @\nthen a; fi",
+    "if a; then b; elif c; then d; else @\nfi",
+    "while @\ndo a; done",
+    "until a; do @\ndone",
+    "for x in $( @\n); do a; done",
+    "for x; do @\ndone",
+    "for ((i=0; i<$( @\n); i++)) { a; }",
+    "case $( @\n) in a) b;; esac",
+    "case a in (b|$( @\n)) c;& d) ;; esac",
+    "case a in b) c;; *) @\nesac",
+    "[[ a =~ ^(b|#c)$ && -n $( @\n) ]]",
+    "(( $( @\n) ))",
+    "f%() { @\n}",
+    "function f% { @\n}; f%",
+    "exit; @",
+    "a # '\n@",
+    "a \\\n b; @",
+];
+
+/// The same, for a command that is written on one line without quotes.
+const INNERMOST: &[&str] = &[
+    "@",
+    "echo `@`",
+    "echo `a``@`",
+    "echo `echo \\`@\\``",
+    "echo \"${a:-'$(@)'}\"",
+    "echo ${a:-`@`}",
+    "cat <<E\n`@`\nE",
+    "eval '@'",
+    "trap '@' EXIT",
+    "sh <<< '@'",
+    "xargs sh -ec '@'",
+];
+
+#[test]
+fn a_command_is_found_wherever_it_is_nested() {
+    let (policy, mut random) = (Policy::profile(Profile::Dev), Random(1));
+    for _ in 0..5000 {
+        let mut text = random.pick(INNERMOST).replace('@', "mar\\\nker");
+        for level in 0..=random.below(4) {
+            let context = random.pick(CONTEXTS).replace('%', &level.to_string());
+            text = context.replace('@', &text);
+        }
+        let judgement = policy.judge_text(&Scope::default(), &text);
+        let found = judgement.commands.iter().any(|command| command.argv == ["marker"]);
+        let unparsed = judgement.rule.as_deref() == Some("unparsed");
+        // An unpaired quote inside arithmetic or `((` is ambiguous to bash too.
+        assert!(found || unparsed && text.contains("(("), "{text}\n{}", judgement.reason);
+    }
+}
+
+#[test]
+fn scraps_of_syntax_never_panic() {
+    let scraps = "$( ) ( (( )) ${ } { ` ' \" \\ $' $ <( << <<- <<< E \n \t ; ;; & | && > >& < # = += [ ] \
+        [[ ]] * ? ~ / .. , é 日 \u{FDD0} \0 % : - -- -c -e -I -i @ ! 1 x $x $@ if then fi for in do done \
+        case esac while f() eval sh cd read printf echo set shift alias find -exec -name xargs rm ln \
+        python open( rmtree( psql curl git push tar ssh env source exec trap \\x \\u %s {1..3} x= x=(";
+    let scraps: Vec<&str> = scraps.split(' ').collect();
+    let (policy, mut random) = (Policy::profile(Profile::Dev), Random(2));
+    for _ in 0..40_000 {
+        let words: Vec<String> = (0..=random.below(9))
+            .map(|_| (0..=random.below(5) / 3).map(|_| random.pick(&scraps)).collect())
+            .collect();
+        let judgement =
+            policy.judge_text(&Scope::default(), &words.join(random.pick(&[" ", " ", ""])));
+        assert_eq!(judgement.reason.is_empty(), judgement.verdict == Verdict::Allow);
+        assert_ne!(policy.judge_exec(&Scope::default(), &words[0], &words).verdict, Verdict::Defer);
+    }
+}
+
+#[test]
+fn what_passes_a_limit_is_asked_about() {
+    let openers = [
+        "(",
+        "((",
+        "$(",
+        "$((",
+        "${a:-",
+        "{ ",
+        "\"$(",
+        "<(",
+        "x=(",
+        "case a in a) ",
+        "if ",
+        "f() {\n",
+    ];
+    let mut texts: Vec<String> = openers.iter().map(|opener| opener.repeat(50_000)).collect();
+    texts.extend([
+        "eval ".repeat(5000) + "a",
+        "env ".repeat(5000) + "a",
+        "command ".repeat(5000) + "a",
+        "cat <<E\n$(".repeat(5000),
+        "a ".repeat(3 << 20),
+        "a;".repeat(100_000),
+        format!("echo {}", "{a,b}".repeat(40)),
+        format!("x=aaaa; {}", "x=$x$x; ".repeat(80)),
+        format!("x=(a); {}", "x=(${x[@]} ${x[@]}); ".repeat(80)),
+        format!("{} a; {}", "for i in 1 2 3 4 5; do ".repeat(20), "done; ".repeat(20)),
+        "x='eval \"$x\"; eval \"$x\"'; eval \"$x\"".into(),
+        "echo 'sh f; sh f' > f; sh f".into(),
+        format!(
+            "{} f0",
+            (0..40)
+                .map(|n| format!("f{n}() {{ f{0}; f{0}; }}; ", n + 1))
+                .collect::<Vec<_>>()
+                .concat()
+        ),
+    ]);
+    let policy = Policy::profile(Profile::Dev);
+    for text in texts {
+        let judgement = policy.judge_text(&Scope::default(), &text);
+        assert_eq!(judgement.rule.as_deref(), Some("unparsed"), "{}", &text[..20]);
+    }
+}
+
+#[test]
+fn large_ordinary_commands_are_allowed() {
+    let policy = Policy::profile(Profile::Dev);
+    let heredoc = format!("cat > big.txt <<'E'\n{}E", "it's $(not) `run`\n".repeat(100_000));
+    assert_eq!(policy.judge_text(&Scope::default(), &heredoc).verdict, Verdict::Allow);
+    let argv: Vec<String> = (0..30_000).map(|number| format!("build/objects/{number}.o")).collect();
+    let judgement = policy.judge_exec(&Scope::default(), "/bin/rm", &argv);
+    assert_eq!((judgement.verdict, judgement.commands[0].effects.len()), (Verdict::Allow, 29_999));
+}
