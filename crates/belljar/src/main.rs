@@ -6,15 +6,17 @@ mod options;
 mod streams;
 mod terminal;
 
-use std::{io, process::ExitCode};
+use std::{env, io, process::ExitCode, sync::OnceLock};
 
 use anyhow::Result;
 use belljar_sandbox::{Home, Manager, Settings};
 use clap::{CommandFactory, Parser, Subcommand};
-use commands::{attach, create, doctor, exec, gc, init, ls, own, policy, run, select, serve};
+use commands::{attach, create, doctor, exec, gc, init, log, ls, own, policy, run, select, serve};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 static GUEST: &[u8] = include_bytes!(env!("BELLJAR_GUEST"));
+/// Kept so that the log is closed, however the command ends.
+static MANAGER: OnceLock<Manager> = OnceLock::new();
 
 /// What `run` and `exec` exit with when the fault is Belljar's and not the command's.
 const OWN_FAILURE: u8 = 125;
@@ -48,6 +50,8 @@ enum Command {
     Rm(select::Args),
     /// Check commands against a policy, without running them
     Policy(policy::Args),
+    /// Show what sandboxes did in this folder, or verify the log
+    Log(Box<log::Args>),
     /// Write the settings file, with every default shown
     Init(init::Args),
     /// Check what this machine supports, and how to mend what it lacks
@@ -88,6 +92,9 @@ fn start(command: Command) -> Result<u8> {
     let runtime = runtime.enable_all().build()?;
     let outcome = runtime.block_on(dispatch(command));
     runtime.shutdown_background();
+    if MANAGER.get().is_some_and(Manager::close_log) {
+        log::export_in_background();
+    }
     outcome
 }
 
@@ -104,6 +111,7 @@ async fn dispatch(command: Command) -> Result<u8> {
         Command::Stop(args) => select::stop(&manager()?, &args).await?,
         Command::Rm(args) => select::remove(&manager()?, &args).await?,
         Command::Init(args) => init::run(&Home::locate()?, &args)?,
+        Command::Log(args) => log::run(&manager()?, &args).await?,
         Command::Gc(args) => gc::run(&manager()?, &args)?,
         Command::Own(args) => own::run(manager(), &args).await?,
         Command::Completions { shell } => {
@@ -121,5 +129,12 @@ fn manager() -> Result<Manager> {
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     let home = Home::locate()?;
     let settings = Settings::load(&home)?;
-    Ok(Manager::new(home, settings, GUEST)?)
+    let manager = Manager::new(home, settings, GUEST)?;
+    let given = ["BELLJAR_API_KEY", "SANDBOX_API_KEY"].map(|name| env::var(name).ok());
+    for key in
+        given.into_iter().chain([belljar_server::stored_key(manager.home().state())]).flatten()
+    {
+        manager.register_secret(key.trim());
+    }
+    Ok(MANAGER.get_or_init(|| manager).clone())
 }

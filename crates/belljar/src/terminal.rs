@@ -20,7 +20,39 @@ pub fn tell(message: impl Display) {
 }
 
 pub fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
+    text.replace(steers, "\u{fffd}")
+}
+
+/// Control characters, and those that reorder the text around them.
+fn steers(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// One line of JSON. Serde escapes only the ASCII control characters.
+pub fn write_json(out: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
+    let json = serde_json::to_string(value)?;
+    for part in json.split_inclusive(steers) {
+        match part.char_indices().next_back().filter(|(_, last)| steers(*last)) {
+            Some((end, last)) => write!(out, "{}\\u{:04x}", &part[..end], u32::from(last))?,
+            None => out.write_all(part.as_bytes())?,
+        }
+    }
+    writeln!(out)
+}
+
+/// Quoted where they must be, so that a person can tell the words apart.
+pub fn shell_words<'a>(words: impl IntoIterator<Item = &'a String>) -> String {
+    let needs_quotes = |c: char| c.is_whitespace() || "'\"\\;&|<>$`".contains(c);
+    let quote = |word: &'a String| match word.is_empty() || word.contains(needs_quotes) {
+        true => shlex::try_quote(word).unwrap_or(word.into()),
+        false => word.into(),
+    };
+    words.into_iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
+pub fn likes_colour() -> bool {
+    std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
 /// Whether standard input is a terminal that reading would stop us on.

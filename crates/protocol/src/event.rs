@@ -77,6 +77,25 @@ pub enum Detail {
     Notice {
         text: String,
     },
+    /// Old events were dropped. It belongs to no sandbox.
+    Retention(Retention),
+    /// Stands for an event whose content retention has dropped.
+    Dropped {
+        /// The kind that it had.
+        was: String,
+        verdict: Option<String>,
+    },
+}
+
+/// What is gone from the log, and what is needed to verify the rest.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Retention {
+    /// Up to this `seq`, only spared events have their content.
+    pub contents_through: u64,
+    /// `SEQ:HASH`. Up to this link of the chain, only spared events are left.
+    pub base: String,
+    /// The hash of all spared events.
+    pub spared: String,
 }
 
 impl Detail {

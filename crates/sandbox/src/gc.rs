@@ -39,6 +39,7 @@ impl Manager {
                 tracing::warn!("{error}");
                 None
             });
+            self.0.log.tend();
             let until = |end| Timestamp::now().duration_until(end).try_into().unwrap_or_default();
             let pause = next.map_or(LONGEST_SLEEP, |end| LONGEST_SLEEP.min(until(end)));
             timeout(pause, self.0.new_deadline.notified()).await.ok();
@@ -112,6 +113,11 @@ impl Manager {
                     remove(&folder)
                 })?;
             }
+        }
+
+        let bytes = self.0.log.collect(options.dry_run)?;
+        if bytes > 0 {
+            collector.collected.push(Collected { what: "old events in the log".into(), bytes });
         }
         Ok(collector.collected)
     }

@@ -17,7 +17,7 @@ mod project;
 mod resolve;
 mod settings;
 
-pub use audit::Recorder;
+pub use audit::{EventPage, EventQuery, Recorder, redacted};
 pub use gc::{Collected, GcOptions};
 pub use guard::policies::{
     accept as accept_policy, default_choice as default_policy, load as load_policy,

@@ -22,6 +22,7 @@ pub struct Settings {
     pub sandbox: SandboxSettings,
     pub server: ServerSettings,
     pub budget: Budget,
+    pub log: LogSettings,
 }
 
 /// What every sandbox gets, unless its creator says otherwise.
@@ -61,6 +62,29 @@ pub struct Budget {
     pub disk: Option<ByteSize>,
     pub keep_free_memory: ByteSize,
     pub keep_free_disk: ByteSize,
+}
+
+/// A bound of 0 is none.
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogSettings {
+    pub max_size: ByteSize,
+    pub max_age: Span,
+    #[serde(deserialize_with = "crate::audit::collector_url")]
+    pub otlp_endpoint: Option<http::Uri>,
+    #[serde(deserialize_with = "crate::audit::collector_headers")]
+    pub otlp_headers: http::HeaderMap,
+}
+
+impl Default for LogSettings {
+    fn default() -> Self {
+        Self {
+            max_size: ByteSize(1 << 30),
+            max_age: Span(Duration::from_hours(90 * 24)),
+            otlp_endpoint: None,
+            otlp_headers: http::HeaderMap::new(),
+        }
+    }
 }
 
 impl Default for SandboxSettings {

@@ -26,7 +26,7 @@ use belljar_sandbox::Manager;
 use tokio::{net::TcpListener, sync::Mutex, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub use auth::KeySource;
+pub use auth::{KeySource, stored_key};
 use {
     api::Projects,
     app::App,
@@ -74,6 +74,7 @@ impl Server {
         let default = manager.ensure_default(options.workspace.clone()).await?;
         // Made last, so that a start that fails does not use up the one showing of a new key.
         let (api_key, key) = auth::api_key(options.api_key, manager.home().state())?;
+        manager.register_secret(&api_key);
         let app = Arc::new(App {
             credentials: Credentials::new(&api_key, jwt, settings.ticket_lifetime.0),
             sites,

@@ -2,18 +2,19 @@
 
 mod approvals;
 mod events;
+mod journal;
 mod keys;
 mod sandboxes;
 
 use std::{
-    fs::File,
     path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
+    thread,
     time::Duration,
 };
 
 use belljar_protocol::{Error, Result};
-pub use events::{Header, Link, NewEvent};
+pub use events::{Header, Limits, Link, NewEvent, Selection, StoredEvent, Verification};
 use jiff::Timestamp;
 pub use keys::Key;
 use rusqlite::{Connection, Row, TransactionBehavior, config::DbConfig, types::Type};
@@ -25,6 +26,7 @@ const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
 
 pub struct Store {
     connection: Mutex<Connection>,
+    spare: Mutex<Option<Connection>>,
     path: PathBuf,
 }
 
@@ -39,30 +41,52 @@ impl Store {
                 "a newer Belljar wrote it (format {version}; this one reads up to {})",
                 MIGRATIONS.len()
             ))),
-            _ => Ok(Self { connection: Mutex::new(connection), path: path.into() }),
+            _ => Ok(Self {
+                connection: Mutex::new(connection),
+                spare: Mutex::default(),
+                path: path.into(),
+            }),
         }
     }
 
-    /// Waits until the disk has all that was committed.
-    pub fn sync(&self) -> Result<()> {
-        let mut journal = self.path.clone().into_os_string();
-        journal.push("-wal");
-        File::open(journal)
-            .and_then(|journal| journal.sync_data())
-            .map_err(|error| Error::unavailable(format_args!("cannot sync the log: {error}")))
+    fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
+        work(&mut self.connection.lock().unwrap_or_else(PoisonError::into_inner)).map_err(failure)
     }
 
-    fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
-        let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
-        work(&mut connection)
-            .map_err(|error| Error::unavailable(format_args!("the state database failed: {error}")))
+    /// For slow work, which must not hold up those who write events.
+    fn aside<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
+        let spare = || self.spare.lock().unwrap_or_else(PoisonError::into_inner);
+        let taken = spare().take();
+        let mut connection = taken.map_or_else(|| connect(&self.path), Ok).map_err(failure)?;
+        let outcome = work(&mut connection).map_err(failure);
+        *spare() = Some(connection);
+        outcome
     }
 }
 
+fn failure(error: rusqlite::Error) -> Error {
+    Error::unavailable(format_args!("the state database failed: {error}"))
+}
+
+/// Writers hold the lock for microseconds, and SQLite's own handler sleeps for milliseconds.
+/// Gives up after about ten seconds.
+fn wait_for_lock(attempts: i32) -> bool {
+    match attempts {
+        ..20 => thread::yield_now(),
+        20..200 => thread::sleep(Duration::from_micros(50)),
+        _ => thread::sleep(Duration::from_millis(1)),
+    }
+    attempts < 10_000
+}
+
 fn connect(path: &Path) -> rusqlite::Result<Connection> {
-    let connection = Connection::open(path)?;
-    connection.busy_timeout(Duration::from_secs(10))?;
-    connection.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;")?;
+    let mut connection = Connection::open(path)?;
+    connection.busy_handler(Some(wait_for_lock))?;
+    // Each event writes at least two whole pages. No commit makes a checkpoint: see `journal`.
+    connection.execute_batch(
+        "PRAGMA page_size = 2048; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;
+         PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 0;",
+    )?;
     // A checkpoint syncs the disk, which would take longer than all of a short command.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     Ok(connection)
@@ -76,6 +100,8 @@ fn migrate(connection: &mut Connection) -> rusqlite::Result<usize> {
     };
     let found = version(connection)?;
     if found < MIGRATIONS.len() {
+        // Lets retention give space back. It takes effect only before the first table.
+        connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
         // Another process may be doing the same, so the version is read again under the lock.
         let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         for (index, migration) in MIGRATIONS.iter().enumerate().skip(version(&transaction)?) {

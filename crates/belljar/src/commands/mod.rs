@@ -6,6 +6,7 @@ pub mod doctor;
 pub mod exec;
 pub mod gc;
 pub mod init;
+pub mod log;
 pub mod ls;
 pub mod own;
 pub mod policy;

@@ -51,7 +51,7 @@ pub(crate) struct Shared {
     home: Home,
     settings: Settings,
     store: Arc<Store>,
-    pub(crate) log: Arc<audit::Writer>,
+    pub(crate) log: Arc<audit::Log>,
     protected: Protected,
     budget: Budget,
     native: Native,
@@ -65,7 +65,7 @@ impl Manager {
     pub fn new(home: Home, settings: Settings, guest: &'static [u8]) -> Result<Self> {
         let store = Arc::new(Store::open(&home.database())?);
         let shared = Arc::new(Shared {
-            log: audit::Writer::new(store.clone()),
+            log: audit::Log::new(store.clone(), &home, &settings.log),
             store,
             protected: Protected::find(&home),
             budget: Budget::new(settings.budget.clone()),
@@ -179,7 +179,7 @@ impl Manager {
             Some(owned) => owned.stop().await,
             None => ShutdownReport::default(),
         };
-        self.0.log.flush();
+        self.0.log.write_queued();
         report
     }
 
@@ -223,7 +223,7 @@ impl Manager {
     pub async fn shutdown(&self) {
         let owned: Vec<_> = self.all_owned().values().cloned().collect();
         join_all(owned.iter().map(|owned| owned.stop())).await;
-        self.0.log.flush();
+        self.0.log.write_queued();
     }
 
     /// Whether this process runs the sandbox. It costs no look at the database.

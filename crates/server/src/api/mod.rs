@@ -1,5 +1,6 @@
 //! `/api`: managing sandboxes from outside.
 
+mod events;
 mod keys;
 mod projects;
 mod sandboxes;
@@ -7,6 +8,7 @@ mod sandboxes;
 use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
+use belljar_protocol::{Error, Result};
 use http::request::Parts;
 pub use projects::Projects;
 
@@ -18,9 +20,20 @@ use crate::{
     parameters::PathValues,
 };
 
+const DEFAULT_PAGE: usize = 100;
+const MAX_PAGE: usize = 1000;
+
 pub fn add_routes(endpoints: &mut Endpoints) {
     sandboxes::add_routes(endpoints);
     keys::add_routes(endpoints);
+    events::add_routes(endpoints);
+}
+
+fn page_size(limit: Option<usize>) -> Result<usize> {
+    match limit.unwrap_or(DEFAULT_PAGE) {
+        size @ 1..=MAX_PAGE => Ok(size),
+        _ => Err(Error::invalid("limit", format_args!("expected 1 to {MAX_PAGE}"))),
+    }
 }
 
 /// The `{id}` of a sandbox that the caller may manage.

@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Managed;
+use super::{MAX_PAGE, Managed, page_size};
 use crate::{
     app,
     auth::{self, Admin},
@@ -23,8 +23,6 @@ use crate::{
 };
 
 const MAX_SPEC: usize = 1 << 20;
-const DEFAULT_PAGE: usize = 100;
-const MAX_PAGE: usize = 1000;
 const DELETIONS_AT_ONCE: usize = 8;
 
 pub fn add_routes(endpoints: &mut Endpoints) {
@@ -140,9 +138,6 @@ impl Listing {
             limit: Option<usize>,
         }
         let Paging { after, limit } = parameters::from_query(uri, &[])?;
-        if limit.is_some_and(|limit| !(1..=MAX_PAGE).contains(&limit)) {
-            return Err(Error::invalid("limit", format_args!("expected 1 to {MAX_PAGE}")));
-        }
         Ok(Self { selection: Selection::read(uri, &["after", "limit"])?, after, limit })
     }
 }
@@ -176,7 +171,7 @@ async fn list(State(app): app::State, _: Admin, uri: Uri) -> Answer<Json<Page<Sa
     let Listing { selection, after, limit } = Listing::read(&uri).map_err(Failure::in_query)?;
     let all = app.manager.list(&selection.label)?;
     let mut rest = all.into_iter().filter(|info| Some(&info.id) > after.as_ref());
-    let items: Vec<_> = rest.by_ref().take(limit.unwrap_or(DEFAULT_PAGE)).collect();
+    let items: Vec<_> = rest.by_ref().take(page_size(limit).map_err(Failure::in_query)?).collect();
     let next = rest.next().and(items.last()).map(|last| last.id.clone());
     Ok(Json(Page { items, next }))
 }

@@ -65,17 +65,12 @@ impl Credentials {
         }
         if let Some(ticket) = in_query("ticket") {
             match self.tickets.holder(&ticket) {
-                Some(holder) if !revoked(store, &holder)? => return Ok(holder),
+                Some(holder) if !holder.is_revoked(store)? => return Ok(holder),
                 _ => refusal = "the ticket has expired or is not valid".into(),
             }
         }
         Err(Error::new(Code::Unauthorized, refusal))
     }
-}
-
-fn revoked(store: &Store, holder: &Caller) -> Result<bool> {
-    let (Some(sandbox), Some(id)) = (&holder.sandbox, &holder.key_id) else { return Ok(false) };
-    Ok(store.keys(sandbox)?.iter().all(|key| key.id != *id))
 }
 
 /// A bearer token, or the password of Basic authentication.

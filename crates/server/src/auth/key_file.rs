@@ -9,6 +9,8 @@ use std::{
 use belljar_protocol::{Error, Result, random_id};
 use tempfile::NamedTempFile;
 
+const FILE: &str = "api-key";
+
 pub enum KeySource {
     Given,
     Stored {
@@ -26,7 +28,7 @@ pub fn api_key(given: Option<String>, state: &Path) -> Result<(String, KeySource
     if let Some(key) = given {
         return Ok((checked(&key, "the API key")?, KeySource::Given));
     }
-    let path = state.join("api-key");
+    let path = state.join(FILE);
     let name = path.display().to_string();
     let unusable = |error| Error::unavailable(format_args!("{name}: {error}"));
     match fs::read_to_string(&path) {
@@ -38,6 +40,11 @@ pub fn api_key(given: Option<String>, state: &Path) -> Result<(String, KeySource
         }
         Err(error) => Err(unusable(error)),
     }
+}
+
+/// The key that an earlier server made.
+pub fn stored_key(state: &Path) -> Option<String> {
+    checked(&fs::read_to_string(state.join(FILE)).ok()?, FILE).ok()
 }
 
 fn checked(text: &str, source: &str) -> Result<String> {

@@ -12,12 +12,13 @@ use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
 use belljar_protocol::{Code, Error, Result};
+use belljar_store::Store;
 use http::request::Parts;
 
 pub use self::{
     credentials::{Credentials, QUERY_NAMES, key_hash},
     jwt::Jwt,
-    key_file::{KeySource, api_key},
+    key_file::{KeySource, api_key, stored_key},
     routes::add_routes,
     sites::Sites,
 };
@@ -47,6 +48,17 @@ pub struct Target {
 }
 
 impl Caller {
+    /// The sandbox to which a listing is limited: the one asked for, or the only one within reach.
+    pub fn narrow(&self, sandbox: Option<String>) -> Result<Option<String>> {
+        let sandbox = sandbox.or_else(|| self.sandbox.clone());
+        self.require(sandbox.as_deref()).map(|()| sandbox)
+    }
+
+    pub fn is_revoked(&self, store: &Store) -> Result<bool> {
+        let (Some(sandbox), Some(id)) = (&self.sandbox, &self.key_id) else { return Ok(false) };
+        Ok(store.keys(sandbox)?.iter().all(|key| key.id != *id))
+    }
+
     fn require(&self, sandbox: Option<&str>) -> Result<()> {
         match &self.sandbox {
             Some(own) if Some(own.as_str()) != sandbox => Err(Error::new(

@@ -1,9 +1,22 @@
 //! The log: events whose headers form a hash chain, and their payloads, which are kept apart.
 
+mod read;
+mod retention;
+#[cfg(test)]
+mod tests;
+mod verify;
+
+use std::{fmt, str::FromStr};
+
 use belljar_protocol::Result;
 use blake3::{Hash, Hasher};
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 
+pub use self::{
+    read::{Selection, StoredEvent},
+    retention::Limits,
+    verify::Verification,
+};
 use crate::Store;
 
 /// What the chain covers of an event, besides its number and its payload's hash.
@@ -44,6 +57,26 @@ impl Link {
     }
 }
 
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.seq, self.hash)
+    }
+}
+
+impl FromStr for Link {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parse = |(seq, hash): (&str, &str)| {
+            Some(Self { seq: seq.parse().ok()?, hash: hash.parse().ok()? })
+        };
+        text.trim()
+            .split_once(':')
+            .and_then(parse)
+            .ok_or("expected SEQ:HASH, as --verify prints it")
+    }
+}
+
 impl Header {
     fn feed(&self, seq: u64, payload_hash: &Hash, hasher: &mut Hasher) {
         let Self { time, sandbox, workspace, actor, action, kind, verdict } = self;
@@ -63,6 +96,30 @@ impl Store {
             transaction.commit()?;
             Ok(head)
         })
+    }
+
+    /// Whether the chain still leads through `link`, as far as retention lets one tell.
+    pub fn has_link(&self, link: Link) -> Result<bool> {
+        self.with(|db| {
+            let mut find = db.prepare_cached("SELECT hash FROM events WHERE seq = ?")?;
+            match find.query_one([link.seq], |row| row.get::<_, [u8; 32]>(0)).optional()? {
+                Some(hash) => Ok(link.hash == hash),
+                None => Ok(link.seq <= retention::Horizon::read(db)?.base.seq),
+            }
+        })
+    }
+
+    /// How far a reader of the log has come. It starts at 0.
+    pub fn cursor(&self, name: &str) -> Result<u64> {
+        self.with(|db| cursor(db, name))
+    }
+
+    pub fn set_cursor(&self, name: &str, seq: u64) -> Result<()> {
+        self.with(|db| set_cursor(db, name, seq))
+    }
+
+    pub fn last_seq(&self) -> Result<u64> {
+        self.with(|db| Ok(head(db)?.seq))
     }
 }
 
@@ -96,4 +153,15 @@ fn head(db: &Connection) -> rusqlite::Result<Link> {
         .prepare_cached("SELECT seq, hash FROM events ORDER BY seq DESC LIMIT 1")?
         .query_one([], |row| Ok(Link { seq: row.get(0)?, hash: Hash::from_bytes(row.get(1)?) }));
     Ok(last.optional()?.unwrap_or(Link::START))
+}
+
+fn cursor(db: &Connection, name: &str) -> rusqlite::Result<u64> {
+    let mut find = db.prepare_cached("SELECT seq FROM cursors WHERE name = ?")?;
+    Ok(find.query_one([name], |row| row.get(0)).optional()?.unwrap_or(0))
+}
+
+fn set_cursor(db: &Connection, name: &str, seq: u64) -> rusqlite::Result<()> {
+    db.prepare_cached("INSERT OR REPLACE INTO cursors VALUES (?, ?)")?
+        .execute((name, seq))
+        .map(drop)
 }

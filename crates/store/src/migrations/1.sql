@@ -40,3 +40,17 @@ CREATE TABLE approvals (
     approval TEXT NOT NULL
 ) STRICT;
 CREATE INDEX approvals_by_sandbox ON approvals (sandbox);
+
+-- Events that retention must spare.
+CREATE TABLE pins (
+    holder TEXT PRIMARY KEY,
+    sandbox TEXT NOT NULL,
+    first INTEGER NOT NULL,
+    last INTEGER -- null while the holder goes on
+) STRICT, WITHOUT ROWID;
+
+-- Places in the log: the latest retention event, and how far the export has come.
+CREATE TABLE cursors (
+    name TEXT PRIMARY KEY,
+    seq INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
