@@ -1,8 +1,10 @@
 //! The command line, and the wiring of Belljar's parts.
 
+mod approval;
 mod commands;
 mod env_file;
 mod options;
+mod prompt;
 mod streams;
 mod terminal;
 
@@ -11,7 +13,9 @@ use std::{env, io, process::ExitCode, sync::OnceLock};
 use anyhow::Result;
 use belljar_sandbox::{Home, Manager, Settings};
 use clap::{CommandFactory, Parser, Subcommand};
-use commands::{attach, create, doctor, exec, gc, init, log, ls, own, policy, run, select, serve};
+use commands::{
+    approvals, attach, create, doctor, exec, gc, init, log, ls, own, policy, run, select, serve,
+};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 static GUEST: &[u8] = include_bytes!(env!("BELLJAR_GUEST"));
@@ -50,6 +54,12 @@ enum Command {
     Rm(select::Args),
     /// Check commands against a policy, without running them
     Policy(policy::Args),
+    /// List the requests that wait for approval
+    Approvals(approvals::List),
+    /// Let waiting requests go ahead
+    Approve(approvals::Approve),
+    /// Refuse waiting requests
+    Deny(approvals::Deny),
     /// Show what sandboxes did in this folder, or verify the log
     Log(Box<log::Args>),
     /// Write the settings file, with every default shown
@@ -111,6 +121,9 @@ async fn dispatch(command: Command) -> Result<u8> {
         Command::Stop(args) => select::stop(&manager()?, &args).await?,
         Command::Rm(args) => select::remove(&manager()?, &args).await?,
         Command::Init(args) => init::run(&Home::locate()?, &args)?,
+        Command::Approvals(args) => approvals::list(&manager()?, &args)?,
+        Command::Approve(args) => approvals::approve(&manager()?, &args).await?,
+        Command::Deny(args) => approvals::deny(&manager()?, &args).await?,
         Command::Log(args) => log::run(&manager()?, &args).await?,
         Command::Gc(args) => gc::run(&manager()?, &args)?,
         Command::Own(args) => own::run(manager(), &args).await?,

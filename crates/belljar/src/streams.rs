@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsString,
-    io,
+    io::{self, IsTerminal},
     os::fd::{AsFd, BorrowedFd},
     sync::Arc,
     thread,
@@ -19,7 +19,7 @@ use belljar_sandbox::Manager;
 use futures_util::{StreamExt, stream};
 use rustix::{
     buffer::spare_capacity,
-    event::{PollFd, PollFlags, poll},
+    event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
     process::Signal,
 };
@@ -30,7 +30,10 @@ use tokio::{
     task::spawn_blocking,
 };
 
-use crate::terminal::{self, RawMode};
+use crate::{
+    prompt::{self, Console},
+    terminal::{self, RawMode},
+};
 
 const READ_SIZE: usize = 64 << 10;
 const FORWARDED: [Signal; 6] =
@@ -73,19 +76,20 @@ pub async fn run_process(
 ) -> Result<u8> {
     let terminal = terminal::for_command();
     let (sandbox, input) = frame::channel();
-    let output = manager.open(id, ProcessRun { argv, env, folder, terminal }, Some(input)).await?;
+    // Before any prompt, which puts back the mode that it found.
     let _raw = terminal.filter(|terminal| terminal.stdin).map(|_| RawMode::enter()).transpose()?;
 
     let window = Arc::new(Semaphore::new(INPUT_WINDOW));
     let (sender, room) = (sandbox.clone(), window.clone());
-    read_input(async move |bytes: Option<Vec<u8>>| {
+    let console = Console::default();
+    let forward_input = async move |bytes: Option<Vec<u8>>| {
         let Some(bytes) = bytes else {
             return sender.send(Frame::Control(Control::CloseInput)).await.is_ok();
         };
         let size = u32::try_from(bytes.len()).expect("at most READ_SIZE");
         room.acquire_many(size).await.map(|permit| permit.forget()).is_ok()
             && sender.send(Frame::Input(bytes.into())).await.is_ok()
-    });
+    };
     let forward_signals = async {
         loop {
             let number = signals.next(&sandbox).await.as_raw();
@@ -97,20 +101,37 @@ pub async fn run_process(
             window.add_permits(bytes.min(INPUT_WINDOW - window.available_permits()));
         }
     };
+    let relay = async {
+        let call = ProcessRun { argv, env, folder, terminal };
+        let output = manager.open(id, call, Some(input)).await?.into_body();
+        read_input(console.clone(), forward_input);
+        show_output(output, sandbox.clone(), console.clone(), on_control).await
+    };
     tokio::select! {
-        code = show_output(output.into_body(), sandbox.clone(), on_control) => code,
+        code = relay => code,
+        never = prompt::attend(manager, id, &console) => never,
         never = forward_signals => never,
     }
 }
 
 /// Hands standard input to `take` from a thread, until `take` returns false. `None` is its end.
-pub fn read_input(mut take: impl AsyncFnMut(Option<Vec<u8>>) -> bool + Send + 'static) {
+pub fn read_input(
+    console: Console,
+    mut take: impl AsyncFnMut(Option<Vec<u8>>) -> bool + Send + 'static,
+) {
     let runtime = Handle::current();
     thread::spawn(move || {
+        let stdin = io::stdin();
+        let is_keyboard = stdin.is_terminal();
         while !terminal::in_background() {
             let mut bytes = Vec::with_capacity(READ_SIZE);
-            let stdin = io::stdin();
             let read = patiently(stdin.as_fd(), PollFlags::IN, |fd| {
+                // A read that blocked would take the keys of a prompt that opens meanwhile.
+                let _keyboard = is_keyboard.then(|| console.keyboard());
+                let mut keys = [PollFd::new(&fd, PollFlags::IN)];
+                if is_keyboard && poll(&mut keys, Some(&Timespec::default()))? == 0 {
+                    return Err(Errno::AGAIN);
+                }
                 rustix::io::read(fd, spare_capacity(&mut bytes))
             });
             if read.unwrap_or(0) == 0 {
@@ -127,34 +148,47 @@ pub fn read_input(mut take: impl AsyncFnMut(Option<Vec<u8>>) -> bool + Send + 's
 pub async fn show_output(
     output: Body,
     sandbox: mpsc::Sender<Frame>,
+    console: Console,
     mut on_control: impl FnMut(Control) + Send + 'static,
 ) -> Result<u8> {
     let runtime = Handle::current();
     // A slow reader blocks these writes, which must not hold up signals.
-    let show = move || {
+    let relay = move || {
         let mut frames = frame::read(output);
         while let Some(Ok(frame)) = runtime.block_on(frames.next()) {
             match frame {
                 Frame::Output(bytes) | Frame::Replay(bytes) => {
-                    match write_all(io::stdout().as_fd(), &bytes) {
+                    match show(io::stdout().as_fd(), &bytes, &console) {
                         Err(Errno::PIPE | Errno::IO) => {
                             drop(sandbox.blocking_send(Frame::Control(Control::CloseOutput)))
                         }
                         written => written.context("cannot write the command's output")?,
                     }
                 }
-                Frame::ErrorOutput(bytes) => drop(write_all(io::stderr().as_fd(), &bytes)),
+                Frame::ErrorOutput(bytes) => drop(show(io::stderr().as_fd(), &bytes, &console)),
                 Frame::Control(Control::Exit(code)) => {
                     return Ok(u8::try_from(code).unwrap_or(u8::MAX));
                 }
-                Frame::Control(Control::Notice(notice)) => terminal::tell(notice),
+                Frame::Control(Control::Notice(notice)) => {
+                    drop(show(io::stderr().as_fd(), terminal::told(notice).as_bytes(), &console))
+                }
                 Frame::Control(control) => on_control(control),
                 Frame::Input(_) => {}
             }
         }
         anyhow::bail!("the sandbox stopped before the command ended")
     };
-    spawn_blocking(show).await?
+    spawn_blocking(relay).await?
+}
+
+/// Waits while a prompt is open, even for a pipe, whose reader may write to the terminal.
+fn show(stream: BorrowedFd<'_>, bytes: &[u8], console: &Console) -> rustix::io::Result<()> {
+    // The lock is not kept for a pipe, where a stalled reader would keep prompts from opening.
+    let mut screen = Some(console.screen()).filter(|_| stream.is_terminal());
+    if let Some(screen) = &mut screen {
+        screen.observe(bytes, terminal::size_of(stream));
+    }
+    write_all(stream, bytes)
 }
 
 fn write_all(stream: BorrowedFd<'_>, mut bytes: &[u8]) -> rustix::io::Result<()> {

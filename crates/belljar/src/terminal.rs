@@ -3,6 +3,7 @@
 use std::{
     fmt::Display,
     io::{self, IsTerminal, Write},
+    os::fd::AsFd,
 };
 
 use belljar_protocol::{frame::TerminalSize, process::Terminal};
@@ -13,10 +14,15 @@ use rustix::{
 
 /// Tells the user something in Belljar's own name. Text from a sandbox cannot steer the terminal.
 pub fn tell(message: impl Display) {
+    io::stderr().write_all(told(message).as_bytes()).ok();
+}
+
+/// What [`tell`] writes.
+pub fn told(message: impl Display) -> String {
     // The terminal may be raw, where a newline does not return the cursor.
     let newline = if io::stderr().is_terminal() { "\r\n" } else { "\n" };
     let lines: Vec<_> = message.to_string().lines().map(printable).collect();
-    write!(io::stderr(), "belljar: {}{newline}", lines.join(newline)).ok();
+    format!("belljar: {}{newline}", lines.join(newline))
 }
 
 pub fn printable(text: &str) -> String {
@@ -51,6 +57,15 @@ pub fn shell_words<'a>(words: impl IntoIterator<Item = &'a String>) -> String {
     words.into_iter().map(quote).collect::<Vec<_>>().join(" ")
 }
 
+pub fn duration(ms: u64) -> String {
+    match ms {
+        ..1000 => format!("{ms} ms"),
+        1000..60_000 => format!("{:.1} s", ms as f64 / 1000.0),
+        60_000..3_600_000 => format!("{}m {:02}s", ms / 60_000, ms / 1000 % 60),
+        _ => format!("{}h {:02}m", ms / 3_600_000, ms / 60_000 % 60),
+    }
+}
+
 pub fn likes_colour() -> bool {
     std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
@@ -69,7 +84,11 @@ pub fn for_command() -> Option<Terminal> {
 }
 
 pub fn size() -> TerminalSize {
-    match tcgetwinsize(io::stdout()).or_else(|_| tcgetwinsize(io::stderr())) {
+    if io::stdout().is_terminal() { size_of(io::stdout()) } else { size_of(io::stderr()) }
+}
+
+pub fn size_of(terminal: impl AsFd) -> TerminalSize {
+    match tcgetwinsize(terminal) {
         Ok(size) if size.ws_col > 0 && size.ws_row > 0 => {
             TerminalSize { cols: size.ws_col, rows: size.ws_row }
         }

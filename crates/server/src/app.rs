@@ -9,7 +9,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
     api::Projects,
-    auth::{Credentials, Sites},
+    auth::{Admin, Credentials, Sites},
     metrics::Metrics,
 };
 
@@ -45,11 +45,15 @@ impl App {
     }
 
     /// Runs `work` to its end even if the caller hangs up, so that no sandbox is left half made.
-    pub async fn uninterrupted<T, F>(&self, work: impl FnOnce(Manager) -> F) -> Result<T>
+    pub async fn uninterrupted<T, F>(
+        &self,
+        admin: Admin,
+        work: impl FnOnce(Manager) -> F,
+    ) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        self.tasks.spawn(work(self.manager.clone())).await.map_err(Error::failed)?
+        self.tasks.spawn(work(admin.manager)).await.map_err(Error::failed)?
     }
 }

@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 
 use super::{own, select};
 use crate::{
+    prompt::{self, Console},
     streams::{self, Signals},
     terminal::{self, RawMode},
 };
@@ -44,14 +45,16 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
     // The reader's end drops `reading`, which is the signal to leave.
     let (reading, detached) = oneshot::channel::<()>();
     let keys = sandbox.clone();
-    streams::read_input(async move |bytes: Option<Vec<u8>>| {
+    let console = Console::default();
+    streams::read_input(console.clone(), async move |bytes: Option<Vec<u8>>| {
         let (Some(mut bytes), _) = (bytes, &reading) else { return false };
         let detach = bytes.iter().position(|&key| key == DETACH_KEY);
         bytes.truncate(detach.unwrap_or(bytes.len()));
         keys.send(Frame::Input(bytes.into())).await.is_ok() && detach.is_none()
     });
     tokio::select! {
-        code = streams::show_output(output, sandbox.clone(), drop) => return code,
+        code = streams::show_output(output, sandbox.clone(), console.clone(), drop) => return code,
+        never = prompt::attend(manager, &id, &console) => never,
         _ = detached => {}
         _ = signals.next(&sandbox) => {}
     }

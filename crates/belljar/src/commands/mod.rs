@@ -1,5 +1,6 @@
 //! One module for each command.
 
+pub mod approvals;
 pub mod attach;
 pub mod create;
 pub mod doctor;

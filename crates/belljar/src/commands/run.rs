@@ -5,6 +5,7 @@ use belljar_sandbox::Manager;
 
 use crate::{
     options::SandboxOptions,
+    prompt,
     streams::{self, Signals},
     terminal,
 };
@@ -23,7 +24,10 @@ pub struct Args {
 
 pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
     let workspace = env::current_dir().context("cannot find the current folder")?;
-    let spec = args.sandbox.into_spec(Some(workspace))?;
+    let mut spec = args.sandbox.into_spec(Some(workspace))?;
+    if prompt::terminal().is_err() {
+        spec.unattended = Some(true);
+    }
     let signals = Signals::catch()?;
     let sandbox = manager.create_for_run(spec, args.fresh).await?;
     // The machine's are said once, as each command's error output should be its own.

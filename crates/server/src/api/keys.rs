@@ -65,7 +65,7 @@ struct NewKey {
 
 async fn create(
     State(app): app::State,
-    Managed(id): Managed,
+    Managed(id, _): Managed,
 ) -> Answer<(StatusCode, Json<NewKey>)> {
     let sandbox = app.manager.inspect(&id)?.id;
     let secret = random_id(32);
@@ -75,14 +75,14 @@ async fn create(
     Ok((StatusCode::CREATED, Json(NewKey { info: key.into(), key: secret })))
 }
 
-async fn list(State(app): app::State, Managed(id): Managed) -> Answer<Json<Page<KeyInfo>>> {
+async fn list(State(app): app::State, Managed(id, _): Managed) -> Answer<Json<Page<KeyInfo>>> {
     let keys = app.manager.store().keys(&app.manager.inspect(&id)?.id)?;
     Ok(Json(Page { items: keys.into_iter().map(KeyInfo::from).collect(), next: None }))
 }
 
 async fn revoke(
     State(app): app::State,
-    Managed(id): Managed,
+    Managed(id, _): Managed,
     mut path: PathValues,
 ) -> Answer<StatusCode> {
     let key_id = path.take("key_id").expect("the route has a {key_id}");

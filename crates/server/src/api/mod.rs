@@ -1,5 +1,6 @@
 //! `/api`: managing sandboxes from outside.
 
+mod approvals;
 mod events;
 mod keys;
 mod projects;
@@ -27,6 +28,7 @@ pub fn add_routes(endpoints: &mut Endpoints) {
     sandboxes::add_routes(endpoints);
     keys::add_routes(endpoints);
     events::add_routes(endpoints);
+    approvals::add_routes(endpoints);
 }
 
 fn page_size(limit: Option<usize>) -> Result<usize> {
@@ -36,15 +38,15 @@ fn page_size(limit: Option<usize>) -> Result<usize> {
     }
 }
 
-/// The `{id}` of a sandbox that the caller may manage.
-struct Managed(String);
+/// The `{id}` of a sandbox or a request, which the caller may manage.
+struct Managed(String, Admin);
 
 impl FromRequestParts<Arc<App>> for Managed {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Answer<Self> {
-        Admin::from_request_parts(parts, app).await?;
+        let admin = Admin::from_request_parts(parts, app).await?;
         let mut path = PathValues::from_request_parts(parts, app).await?;
-        Ok(Self(path.take("id").expect("the route has an {id}")))
+        Ok(Self(path.take("id").expect("the route has an {id}"), admin))
     }
 }

@@ -144,13 +144,13 @@ impl Listing {
 
 async fn create(
     State(app): app::State,
-    _: Admin,
+    admin: Admin,
     headers: HeaderMap,
     body: Body,
 ) -> Answer<(StatusCode, Json<SandboxInfo>)> {
     let Creation { mut spec, idempotency_key } = Creation::read(&headers, body).await?;
     app.projects.confine(&mut spec)?;
-    let info = app.uninterrupted(async move |manager| {
+    let info = app.uninterrupted(admin, async move |manager| {
         let checked = (spec.workspace.clone(), spec.mounts.clone());
         let info = manager.create(spec, idempotency_key).await?;
         // Another sandbox may have turned a folder into a link since it was checked. Nothing has
@@ -176,31 +176,31 @@ async fn list(State(app): app::State, _: Admin, uri: Uri) -> Answer<Json<Page<Sa
     Ok(Json(Page { items, next }))
 }
 
-async fn inspect(State(app): app::State, Managed(id): Managed) -> Answer<Json<SandboxInfo>> {
+async fn inspect(State(app): app::State, Managed(id, _): Managed) -> Answer<Json<SandboxInfo>> {
     Ok(Json(app.manager.inspect(&id)?))
 }
 
-async fn stop(State(app): app::State, Managed(id): Managed) -> Answer<Json<SandboxInfo>> {
-    Ok(Json(app.uninterrupted(async move |manager| manager.stop(&id).await).await?))
+async fn stop(State(app): app::State, Managed(id, admin): Managed) -> Answer<Json<SandboxInfo>> {
+    Ok(Json(app.uninterrupted(admin, async move |manager| manager.stop(&id).await).await?))
 }
 
-async fn resume(State(app): app::State, Managed(id): Managed) -> Answer<Json<SandboxInfo>> {
-    Ok(Json(app.uninterrupted(async move |manager| manager.resume(&id).await).await?))
+async fn resume(State(app): app::State, Managed(id, admin): Managed) -> Answer<Json<SandboxInfo>> {
+    Ok(Json(app.uninterrupted(admin, async move |manager| manager.resume(&id).await).await?))
 }
 
-async fn delete(State(app): app::State, Managed(id): Managed) -> Answer<Json<Deleted>> {
+async fn delete(State(app): app::State, Managed(id, admin): Managed) -> Answer<Json<Deleted>> {
     let deleted = vec![id.clone()];
-    app.uninterrupted(async move |manager| manager.delete(&id).await).await?;
+    app.uninterrupted(admin, async move |manager| manager.delete(&id).await).await?;
     Ok(Json(Deleted { deleted }))
 }
 
-async fn delete_by_label(State(app): app::State, _: Admin, uri: Uri) -> Answer<Json<Deleted>> {
+async fn delete_by_label(State(app): app::State, admin: Admin, uri: Uri) -> Answer<Json<Deleted>> {
     let labels = Selection::read(&uri, &[]).map_err(Failure::in_query)?.label;
     if labels.is_empty() {
         let cause = "name at least one label, as label=name=value; nothing was deleted";
         return Err(Failure::in_query(Error::invalid("label", cause)));
     }
-    let deleted = app.uninterrupted(async move |manager| {
+    let deleted = app.uninterrupted(admin, async move |manager| {
         let deletions = stream::iter(manager.list(&labels)?).map(|info| {
             let manager = manager.clone();
             async move {

@@ -13,7 +13,6 @@ use crate::parameters::query_pairs;
 /// The query parameters that hold credentials.
 pub const QUERY_NAMES: [&str; 2] = ["api_key", "ticket"];
 const KEY_HEADERS: [&str; 2] = ["x-aio-api-key", "x-api-key"];
-const UNRESTRICTED: Caller = Caller { sandbox: None, key_id: None, by_ticket: false };
 
 pub struct Credentials {
     /// Hashes compare in constant time, whatever the length of what was sent.
@@ -46,17 +45,18 @@ impl Credentials {
         let mut refusal = Cow::from("send the API key as `Authorization: Bearer KEY`");
         for secret in secrets.chain(in_query("api_key")) {
             if blake3::hash(secret.as_bytes()) == self.api_key {
-                return Ok(UNRESTRICTED);
+                return Ok(unrestricted("api-key".into()));
             }
             match &self.jwt {
                 Some(jwt) if secret.contains('.') => match jwt.verify(&secret) {
-                    Ok(()) => return Ok(UNRESTRICTED),
+                    Ok(subject) => return Ok(unrestricted(format!("jwt:{subject}"))),
                     Err(cause) => refusal = format!("the token is not valid: {cause}").into(),
                 },
                 _ => refusal = "the key is not valid".into(),
             }
             if let Some(key) = store.key_by_hash(&key_hash(&secret))? {
                 return Ok(Caller {
+                    name: format!("key:{}", key.id),
                     sandbox: Some(key.sandbox),
                     key_id: Some(key.id),
                     by_ticket: false,
@@ -71,6 +71,10 @@ impl Credentials {
         }
         Err(Error::new(Code::Unauthorized, refusal))
     }
+}
+
+fn unrestricted(name: String) -> Caller {
+    Caller { name, sandbox: None, key_id: None, by_ticket: false }
 }
 
 /// A bearer token, or the password of Basic authentication.

@@ -35,7 +35,9 @@ impl Jwt {
         Ok(Self { key, validation })
     }
 
-    pub(super) fn verify(&self, token: &str) -> jsonwebtoken::errors::Result<()> {
-        jsonwebtoken::decode::<serde::de::IgnoredAny>(token, &self.key, &self.validation).map(drop)
+    /// Returns the token's subject, which is empty if it has none.
+    pub(super) fn verify(&self, token: &str) -> jsonwebtoken::errors::Result<String> {
+        let token = jsonwebtoken::decode::<serde_json::Value>(token, &self.key, &self.validation)?;
+        Ok(token.claims["sub"].as_str().unwrap_or_default().into())
     }
 }

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use axum::extract::FromRequestParts;
 use belljar_protocol::{Code, Error, Result};
+use belljar_sandbox::Manager;
 use belljar_store::Store;
 use http::request::Parts;
 
@@ -31,6 +32,8 @@ use crate::{
 /// Someone who showed valid credentials.
 #[derive(Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Caller {
+    /// Who this is in the log.
+    name: String,
     /// The only sandbox within reach, if there is such a bound.
     sandbox: Option<String>,
     /// The scoped key behind the call. Its tickets end when it is revoked.
@@ -39,12 +42,18 @@ pub struct Caller {
 }
 
 /// A caller who may manage the server and every sandbox.
-pub struct Admin(());
+pub struct Admin {
+    /// Acts in the caller's name.
+    pub manager: Manager,
+    _checked: (),
+}
 
 /// The sandbox that a request addresses, and that its caller may use.
 pub struct Target {
     id: String,
     caller: Caller,
+    /// Acts in the caller's name.
+    pub manager: Manager,
 }
 
 impl Caller {
@@ -83,7 +92,8 @@ impl Caller {
         let sandbox = sandbox.or(self.sandbox.as_deref());
         self.require(sandbox)?;
         let sandbox = sandbox.map(str::to_owned);
-        let holder = Self { sandbox, key_id: self.key_id.clone(), by_ticket: true };
+        let name = format!("ticket:{}", self.name);
+        let holder = Self { name, sandbox, key_id: self.key_id.clone(), by_ticket: true };
         Ok(app.credentials.tickets.issue(&holder))
     }
 }
@@ -114,7 +124,7 @@ impl FromRequestParts<Arc<App>> for Admin {
         let caller = Caller::from_request_parts(parts, app).await?;
         caller.require(None)?;
         caller.require_no_ticket()?;
-        Ok(Self(()))
+        Ok(Self { manager: app.manager.acting_as(&caller.name), _checked: () })
     }
 }
 
@@ -129,6 +139,6 @@ impl FromRequestParts<Arc<App>> for Target {
         if named.is_none() {
             app.ensure_default().await?;
         }
-        Ok(Self { id, caller })
+        Ok(Self { id, manager: app.manager.acting_as(&caller.name), caller })
     }
 }

@@ -45,7 +45,12 @@ mod tests {
     const HOUR: Duration = Duration::from_secs(3600);
 
     fn holder() -> Caller {
-        Caller { sandbox: Some("one".into()), key_id: None, by_ticket: true }
+        Caller {
+            name: "someone".into(),
+            sandbox: Some("one".into()),
+            key_id: None,
+            by_ticket: true,
+        }
     }
 
     #[test]

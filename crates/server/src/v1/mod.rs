@@ -65,7 +65,7 @@ async fn serve<O: Operation>(
         let (operation, content) = read::<O>(&app, path, request, in_body).await?;
         let file_name = (O::INFO.shape == Shape::Download).then(|| replies::file_name(&operation));
         let (input, fault) = content.map(|content| (content.bytes, content.fault)).unzip();
-        let reply = app.manager.open(target.id(), operation, input).await;
+        let reply = target.manager.open(target.id(), operation, input).await;
         if let Some(error) = fault.as_ref().and_then(|fault| fault.get()) {
             return Err(error.clone());
         }

@@ -91,7 +91,7 @@ async fn terminal_url(
     headers: HeaderMap,
 ) -> Answer<Json<Reply<String>>> {
     let ticket = target.ticket(&app)?;
-    let session = app.manager.call(target.id(), ShellCreateSession::default()).await?.data;
+    let session = target.manager.call(target.id(), ShellCreateSession::default()).await?.data;
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
     let scheme = if header("x-forwarded-proto") == "https" { "wss" } else { "ws" };
     let query = form_urlencoded::Serializer::new(String::new())
@@ -144,7 +144,7 @@ async fn serve(
     let (mut sink, mut stream) = socket.split();
     let relay = async {
         let (to_guest, input) = frame::channel();
-        let output = app.manager.open(target.id(), attach, Some(input)).await?.into_body();
+        let output = target.manager.open(target.id(), attach, Some(input)).await?.into_body();
         let (replies, pending_replies) = mpsc::channel(4);
         // The directions run side by side: a shell may take no input until its output is read.
         tokio::select! {

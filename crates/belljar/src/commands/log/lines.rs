@@ -6,7 +6,7 @@ use std::{
 };
 
 use belljar_protocol::{
-    approval::{Approval, ApprovalState, Choice},
+    approval::Approval,
     event::{Detail, Event},
     guard::Ending,
     verdict::Verdict,
@@ -14,7 +14,10 @@ use belljar_protocol::{
 use jiff::{civil::Date, tz::TimeZone};
 use serde_json::Value;
 
-use crate::terminal::{printable, shell_words};
+use crate::{
+    approval::{answered, state},
+    terminal::{duration, printable, shell_words},
+};
 
 /// In characters. `--action` shows all of it.
 const LONGEST_SUBJECT: usize = 300;
@@ -212,15 +215,6 @@ fn outcome(ending: &Ending, duration_ms: u64) -> String {
     format!("{how:8} {:>7}", duration(duration_ms))
 }
 
-fn duration(ms: u64) -> String {
-    match ms {
-        ..1000 => format!("{ms} ms"),
-        1000..60_000 => format!("{:.1} s", ms as f64 / 1000.0),
-        60_000..3_600_000 => format!("{}m {:02}s", ms / 60_000, ms / 1000 % 60),
-        _ => format!("{}h {:02}m", ms / 3_600_000, ms / 60_000 % 60),
-    }
-}
-
 /// Those that say something, as ` name=value`.
 fn fields(object: &Value) -> String {
     let field = |(name, value): (&String, &Value)| match value {
@@ -232,29 +226,6 @@ fn fields(object: &Value) -> String {
     object.as_object().into_iter().flatten().filter_map(field).collect()
 }
 
-pub fn state(approval: &Approval) -> &'static str {
-    let choice = approval.answer.as_ref().map(|answer| answer.choice);
-    match approval.state {
-        ApprovalState::Pending => "waiting",
-        ApprovalState::Approved if choice == Some(Choice::Sandbox) => "approved sandbox",
-        ApprovalState::Approved => "approved once",
-        ApprovalState::Denied => "denied",
-        ApprovalState::Expired => "expired",
-        ApprovalState::Withdrawn => "withdrawn",
-    }
-}
-
 fn settlement(approval: &Approval) -> String {
-    match answered(approval) {
-        Some(answer) => format!("{} {answer}", approval.id),
-        None => format!("{} {}", approval.id, approval.subject),
-    }
-}
-
-/// Who answered, and how fast.
-pub fn answered(approval: &Approval) -> Option<String> {
-    let answer = approval.answer.as_ref()?;
-    let stamp = if answer.rubber_stamp { ", too fast to have read it" } else { "" };
-    let note = answer.note.as_ref().map(|note| format!(": {note}")).unwrap_or_default();
-    Some(format!("by {} after {}{stamp}{note}", answer.by, duration(answer.took_ms)))
+    format!("{} {}", approval.id, answered(approval).as_ref().unwrap_or(&approval.subject))
 }
