@@ -170,7 +170,7 @@ pub async fn show_output(
                     return Ok(u8::try_from(code).unwrap_or(u8::MAX));
                 }
                 Frame::Control(Control::Notice(notice)) => {
-                    drop(show(io::stderr().as_fd(), terminal::told(notice).as_bytes(), &console))
+                    _ = show(io::stderr().as_fd(), terminal::told(notice).as_bytes(), &console);
                 }
                 Frame::Control(control) => on_control(control),
                 Frame::Input(_) => {}
