@@ -98,8 +98,9 @@ def test_commands_behave_as_under_bash_c(bash):
         )
 
 
-def test_unfinished_input_is_a_syntax_error(bash):
-    result = run(bash, "echo 'unclosed")
+def test_unfinished_input_is_a_syntax_error(server):
+    with server.create(policy="off") as sandbox:
+        result = run(sandbox.sdk.bash, "echo 'unclosed")
     assert result.exit_code == 2
     assert "unexpected EOF" in result.stderr
 
@@ -280,7 +281,7 @@ def test_a_flood_holds_up_nothing(bash):
 
 
 def test_output_survives_a_full_or_broken_disk(server):
-    with server.create(limits={"scratch": "1M"}) as sandbox:
+    with server.create(limits={"scratch": "1M"}, policy="off") as sandbox:
         bash = sandbox.sdk.bash
         assert "No space left" in run(bash, "head -c 2M /dev/zero > /tmp/f").stderr
         assert run(bash, "echo hello").stdout == "hello\n"

@@ -21,6 +21,7 @@ use crate::{
     context::Context,
     files::{self, Files},
     git_guard::GitGuard,
+    guard::Guard,
     relay::Relay,
     routes::Routes,
     scratch,
@@ -59,8 +60,9 @@ pub fn run(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce()) -
 
 async fn serve(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce()) -> Result<()> {
     let failed = |error| Error::unavailable(format_args!("the guest cannot start: {error}"));
-    let git_guard = GitGuard::start(&config.host_folders).map_err(failed)?;
-    let workload = Workload::new(config).map_err(failed)?;
+    let guard = Guard::new();
+    let git_guard = GitGuard::start(&config.host_folders, guard.reports.clone()).map_err(failed)?;
+    let workload = Workload::new(config, guard.clone()).map_err(failed)?;
     let services: Vec<Rc<dyn Service>> = vec![
         Context::new(workload.clone()),
         Relay::new(workload.clone(), git_guard.clone()).map_err(failed)?,
@@ -69,7 +71,8 @@ async fn serve(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce(
         Rc::new(Files::default()),
     ];
     let guest = Rc::new(Guest { workload, services, git_guard, ended: OnceCell::new() });
-    let mut routes = Routes::default();
+    let mut routes = Routes::new(guard.clone());
+    guard.register(&mut routes);
     routes.json(&guest, async |guest, GetActivity {}| {
         Ok(Reply::ok(Activity { busy: guest.services.iter().any(|service| service.busy()) }))
     });

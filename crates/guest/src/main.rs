@@ -8,6 +8,7 @@ mod checks;
 mod context;
 mod files;
 mod git_guard;
+mod guard;
 mod hide;
 mod lifecycle;
 mod process_tree;

@@ -97,6 +97,10 @@ fn while_stopped(
     stopped
 }
 
+pub fn parent(pid: Pid) -> Option<Pid> {
+    inspect(pid).map(|(_, parent)| parent)
+}
+
 /// A living process and its parent.
 fn inspect(pid: Pid) -> Option<(Process, Pid)> {
     let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;

@@ -1,8 +1,9 @@
 //! `process.run`: one process, with its streams, signals and exit code relayed.
 
 use std::{
-    cell::Cell,
+    cell::{Cell, RefCell},
     collections::BTreeMap,
+    convert::Infallible,
     ffi::{OsStr, OsString},
     future::pending,
     io,
@@ -20,7 +21,7 @@ use belljar_protocol::{
     wire::{self, Body},
 };
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::{Stream, StreamExt, stream};
 use http::Response;
 use rustix::{
     io::Errno,
@@ -32,6 +33,7 @@ use tokio::sync::{Notify, mpsc};
 use crate::{
     checks,
     git_guard::GitGuard,
+    guard::{Action, Caller, Origin, REFUSED, Sample},
     process_tree,
     pty::Channel,
     routes::Routes,
@@ -50,7 +52,7 @@ pub struct Relay {
 
 impl Service for Relay {
     fn register(self: Rc<Self>, routes: &mut Routes) {
-        routes.streaming(&self, Self::run);
+        routes.running(&self, Self::run);
     }
 
     fn busy(&self) -> bool {
@@ -63,76 +65,159 @@ impl Relay {
         Ok(Rc::new(Self { workload, git_guard, running: Cell::new(0) }))
     }
 
-    async fn run(self: &Rc<Self>, run: ProcessRun, input: Body) -> Result<Response<Body>> {
-        let Some(name) = run.argv.first() else {
+    async fn run(
+        self: &Rc<Self>,
+        run: ProcessRun,
+        input: Body,
+        action: Rc<Action>,
+    ) -> Result<Response<Body>> {
+        if run.argv.is_empty() {
             return Err(Error::invalid("argv", "name a program to run"));
-        };
+        }
         checks::variables(&run.env)?;
-        let folder = run.folder.as_deref().unwrap_or(Path::new(WORKSPACE));
-        checks::folder("folder", folder)?;
-        let (streams, theirs) = Streams::open(run.terminal).map_err(|error| {
+        checks::folder("folder", folder_of(&run))?;
+        let streams = Streams::open(run.terminal).map_err(|error| {
             Error::unavailable(format_args!("could not open the program's streams: {error}"))
         })?;
 
         let (frames, body) = frame::channel();
-        let started = self.start(&run.argv, &run.env, folder, &theirs);
-        let (relay, name) = (self.clone(), name.clone());
+        let relay = self.clone();
         self.running.update(|count| count + 1);
         tokio::task::spawn_local(async move {
-            let code = match started {
-                Ok(child) => streams.relay(&child, input, &frames).await,
-                Err(error) => {
-                    let (code, line) = explain(&name, &error);
-                    let _ = frames.send(error_line(run.terminal, line)).await;
-                    code
-                }
+            let caller = Output { frames, sample: RefCell::default() };
+            let (status, code) = tokio::select! {
+                biased;
+                end = relay.carry_out(&run, streams, input, &caller, &action) => end,
+                never = caller.tell_of_waits(&action) => match never {},
             };
             if let Some(guard) = &relay.git_guard {
                 for notice in guard.report().await {
-                    let _ = frames.send(Frame::Control(Control::Notice(notice))).await;
+                    caller.send(Frame::Control(Control::Notice(notice))).await;
                 }
             }
+            action.end(status, Some(code), caller.sample.take().into_text());
             relay.running.update(|count| count - 1);
-            let _ = frames.send(Frame::Control(Control::Exit(code))).await;
+            caller.send(Frame::Control(Control::Exit(code))).await;
         });
         Ok(wire::response("application/octet-stream", body))
+    }
+
+    /// Returns the action's status and the exit code.
+    async fn carry_out(
+        &self,
+        run: &ProcessRun,
+        (streams, theirs): (Streams, ProcessEnds),
+        input: Body,
+        caller: &Output,
+        action: &Rc<Action>,
+    ) -> (&'static str, i32) {
+        let folder = folder_of(run);
+        let mut env = self.workload.config.env.clone();
+        env.extend(run.env.clone());
+        env.insert("PWD".into(), folder.to_string_lossy().into());
+        action.begins_in(folder);
+
+        let (mut input, mut early) = (frame::read(input), Vec::new());
+        let cleared = tokio::select! {
+            biased;
+            cleared = action.clearance(folder, env.clone()) => cleared,
+            signal = withdrawal(&mut input, &mut early) => return ("withdrawn", 128 + signal),
+            () = caller.frames.closed() => return ("withdrawn", 128 + Signal::HUP.as_raw()),
+        };
+        let origin = Origin::new(action.clone());
+        let started = cleared.map(|()| self.start(&run.argv, &env, folder, &theirs, &origin));
+        drop(theirs);
+        let (status, (code, line)) = match started {
+            Ok(Ok(child)) => {
+                let input = stream::iter(early).map(Ok).chain(input);
+                return ("completed", streams.relay(&child, input, caller).await);
+            }
+            Ok(Err(error)) => ("failed", explain(&run.argv[0], &error)),
+            Err(reason) => ("refused", (REFUSED, reason)),
+        };
+        caller.send(error_line(run.terminal, line)).await;
+        (status, code)
     }
 
     fn start(
         &self,
         argv: &[OsString],
-        variables: &BTreeMap<String, String>,
+        env: &BTreeMap<String, String>,
         folder: &Path,
         ends: &ProcessEnds,
+        origin: &Rc<Origin>,
     ) -> io::Result<Child> {
         let [stdin, stdout, stderr] = ends.standard.each_ref().map(AsFd::as_fd);
-        let mut env = self.workload.config.env.clone();
-        env.extend(variables.clone());
-        env.insert("PWD".into(), folder.to_string_lossy().into());
         let spawn = |argv: &[&OsStr]| {
             self.workload.spawn(&Program {
                 argv,
-                env: &env,
+                env,
                 folder,
                 descriptors: &[(stdin, 0), (stdout, 1), (stderr, 2)],
                 terminal: ends.terminal.as_ref().map(AsFd::as_fd),
                 subreaper: false,
+                origin,
             })
         };
         let argv: Vec<&OsStr> = argv.iter().map(OsString::as_os_str).collect();
         match spawn(&argv) {
             // As `execvp` does for a script without `#!`.
             Err(error) if Errno::from_io_error(&error) == Some(Errno::NOEXEC) => {
-                let script = find_program(argv[0], &env, folder)?;
+                let script = find_program(argv[0], env, folder)?;
                 spawn(&[&["/bin/sh".as_ref(), script.as_os_str()], &argv[1..]].concat())
             }
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                Err(match find_program(argv[0], &env, folder) {
+                Err(match find_program(argv[0], env, folder) {
                     Ok(path) if path.exists() => io::Error::other("its interpreter was not found"),
                     _ => error,
                 })
             }
             started => started,
+        }
+    }
+}
+
+fn folder_of(run: &ProcessRun) -> &Path {
+    run.folder.as_deref().unwrap_or(Path::new(WORKSPACE))
+}
+
+/// Keeps the caller's frames for a process that has not started. Returns a signal that ends it.
+async fn withdrawal(input: &mut impl Input, early: &mut Vec<Frame>) -> i32 {
+    let harmless = [Signal::WINCH, Signal::CONT, Signal::TSTP].map(Signal::as_raw);
+    loop {
+        match input.next().await {
+            Some(Ok(Frame::Control(Control::Signal(number)))) if harmless.contains(&number) => {}
+            Some(Ok(Frame::Control(Control::Signal(number)))) => return number,
+            Some(Ok(frame)) => early.push(frame),
+            Some(Err(_)) => return Signal::HUP.as_raw(),
+            None => pending().await,
+        }
+    }
+}
+
+/// The caller's frames.
+trait Input: Stream<Item = io::Result<Frame>> + Unpin {}
+
+impl<S: Stream<Item = io::Result<Frame>> + Unpin> Input for S {}
+
+/// The way to the caller, and what the log keeps of it.
+struct Output {
+    frames: mpsc::Sender<Frame>,
+    sample: RefCell<Sample>,
+}
+
+impl Output {
+    async fn send(&self, frame: Frame) {
+        if let Frame::Output(bytes) | Frame::ErrorOutput(bytes) = &frame {
+            self.sample.borrow_mut().add(bytes);
+        }
+        let _ = self.frames.send(frame).await;
+    }
+
+    async fn tell_of_waits(&self, action: &Action) -> Infallible {
+        let mut caller = Caller::FIRST;
+        loop {
+            self.send(Frame::Control(Control::Notice(action.next_wait(&mut caller).await))).await;
         }
     }
 }
@@ -190,7 +275,7 @@ impl Streams {
     }
 
     /// Returns the exit code, after all that the process wrote.
-    async fn relay(self, child: &Child, input: Body, frames: &mpsc::Sender<Frame>) -> i32 {
+    async fn relay(self, child: &Child, input: impl Input, frames: &Output) -> i32 {
         let Self { terminal, stdin, stdout, stderr } = self;
         let terminal = terminal.as_ref();
         let shown: fn(Bytes) -> Frame =
@@ -217,7 +302,7 @@ impl Streams {
             tokio::select! {
                 () = obey(input, queue, &output_closed, child, terminal) => {}
                 () = feed(queued, stdin, terminal, frames) => {}
-                () = frames.closed() => {}
+                () = frames.frames.closed() => {}
             }
         };
         tokio::select! {
@@ -232,7 +317,7 @@ async fn forward(
     channel: Option<&Channel>,
     frame: fn(Bytes) -> Frame,
     child: &Child,
-    frames: &mpsc::Sender<Frame>,
+    frames: &Output,
 ) {
     let Some(channel) = channel else { return };
     loop {
@@ -241,23 +326,22 @@ async fn forward(
             _ = child.wait() => break,
             Some(bytes) = channel.read() => bytes,
         };
-        let _ = frames.send(frame(bytes.into())).await;
+        frames.send(frame(bytes.into())).await;
     }
     for bytes in channel.drain() {
-        let _ = frames.send(frame(bytes.into())).await;
+        frames.send(frame(bytes.into())).await;
     }
 }
 
 /// Acts on the caller's frames, and never waits for the process. Returns if the connection breaks.
 async fn obey(
-    input: Body,
+    mut input: impl Input,
     queue: mpsc::UnboundedSender<Bytes>,
     output_closed: &Notify,
     child: &Child,
     terminal: Option<&Channel>,
 ) {
     let mut queue = Some(queue);
-    let mut input = frame::read(input);
     while let Some(frame) = input.next().await {
         match frame {
             Ok(Frame::Input(bytes)) => _ = queue.as_ref().map(|queue| queue.send(bytes)),
@@ -281,7 +365,7 @@ async fn feed(
     mut queued: mpsc::UnboundedReceiver<Bytes>,
     pipe: Option<Channel>,
     terminal: Option<&Channel>,
-    frames: &mpsc::Sender<Frame>,
+    frames: &Output,
 ) {
     let stdin = pipe.as_ref().or(terminal).expect("input is a pipe or the terminal");
     let mut line_is_open = false;
@@ -291,7 +375,7 @@ async fn feed(
             return pending().await;
         }
         line_is_open = bytes.last().map_or(line_is_open, |last| !b"\r\n".contains(last));
-        let _ = frames.send(Frame::Control(Control::InputTaken(bytes.len()))).await;
+        frames.send(Frame::Control(Control::InputTaken(bytes.len()))).await;
     }
     if let Ok(settings) = tcgetattr(stdin) {
         // On an unfinished line, the first end-of-file key only sends that line.

@@ -4,23 +4,31 @@ use std::{collections::HashMap, rc::Rc, sync::Arc};
 
 use belljar_protocol::{
     Error, Operation, Reply, Result,
+    guard::Pass,
     wire::{self, Body},
 };
 use futures_util::future::LocalBoxFuture;
 use http::{Request, Response};
 
-use crate::git_guard::GitGuard;
+use crate::{
+    git_guard::GitGuard,
+    guard::{Action, Guard},
+};
 
-type Handler = Box<dyn Fn(Body) -> LocalBoxFuture<'static, Result<Response<Body>>>>;
+type Handler = Box<dyn Fn(Body, Option<Pass>) -> LocalBoxFuture<'static, Result<Response<Body>>>>;
 
-#[derive(Default)]
 pub struct Routes {
     handlers: HashMap<&'static str, Handler>,
+    guard: Rc<Guard>,
     /// Stands around the operations that are registered once it is set.
     pub git_guard: Option<Arc<GitGuard>>,
 }
 
 impl Routes {
+    pub fn new(guard: Rc<Guard>) -> Self {
+        Self { handlers: HashMap::new(), guard, git_guard: None }
+    }
+
     /// Serves an operation whose answer is one [`Reply`].
     pub fn json<S: 'static, O: Operation>(
         &mut self,
@@ -40,12 +48,37 @@ impl Routes {
         service: &Rc<S>,
         serve: impl AsyncFn(&Rc<S>, O, Body) -> Result<Response<Body>> + Copy + 'static,
     ) {
+        self.with_pass(service, async move |service, operation, input, _| {
+            serve(service, operation, input).await
+        });
+    }
+
+    /// Serves an operation that runs a command or program. An error ends its action.
+    pub fn running<S: 'static, O: Operation>(
+        &mut self,
+        service: &Rc<S>,
+        serve: impl AsyncFn(&Rc<S>, O, Body, Rc<Action>) -> Result<Response<Body>> + Copy + 'static,
+    ) {
+        let both = Rc::new((service.clone(), self.guard.clone()));
+        self.with_pass(&both, async move |both, operation, input, pass| {
+            let action = Action::new(&both.1, pass);
+            let answer = serve(&both.0, operation, input, action.clone()).await;
+            answer.inspect_err(|error| action.end("failed", None, error.to_string()))
+        });
+    }
+
+    /// Serves an operation that names its action in reports.
+    pub fn with_pass<S: 'static, O: Operation>(
+        &mut self,
+        service: &Rc<S>,
+        serve: impl AsyncFn(&Rc<S>, O, Body, Option<Pass>) -> Result<Response<Body>> + Copy + 'static,
+    ) {
         let (service, git_guard) = (service.clone(), self.git_guard.clone());
-        let handler: Handler = Box::new(move |body| {
+        let handler: Handler = Box::new(move |body, pass| {
             let (service, git_guard) = (service.clone(), git_guard.clone());
             Box::pin(async move {
                 let (operation, input) = wire::parameters(body).await?;
-                let call = serve(&service, operation, input);
+                let call = serve(&service, operation, input, pass);
                 match git_guard {
                     Some(guard) => guard.around(O::INFO, call).await,
                     None => call.await,
@@ -56,9 +89,9 @@ impl Routes {
     }
 
     pub async fn answer(&self, request: Request<Body>) -> Response<Body> {
-        let name = wire::name(&request);
+        let (name, pass) = (wire::name(&request), Pass::read(request.headers()));
         let result = match self.handlers.get(name) {
-            Some(handler) => tokio::task::spawn_local(handler(request.into_body()))
+            Some(handler) => tokio::task::spawn_local(handler(request.into_body(), pass))
                 .await
                 .unwrap_or_else(|panic| Err(Error::failed(panic))),
             None => Err(Error::not_found(format_args!("this sandbox has no operation {name}"))),

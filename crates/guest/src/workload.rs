@@ -21,8 +21,11 @@ use tokio::{
     sync::watch,
 };
 
+use crate::guard::{self, Guard, Origin};
+
 pub struct Workload {
     pub config: GuestConfig,
+    pub guard: Rc<Guard>,
     limits: Vec<(Resource, u64)>,
     children: RefCell<HashMap<Pid, watch::Sender<Option<i32>>>>,
 }
@@ -40,6 +43,8 @@ pub struct Program<'a> {
     pub terminal: Option<BorrowedFd<'a>>,
     /// Keeps orphaned descendants below the process, where they can be found.
     pub subreaper: bool,
+    /// For the exec gate, which judges all that the process goes on to execute.
+    pub origin: &'a Rc<Origin>,
 }
 
 #[derive(Clone)]
@@ -62,11 +67,11 @@ impl Child {
 }
 
 impl Workload {
-    pub fn new(config: GuestConfig) -> io::Result<Rc<Self>> {
+    pub fn new(config: GuestConfig, guard: Rc<Guard>) -> io::Result<Rc<Self>> {
         // A core limit of one byte also keeps dumps from the host's crash handler.
         let mut limits = vec![(Resource::Nproc, config.max_processes), (Resource::Core, 1)];
         limits.extend(config.max_process_memory.map(|bytes| (Resource::Data, bytes)));
-        let workload = Rc::new(Self { config, limits, children: RefCell::default() });
+        let workload = Rc::new(Self { config, guard, limits, children: RefCell::default() });
 
         let mut child_ended = signal(SignalKind::child())?;
         let reaper = workload.clone();
@@ -79,9 +84,12 @@ impl Workload {
     }
 
     pub fn spawn(&self, program: &Program<'_>) -> io::Result<Child> {
+        if !self.guard.is_connected() {
+            return Err(io::Error::other("the guard cannot be reached"));
+        }
         let name = program.argv.first().ok_or(io::ErrorKind::InvalidInput)?;
         let env = program.env.iter().map(|(name, value)| CString::new(format!("{name}={value}")));
-        let pid = Spawn {
+        let (pid, listener) = Spawn {
             program: &find_program(name, program.env, program.folder)?,
             argv: program.argv,
             env: &env.collect::<Result<Vec<_>, _>>()?,
@@ -91,7 +99,8 @@ impl Workload {
             subreaper: program.subreaper,
             limits: &self.limits,
         }
-        .start()?;
+        .start_behind_gate()?;
+        guard::watch(self.guard.clone(), listener, program.origin.clone());
         let (sender, exit) = watch::channel(None);
         self.children.borrow_mut().insert(pid, sender);
         Ok(Child { pid, exit })

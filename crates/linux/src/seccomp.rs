@@ -2,11 +2,12 @@
 //!
 //! Namespaces and mounts stay allowed, so that Chromium and bubblewrap can nest their own sandboxes.
 
-use std::io;
+use std::{io, os::fd::RawFd};
 
 use libc::{
     BPF_ABS, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, EAFNOSUPPORT, ENOSYS,
-    EOPNOTSUPP, EPERM, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, c_long, sock_filter,
+    EOPNOTSUPP, EPERM, SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF, c_long,
+    c_ulong, sock_filter,
 };
 
 use crate::sys::checked;
@@ -85,14 +86,7 @@ impl Filter {
     /// Where the workload's files belong to the host's root, a file capability set from a nested
     /// user namespace would count on the host, so `files_belong_to_root` turns attributes off.
     pub fn sandbox(files_belong_to_root: bool) -> Self {
-        let mut filter = Self(vec![
-            load(4),
-            jump(BPF_JEQ, ARCHITECTURE, 1, 0),
-            fail(ENOSYS),
-            load(0),
-            jump(BPF_JGE, FIRST_X32_CALL, 0, 1),
-            fail(ENOSYS),
-        ]);
+        let mut filter = Self::native_calls_only();
         for &(call, flags) in OPEN {
             let creates = (libc::O_CREAT | libc::O_TMPFILE & !libc::O_DIRECTORY).cast_unsigned();
             let [mode, test, refuse, allow] = no_set_id(flags + 1);
@@ -138,12 +132,62 @@ impl Filter {
         filter
     }
 
+    /// Stops the calls that a [`Listener`](crate::gate::Listener) hears of, but for an `execve`
+    /// with `pass` as its fourth argument, which the kernel ignores.
+    pub(crate) fn gate(pass: u64) -> Self {
+        let notify = instruction(BPF_RET, SECCOMP_RET_USER_NOTIF, 0, 0);
+        let [low, high] =
+            [pass & 0xffff_ffff, pass >> 32].map(|half| half.try_into().expect("half"));
+        let mut filter = Self::native_calls_only();
+        let check_pass = [
+            argument(3),
+            jump(BPF_JEQ, low, 0, 3),
+            load(argument(3).k + 4),
+            jump(BPF_JEQ, high, 0, 1),
+            ALLOW,
+            notify,
+        ];
+        filter.on(libc::SYS_execve, &check_pass);
+        filter.on(libc::SYS_execveat, &[notify]);
+        filter.on(libc::SYS_openat2, &[notify]);
+        filter.0.push(ALLOW);
+        filter
+    }
+
+    fn native_calls_only() -> Self {
+        Self(vec![
+            load(4),
+            jump(BPF_JEQ, ARCHITECTURE, 1, 0),
+            fail(ENOSYS),
+            load(0),
+            jump(BPF_JGE, FIRST_X32_CALL, 0, 1),
+            fail(ENOSYS),
+        ])
+    }
+
     /// Applies to this thread and all that it starts.
     pub fn install(&self) -> io::Result<()> {
+        self.install_with(0).map(drop)
+    }
+
+    /// Returns the listener's descriptor. Does not allocate.
+    pub(crate) fn install_with_listener(&self) -> io::Result<RawFd> {
+        let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+        // Since Linux 5.19 a call that has been heard need not fail for a signal with a handler.
+        let listener = match self
+            .install_with(listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
+        {
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => self.install_with(listen),
+            result => result,
+        };
+        Ok(listener?.try_into().expect("descriptors fit"))
+    }
+
+    fn install_with(&self, flags: c_ulong) -> io::Result<c_long> {
         let length = u16::try_from(self.0.len()).expect("filters are short");
         let program = libc::sock_fprog { len: length, filter: self.0.as_ptr().cast_mut() };
         // Without SPEC_ALLOW, kernels before 5.16 slow every filtered process with SSBD.
-        let flags = libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+        let flags = flags | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
         // SAFETY: the kernel only reads `program` and the `length` instructions behind it.
         checked(unsafe {
             libc::syscall(
@@ -153,7 +197,6 @@ impl Filter {
                 &raw const program,
             )
         })
-        .map(drop)
     }
 
     /// Every path through `rule` must return.

@@ -7,16 +7,19 @@ use std::{
     io,
     mem::MaybeUninit,
     os::{
-        fd::{AsRawFd, BorrowedFd, RawFd},
+        fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
         unix::ffi::OsStrExt,
     },
     path::Path,
     ptr,
 };
 
-use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
+use rustix::{
+    process::{self, Pid, Resource, Rlimit, WaitOptions},
+    rand::{GetRandomFlags, getrandom},
+};
 
-use crate::sys::checked;
+use crate::{gate::Listener, seccomp::Filter, sys::checked};
 
 /// A program to start in a new session, with default signal handling.
 pub struct Spawn<'a> {
@@ -44,12 +47,43 @@ struct Prepared<'a> {
     argv: Vec<*const c_char>,
     env: Vec<*const c_char>,
     parked: Vec<RawFd>,
+    gate: Option<&'a mut Gate>,
     error: Option<io::Error>,
+}
+
+struct Gate {
+    filter: Filter,
+    /// Takes the child's own `execve` through, as the parent is suspended and cannot answer.
+    pass: u64,
+    listener: Option<OwnedFd>,
 }
 
 impl Spawn<'_> {
     /// Returns once the program runs. The caller must reap it.
     pub fn start(&self) -> io::Result<Pid> {
+        self.launch(None)
+    }
+
+    /// Like [`Self::start`], but all that the program goes on to execute waits for the listener.
+    pub fn start_behind_gate(&self) -> io::Result<(Pid, Listener)> {
+        let mut pass = [0; 8];
+        getrandom(&mut pass, GetRandomFlags::empty())?;
+        let pass = u64::from_ne_bytes(pass);
+        let mut gate = Gate { filter: Filter::gate(pass), pass, listener: None };
+        let pid = self.launch(Some(&mut gate)).map_err(|error| match error.raw_os_error() {
+            Some(libc::EBUSY) => io::Error::other(
+                "the exec gate cannot be set up below another seccomp listener, such as that of \
+                 another Belljar sandbox",
+            ),
+            _ => error,
+        })?;
+        let listener = gate.listener.ok_or_else(|| io::Error::other("it was killed at once"))?;
+        Ok((pid, Listener::new(listener)))
+    }
+
+    fn launch(&self, gate: Option<&mut Gate>) -> io::Result<Pid> {
+        // The child makes the listener in our table, and only then takes a table of its own.
+        let shared = if gate.is_some() { libc::CLONE_FILES } else { 0 };
         let c_string = |text: &OsStr| CString::new(text.as_bytes());
         let pointers = |strings: &[CString]| {
             strings.iter().map(|string| string.as_ptr()).chain([ptr::null()]).collect()
@@ -62,6 +96,7 @@ impl Spawn<'_> {
             argv: pointers(&argv),
             env: pointers(self.env),
             parked: vec![-1; self.descriptors.len()],
+            gate,
             error: None,
         };
 
@@ -76,7 +111,7 @@ impl Spawn<'_> {
             libc::clone(
                 child,
                 stack.0.as_mut_ptr().add(1).cast(),
-                libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD,
+                libc::CLONE_VM | shared | libc::CLONE_VFORK | libc::SIGCHLD,
                 (&raw mut prepared).cast(),
             )
         });
@@ -92,6 +127,18 @@ impl Spawn<'_> {
     }
 }
 
+impl Gate {
+    fn install(&mut self) -> io::Result<u64> {
+        let listener = self.filter.install_with_listener()?;
+        // SAFETY: the descriptor is new, and in the table that is still shared with the parent.
+        self.listener = Some(unsafe { OwnedFd::from_raw_fd(listener) });
+        let unshare = libc::CLOSE_RANGE_UNSHARE;
+        // SAFETY: copies the table and closes nothing. Containers filter `unshare` itself out.
+        checked(unsafe { libc::syscall(libc::SYS_close_range, u32::MAX, u32::MAX, unshare) })?;
+        Ok(self.pass)
+    }
+}
+
 extern "C" fn child(prepared: *mut c_void) -> c_int {
     // SAFETY: `start` passes its `Prepared` and is suspended while we run.
     let prepared = unsafe { &mut *prepared.cast::<Prepared<'_>>() };
@@ -103,6 +150,7 @@ extern "C" fn child(prepared: *mut c_void) -> c_int {
 impl Prepared<'_> {
     fn execute(&mut self) -> io::Result<Infallible> {
         let spawn = self.spawn;
+        let pass = self.gate.as_deref_mut().map_or(Ok(0), Gate::install)?;
         process::setsid()?;
         if let Some(terminal) = spawn.terminal {
             process::ioctl_tiocsctty(terminal)?;
@@ -131,8 +179,9 @@ impl Prepared<'_> {
             unsafe { libc::signal(signal, libc::SIG_DFL) };
         }
         set_signal_mask(0);
+        let (argv, env) = (self.argv.as_ptr(), self.env.as_ptr());
         // SAFETY: both arrays end in null, and their strings outlive the call.
-        unsafe { libc::execve(self.program.as_ptr(), self.argv.as_ptr(), self.env.as_ptr()) };
+        unsafe { libc::syscall(libc::SYS_execve, self.program.as_ptr(), argv, env, pass) };
         Err(io::Error::last_os_error())
     }
 }

@@ -1,7 +1,8 @@
 //! One command, from its start to its end.
 
 use std::{
-    cell::{Cell, RefCell},
+    cell::{Cell, OnceCell, RefCell},
+    convert::Infallible,
     future::pending,
     ops::Range,
     rc::Rc,
@@ -17,11 +18,12 @@ use futures_util::future::join_all;
 use rustix::process::Signal;
 use tokio::{
     sync::{Mutex, watch},
-    time::{sleep, timeout},
+    time::timeout,
 };
 
 use super::launch::{Launcher, Setting, Waiting};
 use crate::{
+    guard::{Action, Caller, REFUSED, Sample},
     process_tree::{self, Process},
     pty::Channel,
     spool::Spool,
@@ -38,17 +40,24 @@ const INPUT_STALL: Duration = Duration::from_secs(10);
 pub struct Command {
     pub id: String,
     pub text: String,
+    pub setting: Setting,
+    pub action: Rc<Action>,
     pub stdout: Stream,
     pub stderr: Stream,
     /// Whether a caller has been told how it ended.
     pub reported: Cell<bool>,
-    child: Child,
+    pub refused: Cell<bool>,
+    /// Set once the guard has let it start.
+    child: OnceCell<Child>,
+    /// A signal that came before that.
+    withdrawal: watch::Sender<Option<Signal>>,
     /// Locked for a whole write, so that two never mix.
     stdin: Mutex<Option<Channel>>,
     /// The status that it will end with.
     fate: Cell<CommandStatus>,
     /// Descendants that were signalled. They leave the tree if bash ends first.
     signalled: RefCell<Vec<Process>>,
+    sample: RefCell<Sample>,
     /// The exit code, once it has ended. Watchers also wake for new output.
     progress: watch::Sender<Option<i32>>,
 }
@@ -71,67 +80,131 @@ impl Stream {
 }
 
 impl Command {
-    /// The one place where a command starts.
     pub fn start(
         launcher: &Rc<Launcher>,
         setting: Setting,
         text: String,
         hard_timeout: Option<Duration>,
-    ) -> Result<Rc<Self>> {
-        let Waiting { child, script, stdin, stdout, stderr } = launcher
-            .launch(&setting)
-            .map_err(|error| Error::failed(format_args!("could not start bash: {error}")))?;
+        action: Rc<Action>,
+    ) -> Rc<Self> {
+        action.begins_in(&setting.folder);
         let command = Rc::new(Self {
             id: random_id(8),
             text,
+            setting,
+            action,
             stdout: Stream::default(),
             stderr: Stream::default(),
             reported: Cell::new(false),
-            child,
-            stdin: Mutex::new(stdin),
+            refused: Cell::new(false),
+            child: OnceCell::new(),
+            withdrawal: watch::Sender::new(None),
+            stdin: Mutex::new(None),
             fate: Cell::new(CommandStatus::Completed),
             signalled: RefCell::default(),
+            sample: RefCell::default(),
             progress: watch::Sender::new(None),
         });
         let (this, launcher) = (command.clone(), launcher.clone());
         tokio::task::spawn_local(async move {
-            let pipes = [stdout, stderr];
-            this.end(this.run(script, &pipes, hard_timeout).await);
-            launcher.command_ended(setting);
-            // Background jobs would die of a closed pipe, or stall on a full one.
-            tokio::join!(this.collect(&pipes), async { this.stdin.lock().await.take() });
+            tokio::select! {
+                biased;
+                () = this.live(&launcher, hard_timeout) => {}
+                never = this.tell_of_waits() => match never {},
+            }
         });
-        Ok(command)
+        command
+    }
+
+    /// The one place where a command starts.
+    async fn live(&self, launcher: &Rc<Launcher>, hard_timeout: Option<Duration>) {
+        let mut withdrawal = self.withdrawal.subscribe();
+        let variables = launcher.variables(&self.setting);
+        let cleared = tokio::select! {
+            biased;
+            Ok(signal) = withdrawal.wait_for(Option::is_some) => {
+                return self.end("withdrawn", 128 + signal.map_or(0, Signal::as_raw));
+            }
+            cleared = self.action.clearance(&self.setting.folder, variables) => cleared,
+        };
+        self.refused.set(cleared.is_err());
+        let failed = |error| ("failed", format!("belljar: could not start bash: {error}"));
+        let launched = cleared
+            .map_err(|reason| ("refused", reason))
+            .and_then(|()| launcher.launch(&self.setting).map_err(failed));
+        let Waiting { child, origin, script, stdin, stdout, stderr } = match launched {
+            Ok(bash) => bash,
+            Err((status, reason)) => {
+                self.add_output(&self.stderr, (reason + "\n").as_bytes());
+                return self.end(status, REFUSED);
+            }
+        };
+        origin.pass_to(self.action.clone(), &[]);
+        let child = self.child.get_or_init(|| child);
+        *self.stdin.lock().await = stdin;
+        self.progress.send_modify(|_| ());
+
+        let pipes = [stdout, stderr];
+        let exit_code = self.run(child, script, &pipes, hard_timeout).await;
+        let status = match self.fate.get() {
+            CommandStatus::TimedOut => "hard_timeout",
+            CommandStatus::Killed => "killed",
+            _ => "completed",
+        };
+        self.end(status, exit_code);
+        launcher.command_ended(self.setting.clone());
+        // Background jobs would die of a closed pipe, or stall on a full one.
+        tokio::join!(self.collect(&pipes), async { self.stdin.lock().await.take() });
     }
 
     /// The one place where a command ends.
-    fn end(&self, exit_code: i32) {
+    fn end(&self, status: &str, exit_code: i32) {
+        self.action.end(status, Some(exit_code), self.sample.take().into_text());
         self.progress.send_replace(Some(exit_code));
     }
 
+    async fn tell_of_waits(&self) -> Infallible {
+        let mut caller = Caller::FIRST;
+        loop {
+            let line = self.action.next_wait(&mut caller).await + "\n";
+            self.stderr.spool.append(line.as_bytes());
+            self.progress.send_modify(|_| ());
+        }
+    }
+
+    fn add_output(&self, stream: &Stream, bytes: &[u8]) {
+        stream.spool.append(bytes);
+        if self.is_running() {
+            self.sample.borrow_mut().add(bytes);
+        }
+    }
+
     /// Returns the exit code, with all that the command wrote in the spools.
-    async fn run(&self, script: Channel, pipes: &[Channel; 2], limit: Option<Duration>) -> i32 {
+    async fn run(
+        &self,
+        child: &Child,
+        script: Channel,
+        pipes: &[Channel; 2],
+        limit: Option<Duration>,
+    ) -> i32 {
         let send = async move {
             // This fails only if bash has ended, which its exit code tells.
             let _ = script.write_all(self.text.as_bytes()).await;
         };
         let enforce_limit = async {
-            match limit {
-                Some(limit) => sleep(limit).await,
-                None => pending().await,
-            }
+            self.action.runs_for(limit).await;
             self.signal(Signal::KILL, CommandStatus::TimedOut);
         };
         let exit_code = tokio::select! {
             biased;
-            exit_code = self.all_ended() => exit_code,
+            exit_code = self.all_ended(child) => exit_code,
             (_, _, _, never) = async {
                 tokio::join!(send, self.collect(pipes), enforce_limit, pending())
             } => never,
         };
         if timeout(LAST_OUTPUT, self.collect(pipes)).await.is_err() {
             for (pipe, stream) in pipes.iter().zip([&self.stdout, &self.stderr]) {
-                pipe.drain().for_each(|bytes| stream.spool.append(&bytes));
+                pipe.drain().for_each(|bytes| self.add_output(stream, &bytes));
             }
         }
         exit_code
@@ -142,7 +215,7 @@ impl Command {
         let collect = async |pipe: &Channel, stream: &Stream| {
             while !stream.closed.get() {
                 match pipe.read().await {
-                    Some(bytes) => stream.spool.append(&bytes),
+                    Some(bytes) => self.add_output(stream, &bytes),
                     None => stream.closed.set(true),
                 }
                 self.progress.send_modify(|_| ());
@@ -151,8 +224,8 @@ impl Command {
         tokio::join!(collect(stdout, &self.stdout), collect(stderr, &self.stderr));
     }
 
-    async fn all_ended(&self) -> i32 {
-        let exit_code = self.child.wait().await;
+    async fn all_ended(&self, child: &Child) -> i32 {
+        let exit_code = child.wait().await;
         let signalled = self.signalled.borrow().clone();
         let ended = || join_all(signalled.iter().map(|process| process.ended()));
         if timeout(CLEAN_UP, ended()).await.is_err() {
@@ -166,8 +239,12 @@ impl Command {
     /// Signals bash and all that it started. `fate` becomes the status.
     pub fn signal(&self, signal: Signal, fate: CommandStatus) {
         let mut signalled = self.signalled.borrow_mut();
-        if self.child.exit_code().is_none() {
-            *signalled = process_tree::signal_tree(self.child.pid, signal);
+        let Some(child) = self.child.get() else {
+            self.withdrawal.send_replace(Some(signal));
+            return self.fate.set(fate);
+        };
+        if child.exit_code().is_none() {
+            *signalled = process_tree::signal_tree(child.pid, signal);
             self.fate.set(fate);
         } else {
             let mut reached = Vec::new();
@@ -180,6 +257,9 @@ impl Command {
     }
 
     pub async fn write(&self, input: &[u8], then_close: bool) -> Result<()> {
+        if !self.has_started() {
+            return Err(Error::refused("the command has not started; it waits for approval"));
+        }
         let mut stdin = self.stdin.lock().await;
         let pipe = stdin.as_ref().ok_or_else(|| {
             Error::refused(
@@ -208,6 +288,29 @@ impl Command {
 
     pub fn is_running(&self) -> bool {
         self.progress.borrow().is_none()
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.child.get().is_some()
+    }
+
+    /// Whether a call that repeats it should get its result, and start nothing.
+    pub fn can_be_joined(&self) -> bool {
+        self.action.has_waited() && !self.reported.get() && self.fate.get() != CommandStatus::Killed
+    }
+
+    /// Returns once it has started, ended or begun to wait for a person.
+    pub async fn heard(&self) {
+        self.wait(None, || self.has_started() || self.action.has_waited()).await;
+    }
+
+    /// [`Self::wait`], which also ends when `caller` should hear that a person is being asked.
+    pub async fn follow(&self, caller: Caller, limit: Option<Duration>, enough: impl Fn() -> bool) {
+        tokio::select! {
+            biased;
+            () = self.wait(limit, enough) => {}
+            () = self.action.keeps_waiting(caller) => {}
+        }
     }
 
     /// Waits until it has ended, or `enough` holds, or `limit` has passed.

@@ -18,6 +18,7 @@ use belljar_protocol::AbsolutePath;
 use rustix::process::{Signal, kill_process};
 
 use crate::{
+    guard::{Action, Origin},
     pty::Channel,
     workload::{Child, Program, Workload, find_program},
 };
@@ -44,6 +45,7 @@ pub struct Setting {
 /// A bash that runs what is written to `script`, once that is closed.
 pub struct Waiting {
     pub child: Child,
+    pub origin: Rc<Origin>,
     pub script: Channel,
     pub stdin: Option<Channel>,
     pub stdout: Channel,
@@ -123,14 +125,7 @@ impl Launcher {
         }
     }
 
-    fn start(&self, setting: &Setting) -> io::Result<Waiting> {
-        let (script, their_script) = Channel::to_process()?;
-        let (stdout, their_stdout) = Channel::from_process()?;
-        let (stderr, their_stderr) = Channel::from_process()?;
-        let (stdin, their_stdin) = match setting.takes_input {
-            true => Channel::to_process().map(|(ours, theirs)| (Some(ours), theirs))?,
-            false => (None, File::open("/dev/null")?.into()),
-        };
+    pub fn variables(&self, setting: &Setting) -> BTreeMap<String, String> {
         let mut env = self.workload.config.env.clone();
         for (name, value) in &setting.env {
             match value {
@@ -139,6 +134,18 @@ impl Launcher {
             };
         }
         env.insert("PWD".into(), setting.folder.to_string());
+        env
+    }
+
+    fn start(&self, setting: &Setting) -> io::Result<Waiting> {
+        let (script, their_script) = Channel::to_process()?;
+        let (stdout, their_stdout) = Channel::from_process()?;
+        let (stderr, their_stderr) = Channel::from_process()?;
+        let (stdin, their_stdin) = match setting.takes_input {
+            true => Channel::to_process().map(|(ours, theirs)| (Some(ours), theirs))?,
+            false => (None, File::open("/dev/null")?.into()),
+        };
+        let origin = Origin::new(Action::nameless(&self.workload.guard));
         let steps = match &setting.snapshot {
             Some(path) => {
                 format!("{RECEIVE}; . '{}'; {EVALUATE}", path.as_str().replace('\'', r"'\''"))
@@ -147,7 +154,7 @@ impl Launcher {
         };
         let child = self.workload.spawn(&Program {
             argv: &[self.program()?.as_os_str(), "-c".as_ref(), steps.as_ref(), "bash".as_ref()],
-            env: &env,
+            env: &self.variables(setting),
             folder: &setting.folder,
             descriptors: &[
                 (their_stdin.as_fd(), 0),
@@ -157,8 +164,9 @@ impl Launcher {
             ],
             terminal: None,
             subreaper: true,
+            origin: &origin,
         })?;
-        Ok(Waiting { child, script, stdin, stdout, stderr })
+        Ok(Waiting { child, origin, script, stdin, stdout, stderr })
     }
 
     /// Found on the sandbox's `PATH`, whatever a command sets its own to.

@@ -8,7 +8,7 @@ mod sessions;
 use std::{cell::RefCell, io, rc::Rc, time::Duration};
 
 use belljar_protocol::{
-    AbsolutePath, Error, Reply, Result,
+    AbsolutePath, Error, Reply, Result, WORKSPACE,
     bash::{
         BashCloseSession, BashCommandInfo, BashCreateSession, BashExec, BashExecResult, BashKill,
         BashOutput, BashOutputResult, BashSessionInfo, BashSessionStatus, BashSessions, BashWrite,
@@ -28,7 +28,13 @@ use self::{
     sessions::Sessions,
 };
 use crate::{
-    checks, routes::Routes, saved, service::Service, truncate::Excerpt, workload::Workload,
+    checks,
+    guard::{Action, Caller, REFUSED_HINT},
+    routes::Routes,
+    saved,
+    service::Service,
+    truncate::Excerpt,
+    workload::Workload,
 };
 
 const SAVED_SESSIONS: &str = "bash-sessions.json";
@@ -43,7 +49,7 @@ pub struct Bash {
 
 impl Service for Bash {
     fn register(self: Rc<Self>, routes: &mut Routes) {
-        routes.streaming(&self, Self::exec);
+        routes.running(&self, Self::exec);
         routes.streaming(&self, Self::output);
         routes.json(&self, Self::write);
         routes.json(&self, Self::kill);
@@ -72,22 +78,36 @@ impl Bash {
         Ok(Rc::new(Self { launcher: Launcher::new(workload), sessions, resumable }))
     }
 
-    async fn exec(self: &Rc<Self>, exec: BashExec, _: Body) -> Result<Response<Body>> {
+    async fn exec(
+        self: &Rc<Self>,
+        exec: BashExec,
+        _: Body,
+        action: Rc<Action>,
+    ) -> Result<Response<Body>> {
         let (waits, timeout) = (!exec.async_mode, exec.timeout.map(|seconds| seconds.0));
         let most = Some(exec.max_output_length).filter(|most| *most > 0);
-        let (session_id, command) = self.start(exec)?;
+        let (caller, (session_id, command)) = match self.repeated(&exec) {
+            Some(first) => (first.1.action.join(&action), first),
+            None => (Caller::FIRST, self.start(exec, action)?),
+        };
+        command.heard().await;
         if waits {
-            command.wait(timeout, || false).await;
+            command.follow(caller, timeout, || false).await;
         }
 
         let info = report(&command);
         let (stdout, stderr) = (command.stdout.since(0), command.stderr.since(0));
         let (offset, stderr_offset) = (stdout.end, stderr.end);
+        let waiting = command.action.waiting().filter(|_| command.is_running());
         let streams = [
             Excerpt::new(&command.stdout.spool, stdout, most).await,
             Excerpt::new(&command.stderr.spool, stderr, most).await,
         ];
-        let hint = if streams.iter().any(|stream| stream.cut().is_some()) {
+        let hint = if waiting.is_some() {
+            waiting.as_deref()
+        } else if command.refused.get() {
+            Some(REFUSED_HINT)
+        } else if streams.iter().any(|stream| stream.cut().is_some()) {
             Some("The output was shortened. /v1/bash/output has all of it, from offset 0.")
         } else if waits && info.status == CommandStatus::Running {
             Some("The command is still running. Follow it with /v1/bash/output.")
@@ -105,8 +125,22 @@ impl Bash {
         Ok(answer::with_output(&Reply::ok(result).with_hint(hint.map(Into::into)), streams))
     }
 
+    /// The command that `exec` repeats while that waits for approval, and its session's id.
+    fn repeated(&self, exec: &BashExec) -> Option<(String, Rc<Command>)> {
+        let id = given(exec.session_id.clone());
+        self.sessions.borrow().matching(id.as_deref()).find_map(|session| {
+            let usual = if id.is_some() { session.folder.as_str() } else { WORKSPACE };
+            let folder = exec.exec_dir.as_ref().map_or(usual, AbsolutePath::as_str);
+            let first = session.joinable().find(|first| {
+                (&first.text, first.setting.folder.as_str(), &first.setting.env)
+                    == (&exec.command, folder, &exec.env)
+            });
+            Some((session.id.clone(), first?.clone()))
+        })
+    }
+
     /// Returns the session's id too.
-    fn start(&self, exec: BashExec) -> Result<(String, Rc<Command>)> {
+    fn start(&self, exec: BashExec, action: Rc<Action>) -> Result<(String, Rc<Command>)> {
         if exec.command.contains('\0') {
             return Err(Error::invalid("command", "bash cannot take a NUL character"));
         }
@@ -132,7 +166,7 @@ impl Bash {
             takes_input: exec.async_mode,
         };
         let limit = exec.hard_timeout.map(|seconds| seconds.0);
-        let command = Command::start(&self.launcher, setting, exec.command, limit)?;
+        let command = Command::start(&self.launcher, setting, exec.command, limit, action);
         session.add(command.clone());
         Ok((session.id.clone(), command))
     }
@@ -155,7 +189,7 @@ impl Bash {
         let new = || (command.stdout.since(read.offset), command.stderr.since(read.stderr_offset));
         if read.wait {
             let has_news = || matches!(new(), (out, err) if !out.is_empty() || !err.is_empty());
-            command.wait(Some(read.wait_timeout.0), has_news).await;
+            command.follow(command.action.follower(), Some(read.wait_timeout.0), has_news).await;
         }
         let (stdout, stderr) = new();
         (result.offset, result.stderr_offset) = (stdout.end, stderr.end);
@@ -164,7 +198,8 @@ impl Bash {
             Excerpt::new(&command.stdout.spool, stdout, None).await,
             Excerpt::new(&command.stderr.spool, stderr, None).await,
         ];
-        Ok(answer::with_output(&Reply::ok(result), streams))
+        let hint = command.action.waiting().filter(|_| command.is_running());
+        Ok(answer::with_output(&Reply::ok(result).with_hint(hint), streams))
     }
 
     async fn write(self: &Rc<Self>, write: BashWrite) -> Result<Reply<BashCommandInfo>> {

@@ -59,6 +59,10 @@ impl Session {
         found.cloned().ok_or_else(|| Error::not_found(format_args!("Command not found: {id}")))
     }
 
+    pub fn joinable(&self) -> impl Iterator<Item = &Rc<Command>> {
+        self.commands.iter().filter(|command| command.can_be_joined())
+    }
+
     /// Latest first.
     pub fn running(&self) -> impl Iterator<Item = &Rc<Command>> {
         self.commands.iter().rev().filter(|command| command.is_running())
@@ -94,6 +98,13 @@ impl Sessions {
         let mut all: Vec<_> = self.by_id.values().collect();
         all.sort_by_key(|session| session.created_at);
         all
+    }
+
+    /// The session `id`, or with none, every temporary one.
+    pub fn matching(&self, id: Option<&str>) -> impl Iterator<Item = &Session> {
+        self.by_id
+            .values()
+            .filter(move |session| id.map_or(session.temporary, |id| id == session.id))
     }
 
     pub fn get(&mut self, id: &str) -> Result<&mut Session> {

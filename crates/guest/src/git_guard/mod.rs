@@ -23,12 +23,13 @@ use std::{
 use belljar_linux::capabilities::{self, Power};
 use belljar_protocol::{
     AbsolutePath, Effect, Info, Result, Shape,
+    guard::Report,
     wire::{self, Body},
 };
 use http::Response;
 use serde_json::Value;
 use tokio::{
-    sync::Notify,
+    sync::{Notify, mpsc::UnboundedSender},
     time::{Instant, sleep_until},
 };
 
@@ -45,11 +46,15 @@ pub struct GitGuard {
     called: Notify,
     for_agent: Mutex<Vec<String>>,
     for_person: Mutex<Vec<String>>,
+    log: UnboundedSender<Report>,
 }
 
 impl GitGuard {
     /// Must come before the workload's first process. `None` if there is nothing to guard.
-    pub fn start(folders: &[AbsolutePath]) -> io::Result<Option<Arc<Self>>> {
+    pub fn start(
+        folders: &[AbsolutePath],
+        log: UnboundedSender<Report>,
+    ) -> io::Result<Option<Arc<Self>>> {
         if folders.is_empty() {
             return Ok(None);
         }
@@ -60,6 +65,7 @@ impl GitGuard {
             called: Notify::new(),
             for_agent: Mutex::default(),
             for_person: Mutex::default(),
+            log,
         });
         tokio::task::spawn_local(guard.clone().patrol());
         Ok(Some(guard))
@@ -144,6 +150,7 @@ impl GitGuard {
             vec![format!("could not check for changed git hooks and settings: {error}.")]
         });
         for notice in notices {
+            _ = self.log.send(Report::Notice { text: notice.clone() });
             for mut list in [&self.for_agent, &self.for_person].map(lock) {
                 match list.len() {
                     _ if list.contains(&notice) => {}

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use belljar_protocol::{
     Result,
     frame::{self, Control, Frame},
+    guard::Pass,
     shell::ShellAttach,
     wire::{self, Body},
 };
@@ -17,6 +18,7 @@ pub async fn attach(
     session: Rc<Session>,
     call: &ShellAttach,
     input: Body,
+    pass: Option<Pass>,
 ) -> Result<Response<Body>> {
     if let Some(size) = call.size {
         session.resize(size);
@@ -47,7 +49,7 @@ pub async fn attach(
             }
         };
         let input = async {
-            take_input(&session, input).await;
+            take_input(&session, input, pass).await;
             // A client that has nothing more to say may still watch.
             std::future::pending::<()>().await;
         };
@@ -62,14 +64,14 @@ pub async fn attach(
     Ok(wire::response("application/octet-stream", body))
 }
 
-async fn take_input(session: &Rc<Session>, input: Body) -> Option<()> {
+async fn take_input(session: &Rc<Session>, input: Body, pass: Option<Pass>) -> Option<()> {
     let mut frames = frame::read(input);
     loop {
         match frames.next().await?.ok()? {
             Frame::Input(mut keys) => {
                 session.used_at.set(jiff::Timestamp::now());
                 while !keys.is_empty() {
-                    keys = keys.slice(session.type_keys(&keys).await.ok()?..);
+                    keys = keys.slice(session.type_keys(&keys, pass).await.ok()?..);
                 }
             }
             Frame::Control(Control::Resize(size)) => session.resize(size),

@@ -1,16 +1,18 @@
 //! The operations on a session's commands.
 
-use std::{rc::Rc, time::Duration};
+use std::{path::Path, rc::Rc, time::Duration};
 
-use belljar_protocol::{Error, Reply, Result, WORKSPACE, shell::*};
+use belljar_protocol::{Error, Reply, Result, WORKSPACE, guard::Pass, shell::*};
 use tokio::time::timeout;
 
 use super::{
     Shells,
-    command::{KEPT_WHOLE, Order},
+    command::{Command, KEPT_WHOLE, Order},
     observe::{self, advice, fetch_advice, hint, settle},
     resolve_folder,
+    session::{Keyboard, Session},
 };
+use crate::guard::{Action, Caller};
 
 /// Characters of output in a reply: by default, and at most.
 const TRUNCATED: u64 = 30_000;
@@ -26,6 +28,7 @@ impl Shells {
     pub(super) async fn exec(
         self: &Rc<Self>,
         call: ShellExec,
+        action: Rc<Action>,
     ) -> Result<Reply<ShellCommandResult>> {
         if call.command.contains('\0') {
             return Err(Error::invalid(
@@ -35,33 +38,32 @@ impl Shells {
         }
         let folder =
             call.exec_dir.as_ref().map(|path| resolve_folder(path, call.preserve_symlinks));
-        let (mut folder, ignored) = match folder.transpose() {
+        let (folder, ignored) = match folder.transpose() {
             Ok(folder) => (folder, None),
             Err(error) if call.strict => return Err(error),
             Err(error) => {
                 (None, Some(format!("{error}. The command ran in the session's folder.")))
             }
         };
-        let session = match &call.id {
-            Some(id) => self.table()?.claim(id)?,
-            None => self.table()?.create(None, folder.take().unwrap_or(WORKSPACE.into()), false)?,
-        };
         let hard_timeout = call.hard_timeout.map(|limit| limit.0).filter(|limit| !limit.is_zero());
-        let command = match session.run(Order { text: call.command, folder, hard_timeout }).await {
-            Err(error) if call.id.is_none() => return Err(self.abandon(&session, error).await),
-            started => started?,
+        let sessionless = call.id.is_none();
+        let order = Order { text: call.command, folder, hard_timeout, sessionless, action };
+        let (caller, (session, command)) = match self.repeated(call.id.as_deref(), &order)? {
+            Some(first) => (first.1.action.join(&order.action), first),
+            None => (Caller::FIRST, self.start(call.id.as_deref(), order).await?),
         };
         let progress = if call.async_mode {
             session.progress(Some(&command), false)
         } else {
             let silence =
                 call.no_change_timeout.map_or(session.silence_limit.get(), |limit| limit.0);
-            settle(&session, Some(&command), call.timeout.map(|limit| limit.0), silence).await
+            settle(&session, Some(&command), caller, call.timeout.map(|limit| limit.0), silence)
+                .await
         };
         let most = if call.truncate { TRUNCATED } else { UNTRUNCATED };
         let (output, cut) = observe::output(&session, &command, most).await;
         let cut = cut.map(|offset| fetch_advice(&session, &command, offset));
-        let hint = hint([ignored, advice(&progress), cut]);
+        let hint = hint([ignored, advice(&session, Some(&command), &progress), cut]);
         let result = ShellCommandResult {
             session_id: session.id.clone(),
             command: command.text.clone(),
@@ -71,6 +73,49 @@ impl Shells {
             console: vec![command.record()],
         };
         Ok(Reply::ok(result).with_hint(hint))
+    }
+
+    async fn start(
+        &self,
+        id: Option<&str>,
+        mut order: Order,
+    ) -> Result<(Rc<Session>, Rc<Command>)> {
+        let session = match id {
+            Some(id) => self.table()?.claim(id)?,
+            None => {
+                let folder = order.folder.take().unwrap_or(WORKSPACE.into());
+                self.table()?.create(None, folder, false)?
+            }
+        };
+        match session.run(order).await {
+            Err(error) if id.is_none() => Err(self.abandon(&session, error).await),
+            started => Ok((session, started?)),
+        }
+    }
+
+    /// The command that `order` repeats while that waits for approval. As a session's latest
+    /// command, it has the variables that a new one would have.
+    fn repeated(
+        &self,
+        id: Option<&str>,
+        order: &Order,
+    ) -> Result<Option<(Rc<Session>, Rc<Command>)>> {
+        let first = |session: &Rc<Session>| {
+            let command = session.latest().filter(|command| command.can_be_joined())?;
+            let began_in = command.folder.as_deref().unwrap_or(&command.shell_folder);
+            let same_folder = match (id, order.folder.as_deref()) {
+                (Some(_), None) => true,
+                (_, folder) => folder.unwrap_or(Path::new(WORKSPACE)) == began_in,
+            };
+            let fits =
+                same_folder && command.text == order.text && (id.is_some() || command.sessionless);
+            (fits && session.keyboard() != Keyboard::Ended).then(|| (session.clone(), command))
+        };
+        let table = self.table()?;
+        Ok(match id {
+            Some(id) => first(&table.find(id)?),
+            None => table.all().find_map(first),
+        })
     }
 
     pub(super) async fn view(self: &Rc<Self>, call: ShellView) -> Result<Reply<ShellViewResult>> {
@@ -86,7 +131,7 @@ impl Shells {
             None if session.typed_status.get().is_none() => (String::new(), None),
             None => (session.display.borrow_mut().screen.text(), None),
         };
-        let hint = hint([advice(&progress), cut]);
+        let hint = hint([advice(&session, command.as_deref(), &progress), cut]);
         let result = ShellViewResult {
             session_id: call.id,
             command: command.map(|command| command.text.clone()),
@@ -100,15 +145,22 @@ impl Shells {
     pub(super) async fn wait(self: &Rc<Self>, call: ShellWait) -> Result<Reply<ShellProgress>> {
         let session = self.table()?.find(&call.id)?;
         let limit = call.max_wait_seconds.or(call.seconds).map_or(Duration::from_secs(30), |s| s.0);
-        let progress =
-            settle(&session, session.latest().as_deref(), Some(limit), Duration::ZERO).await;
-        let hint = advice(&progress);
-        Ok(Reply::ok(progress).with_hint(hint))
+        let caller = session.action_of(session.latest().as_deref()).follower();
+        Ok(follow(&session, caller, limit).await)
     }
 
-    pub(super) async fn write(self: &Rc<Self>, call: ShellWrite) -> Result<Reply<ShellProgress>> {
+    pub(super) async fn write(
+        self: &Rc<Self>,
+        call: ShellWrite,
+        pass: Option<Pass>,
+    ) -> Result<Reply<ShellProgress>> {
         let session = self.table()?.claim(&call.id)?;
         let mut keys = call.input.into_bytes();
+        if session.keyboard() == Keyboard::Held && !keys.contains(&3) {
+            return Err(Error::refused(
+                "the command has not started; it waits for approval. \"\\u0003\" withdraws it",
+            ));
+        }
         // Ctrl-C or Ctrl-D that comes just after its command ended must not reach the shell.
         let too_late =
             !session.is_busy() && !keys.is_empty() && keys.iter().all(|key| matches!(key, 3 | 4));
@@ -116,17 +168,15 @@ impl Shells {
         let mut sent = if too_late { keys.len() } else { 0 };
         while sent < keys.len() {
             session.written_to.set(session.claimed.get());
-            sent += timeout(ROOM, session.type_keys(&keys[sent..])).await.map_err(|_| {
-                let total = keys.len();
-                Error::refused(format_args!(
-                    "nothing reads the input: {sent} of {total} bytes were sent"
-                ))
-            })??;
+            sent +=
+                timeout(ROOM, session.type_keys(&keys[sent..], pass)).await.map_err(|_| {
+                    let total = keys.len();
+                    Error::refused(format_args!(
+                        "nothing reads the input: {sent} of {total} bytes were sent"
+                    ))
+                })??;
         }
-        let progress =
-            settle(&session, session.latest().as_deref(), Some(REACTION), Duration::ZERO).await;
-        let hint = advice(&progress);
-        Ok(Reply::ok(progress).with_hint(hint))
+        Ok(follow(&session, Caller::FIRST, REACTION).await)
     }
 
     pub(super) async fn output(
@@ -141,6 +191,7 @@ impl Shells {
         let command = command.ok_or_else(|| {
             Error::not_found(format_args!("no such command among the session's last {KEPT_WHOLE}"))
         })?;
+        command.reported.set(command.outcome.get().is_some());
         let limit =
             |default: u64| usize::try_from(call.limit.unwrap_or(default)).unwrap_or(usize::MAX);
         let transcript = command.transcript.borrow();
@@ -173,4 +224,12 @@ impl Shells {
             lines,
         }))
     }
+}
+
+/// Waits for the session's latest command.
+async fn follow(session: &Session, caller: Caller, limit: Duration) -> Reply<ShellProgress> {
+    let command = session.latest();
+    let progress = settle(session, command.as_deref(), caller, Some(limit), Duration::ZERO).await;
+    let hint = advice(session, command.as_deref(), &progress);
+    Reply::ok(progress).with_hint(hint)
 }

@@ -8,7 +8,9 @@ mod command;
 mod dialect;
 mod display;
 mod driver;
+mod echo;
 mod exec;
+mod exports;
 mod input_probe;
 mod observe;
 mod plain;
@@ -27,7 +29,12 @@ use std::{
     rc::Rc,
 };
 
-use belljar_protocol::{AbsolutePath, Error, Reply, Result, WORKSPACE, shell::*, wire::Body};
+use belljar_protocol::{
+    AbsolutePath, Error, Reply, Result, WORKSPACE,
+    guard::Pass,
+    shell::*,
+    wire::{self, Body},
+};
 use http::Response;
 use jiff::{SignedDuration, Timestamp};
 use rustix::fs::{Access, access};
@@ -47,10 +54,14 @@ pub struct Shells {
 
 impl Service for Shells {
     fn register(self: Rc<Self>, routes: &mut Routes) {
-        routes.json(&self, Self::exec);
+        routes.running(&self, async |this, call, _, action| {
+            Ok(wire::json_response(&this.exec(call, action).await?))
+        });
         routes.json(&self, Self::view);
         routes.json(&self, Self::wait);
-        routes.json(&self, Self::write);
+        routes.with_pass(&self, async |this, call, _, pass| {
+            Ok(wire::json_response(&this.write(call, pass).await?))
+        });
         routes.json(&self, Self::output);
         routes.json(&self, Self::kill);
         routes.json(&self, Self::create_session);
@@ -59,7 +70,7 @@ impl Service for Shells {
         routes.json(&self, Self::list_sessions);
         routes.json(&self, Self::delete_sessions);
         routes.json(&self, Self::delete_session);
-        routes.streaming(&self, Self::attach);
+        routes.with_pass(&self, Self::attach);
     }
 
     fn busy(&self) -> bool {
@@ -198,12 +209,17 @@ impl Shells {
         Ok(Reply::ok(()))
     }
 
-    async fn attach(self: &Rc<Self>, call: ShellAttach, input: Body) -> Result<Response<Body>> {
+    async fn attach(
+        self: &Rc<Self>,
+        call: ShellAttach,
+        input: Body,
+        pass: Option<Pass>,
+    ) -> Result<Response<Body>> {
         let session = match &call.session_id {
             Some(id) => self.table()?.claim(id)?,
             None => self.table()?.create(None, WORKSPACE.into(), true)?,
         };
-        match attach::attach(session.clone(), &call, input).await {
+        match attach::attach(session.clone(), &call, input, pass).await {
             Err(error) if call.session_id.is_none() => Err(self.abandon(&session, error).await),
             result => result,
         }

@@ -5,25 +5,32 @@ use std::time::Duration;
 use belljar_protocol::shell::{ShellProgress, ShellStatus};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{command::Command, session::Session};
+use super::{
+    command::{Command, Outcome},
+    session::Session,
+};
+use crate::guard::{Caller, REFUSED_HINT};
 
 const FIRST_LOOK: Duration = Duration::from_millis(20);
 const SLOWEST_LOOK: Duration = Duration::from_millis(60);
 
-/// Waits until `command` (or what was typed at the prompt) ends or asks for input, for at most
-/// `limit`. It is stopped if it is quiet for `silence` meanwhile, unless that is zero.
+/// Waits until `command` (or what was typed at the prompt) ends, asks for input or waits for a
+/// person, for at most `limit`. It is stopped if it is quiet for `silence` meanwhile, unless that is zero.
 pub async fn settle(
     session: &Session,
     command: Option<&Command>,
+    caller: Caller,
     limit: Option<Duration>,
     silence: Duration,
 ) -> ShellProgress {
+    let action = session.action_of(command);
     let is_over = || session.progress(command, false).status != ShellStatus::Running;
     let asks_for_input = async {
         let (mut pause, mut waiting_since) = (FIRST_LOOK, None);
         loop {
             sleep(pause).await;
             let (now, active_at) = (Instant::now(), session.active_at.get());
+            let active_at = action.waited_until().map_or(active_at, |until| until.max(active_at));
             let waiting = session.waits_for_input().await;
             // One look could catch a program that only checks for a key between other work.
             if waiting && waiting_since.is_some_and(|since| session.active_at.get() < since) {
@@ -40,6 +47,7 @@ pub async fn settle(
         tokio::select! {
             biased;
             () = session.until(|_| is_over()) => false,
+            () = action.keeps_waiting(caller) => false,
             () = asks_for_input => true,
         }
     };
@@ -58,18 +66,30 @@ pub async fn output(session: &Session, command: &Command, most: u64) -> (String,
         (transcript.excerpt(most), transcript.on_alternate_screen().then(screen))
     };
     let (mut text, cut) = excerpt.await;
-    if let Some(screen) = screen {
+    let waiting = command.action.waiting().filter(|_| command.outcome.get().is_none());
+    for part in screen.into_iter().chain(waiting) {
         if !text.is_empty() && !text.ends_with('\n') {
             text.push('\n');
         }
-        text += &screen;
+        text += &part;
     }
     (text, cut)
 }
 
-/// What the caller can do next.
-pub fn advice(progress: &ShellProgress) -> Option<String> {
+/// What the caller, who is being told of `progress`, can do next.
+pub fn advice(
+    session: &Session,
+    command: Option<&Command>,
+    progress: &ShellProgress,
+) -> Option<String> {
+    let running = progress.status == ShellStatus::Running;
+    if let Some(waiting) = session.action_of(command).waiting().filter(|_| running) {
+        return Some(waiting);
+    }
+    command.filter(|_| !running).inspect(|command| command.reported.set(true));
+    let outcome = command.and_then(|command| command.outcome.get());
     let advice = match progress.status {
+        _ if matches!(outcome, Some(Outcome::Unstarted("refused", _))) => REFUSED_HINT,
         ShellStatus::Running if progress.waiting_for_input => {
             "The command is waiting for input. Send it with /v1/shell/write, where \"\\u0003\" is \
              Ctrl-C and \"\\u0004\" is Ctrl-D."

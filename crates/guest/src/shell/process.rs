@@ -28,6 +28,7 @@ use super::{
     terminal::Terminal,
 };
 use crate::{
+    guard::{Action, Guard, Origin},
     process_tree::{self, Process},
     pty::Channel,
     workload::{Child, Program, Workload, find_program},
@@ -52,6 +53,7 @@ pub struct Launcher {
 
 pub struct Shell {
     pub child: Child,
+    pub origin: Rc<Origin>,
     pub carried: Carried,
     /// Counts its commands, over all the sessions that it serves, to tell their reports apart.
     pub commands: u64,
@@ -79,6 +81,10 @@ impl Launcher {
         Ok(Self { dialect: configured_dialect(&workload.config)?, workload })
     }
 
+    pub fn guard(&self) -> &Rc<Guard> {
+        &self.workload.guard
+    }
+
     /// Tells whether two shells read the same start-up file.
     pub fn startup_version(&self) -> Option<(SystemTime, u64)> {
         let home = Path::new(self.workload.config.env.get("HOME")?);
@@ -103,6 +109,7 @@ impl Launcher {
         control.write_all(self.dialect.first_line().as_bytes()).await?;
 
         let first = self.dialect.first_descriptor();
+        let origin = Origin::new(Action::nameless(self.guard()));
         let child = self.workload.spawn(&Program {
             argv: &self.dialect.argv(&config.shell),
             env: &env,
@@ -118,9 +125,10 @@ impl Launcher {
             ],
             terminal: Some(terminal.slave()),
             subreaper: true,
+            origin: &origin,
         })?;
         let (carried, unparsed, state) = (Carried::default(), Vec::new(), state.clone());
-        Ok(Shell { child, carried, commands: 0, control, reports, unparsed, file, state })
+        Ok(Shell { child, origin, carried, commands: 0, control, reports, unparsed, file, state })
     }
 }
 

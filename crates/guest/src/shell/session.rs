@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    convert::Infallible,
     rc::Rc,
     time::Duration,
 };
@@ -9,6 +10,7 @@ use std::{
 use belljar_protocol::{
     Error, Result,
     frame::TerminalSize,
+    guard::{Pass, Report},
     shell::{ShellProgress, ShellStatus},
 };
 use jiff::Timestamp;
@@ -22,11 +24,13 @@ use super::{
     command::{Command, History, Order, Outcome},
     display::Display,
     driver::{Driver, Request},
+    echo::Echo,
     input_probe,
     pool::Pool,
     process::State,
-    terminal::Terminal,
+    terminal::{Terminal, with_carriage_returns},
 };
+use crate::guard::{Action, Caller};
 
 /// Bounds the emulator's memory.
 const MAX_SIZE: TerminalSize = TerminalSize { cols: 1000, rows: 500 };
@@ -40,6 +44,8 @@ pub enum Keyboard {
     Nobody,
     /// A command from the API.
     Command,
+    /// A command from the API that waits for approval. It takes only Ctrl-C.
+    Held,
     /// The shell's prompt.
     Prompt,
     /// A command that was entered at the prompt.
@@ -64,6 +70,9 @@ pub struct Session {
     pub active_at: Cell<Instant>,
     /// Set while the latest command is one that was entered at the prompt.
     pub typed_status: Cell<Option<i32>>,
+    /// Stands for all that is entered at the prompt.
+    pub typed: Rc<Action>,
+    echo: RefCell<Echo>,
     /// Something was typed that has not been entered.
     pub half_typed: Cell<bool>,
     /// Input came through the API, and must not be left for a person's prompt to run.
@@ -90,6 +99,8 @@ impl Session {
             keyboard: watch::Sender::new(Keyboard::Nobody),
             active_at: Cell::new(Instant::now()),
             typed_status: Cell::new(None),
+            typed: Action::nameless(pool.launcher.guard()),
+            echo: RefCell::default(),
             half_typed: Cell::new(false),
             written_to: Cell::new(false),
             claimed: Cell::new(false),
@@ -145,7 +156,9 @@ impl Session {
     /// Of `command`, or else of what was typed at the prompt.
     pub fn progress(&self, command: Option<&Command>, waiting_for_input: bool) -> ShellProgress {
         let (status, exit_code) = match command.map(|command| command.outcome.get()) {
-            Some(Some(Outcome::Exited(code))) => (ShellStatus::Completed, Some(code)),
+            Some(Some(Outcome::Exited(code) | Outcome::Unstarted(_, code))) => {
+                (ShellStatus::Completed, Some(code))
+            }
             Some(Some(Outcome::Stopped(status))) => (status, None),
             _ if self.keyboard() == Keyboard::Ended => (ShellStatus::Terminated, None),
             None if !self.is_busy() => (ShellStatus::Completed, self.typed_status.get()),
@@ -153,6 +166,35 @@ impl Session {
         };
         let waiting_for_input = waiting_for_input && status == ShellStatus::Running;
         ShellProgress { status, exit_code, waiting_for_input }
+    }
+
+    /// Of `command`, or else of what was typed at the prompt.
+    pub fn action_of<'a>(&'a self, command: Option<&'a Command>) -> &'a Action {
+        command.map_or(&self.typed, |command| &command.action)
+    }
+
+    /// Shows people a line from the guard.
+    pub fn tell(&self, text: &str) {
+        let text = text.replace(|c: char| c.is_control() && c != '\n', " ") + "\n";
+        let mut display = self.display.borrow_mut();
+        display.start_line();
+        display.show(&with_carriage_returns(text.as_bytes()));
+    }
+
+    pub async fn tell_of_waits(&self, action: &Action, mut caller: Caller) -> Infallible {
+        loop {
+            self.tell(&action.next_wait(&mut caller).await);
+        }
+    }
+
+    /// Logs the typed lines that `output` shows.
+    pub fn note_echo(&self, output: &[u8]) {
+        for line in self.echo.borrow_mut().shown(output) {
+            self.pool
+                .launcher
+                .guard()
+                .report(Report::Typed { action: line.action, text: line.text });
+        }
     }
 
     async fn ask<T>(
@@ -173,7 +215,7 @@ impl Session {
         self.ask(Request::Start).await
     }
 
-    /// Returns once the command has started.
+    /// Returns once the command has started, ended or begun to wait for approval.
     pub async fn run(self: &Rc<Self>, order: Order) -> Result<Rc<Command>> {
         if self.keyboard() == Keyboard::Typed {
             _ = timeout(PATIENCE, self.until(|keyboard| keyboard != Keyboard::Typed)).await;
@@ -206,12 +248,24 @@ impl Session {
     }
 
     /// Waits for room, and returns how many of `keys` were taken.
-    pub async fn type_keys(self: &Rc<Self>, keys: &[u8]) -> Result<usize> {
+    pub async fn type_keys(self: &Rc<Self>, keys: &[u8], pass: Option<Pass>) -> Result<usize> {
         self.open_keyboard().await?;
+        if self.keyboard() == Keyboard::Held {
+            if keys.contains(&0x03) {
+                self.set_keyboard(Keyboard::Nobody);
+            }
+            return Ok(keys.len());
+        }
         let live = self.live.borrow().clone();
         let (terminal, _) = live.ok_or_else(|| Error::not_found("Session not found"))?;
+        let hidden = terminal.hides_input();
         let count = terminal.master.write(keys).await.map_err(Error::failed)?;
         let keys = &keys[..count];
+        self.typed.stand_for(pass);
+        match hidden {
+            true => _ = self.echo.take(),
+            false => self.echo.borrow_mut().typed(keys, pass.map(|pass| pass.action)),
+        }
         self.active_at.set(Instant::now());
         self.half_typed.set(!matches!(keys.last(), Some(b'\r' | b'\n' | 0x03)));
         if self.keyboard() == Keyboard::Prompt && memchr::memchr2(b'\r', b'\n', keys).is_some() {

@@ -65,6 +65,12 @@ impl Terminal {
         self.modes().is_some_and(|modes| !modes.local_modes.contains(LocalModes::ICANON))
     }
 
+    /// Whether a program reads whole lines that are not shown, as for a password.
+    pub fn hides_input(&self) -> bool {
+        let relevant = LocalModes::ICANON | LocalModes::ECHO;
+        self.modes().is_none_or(|modes| modes.local_modes & relevant == LocalModes::ICANON)
+    }
+
     pub fn has_unread_input(&self) -> bool {
         rustix::io::ioctl_fionread(&self.slave).is_ok_and(|count| count > 0)
     }

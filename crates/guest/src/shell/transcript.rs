@@ -14,8 +14,6 @@ const OPEN_LINES: usize = 100;
 const OPEN_BYTES: usize = 12 << 10;
 const SETTLE_AT: usize = 48 << 10;
 const MAX_MARKS: usize = 4096;
-/// Of each end, in a session's history.
-const BRIEF: usize = 1000;
 
 #[derive(Default)]
 pub struct Transcript {
@@ -111,12 +109,13 @@ impl Transcript {
         }
     }
 
-    pub fn brief(&self) -> String {
-        if self.len() <= 2 * BRIEF as u64 {
-            return self.text(0, 2 * BRIEF).1;
+    /// The first and last `each` bytes.
+    pub fn ends(&self, each: usize) -> String {
+        if self.len() <= 2 * each as u64 {
+            return self.text(0, 2 * each).1;
         }
         let ((_, head), (start, tail)) =
-            (self.text(0, BRIEF), self.text(self.len() - BRIEF as u64, BRIEF));
+            (self.text(0, each), self.text(self.len() - each as u64, each));
         let marker = cut_marker(start.saturating_sub(head.len() as u64));
         head + &marker + &tail
     }

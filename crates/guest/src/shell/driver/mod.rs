@@ -1,6 +1,7 @@
 //! The task that owns a session's shell. It does one thing at a time, and all the while reads the
 //! terminal.
 
+mod hearing;
 mod prompt;
 mod run;
 
@@ -30,7 +31,7 @@ const KILLED: i32 = 128 + Signal::KILL.as_raw();
 
 pub enum Request {
     Start(oneshot::Sender<Result<()>>),
-    /// Answered once the command has started.
+    /// Answered once the command has started, ended or begun to wait for approval.
     Run(Order, oneshot::Sender<Result<Rc<Command>>>),
     /// Hand the shell to the terminal's keyboard.
     Prompt(oneshot::Sender<Result<()>>),
@@ -88,6 +89,7 @@ impl Driver {
                 biased;
                 () = session.until(|keyboard| keyboard == Keyboard::Ended) => driver.kill_all(),
                 () = driver.serve(&mut requests) => {}
+                never = session.tell_of_waits(&session.typed, session.typed.follower()) => match never {},
             }
             // Tells `Session::end` that this is done.
             drop(requests);
@@ -195,6 +197,7 @@ impl Driver {
             Sink::Display => {}
         }
         self.session.active_at.set(Instant::now());
+        self.session.note_echo(bytes);
         let answers = self.session.display.borrow_mut().show(&terminal.for_display(bytes));
         if !answers.is_empty() {
             // A program that asks without reading can go without.

@@ -65,6 +65,7 @@ impl Driver {
         }
         self.session.display.borrow_mut().start_line();
         (self.sink, self.given, self.pristine) = (Sink::Display, true, None);
+        self.pass_to(&self.session.typed);
         self.send(dialect::GIVE_LINE);
         let prompted = self.expect(|report| matches!(report, Report::Prompt { .. }));
         if let Ok(Err(code)) = timeout(HANDOVER_LIMIT, prompted).await {

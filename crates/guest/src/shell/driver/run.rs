@@ -1,16 +1,17 @@
 //! A command from its start to its end.
 
-use std::{future::pending, rc::Rc, time::Duration};
+use std::{convert::identity, io, rc::Rc, time::Duration};
 
-use belljar_protocol::{Error, Result, shell::ShellStatus};
+use belljar_protocol::{Result, shell::ShellStatus};
 use rustix::process::{Pid, Signal, getpgid, kill_process_group};
 use tokio::{
     sync::oneshot,
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 use super::{Driver, Event, Sink};
 use crate::{
+    guard::{Action, Caller},
     process_tree::{self, Process},
     shell::{
         command::{Command, Order, Outcome},
@@ -28,7 +29,8 @@ const REMINDER: Duration = Duration::from_secs(1);
 const RELAY_QUIET: Duration = Duration::from_millis(25);
 
 /// The jobs from before a command, which stopping it leaves alone.
-struct EarlierJobs {
+#[derive(Default)]
+pub(super) struct EarlierJobs {
     processes: Vec<Process>,
     groups: Vec<Pid>,
 }
@@ -36,32 +38,64 @@ struct EarlierJobs {
 impl Driver {
     pub(super) async fn run(&mut self, order: Order, reply: oneshot::Sender<Result<Rc<Command>>>) {
         let deadline = order.hard_timeout.map(|limit| Instant::now() + limit);
-        let (command, earlier) = match self.begin(order).await {
-            Ok(begun) => begun,
-            Err(error) => {
-                self.session.claimed.set(false);
-                _ = reply.send(Err(error));
-                return;
-            }
-        };
-        let number = self.shell.as_ref().map_or(0, |shell| shell.commands);
-        let stop = async {
-            let limit = async {
-                match deadline {
-                    Some(deadline) => sleep_until(deadline).await,
-                    None => pending().await,
-                }
-            };
-            tokio::select! {
-                () = limit => ShellStatus::HardTimeout,
-                () = command.too_silent.notified() => ShellStatus::NoChangeTimeout,
-            }
-        };
+        if let Err(error) = self.take().await {
+            self.session.claimed.set(false);
+            _ = reply.send(Err(error));
+            return;
+        }
+        let limit = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let (command, session) = (self.accept(order), self.session.clone());
         let mut reply = Some(reply);
         let mut announce = || _ = reply.take().map(|reply| reply.send(Ok(command.clone())));
         let outcome = tokio::select! {
             biased;
-            code = self.until_end(number, &mut announce) => Outcome::Exited(code),
+            outcome = self.carry_out(&command, limit, &mut announce) => outcome.unwrap_or_else(identity),
+            never = session.tell_of_waits(&command.action, Caller::FIRST) => match never {},
+        };
+        self.finish(&command, outcome);
+        announce();
+    }
+
+    /// Makes it the session's latest command.
+    fn accept(&mut self, order: Order) -> Rc<Command> {
+        self.drain();
+        let session = &self.session;
+        let command = session.history.borrow_mut().add(order, &session.state.borrow().folder);
+        session.typed_status.set(None);
+        let text =
+            command.brief_text().replace(|c: char| c.is_control() && !"\n\t".contains(c), " ");
+        let shown =
+            format!("{}{}\n", command.prompt.replace(char::is_control, " "), text.trim_end());
+        let mut display = session.display.borrow_mut();
+        display.start_line();
+        display.show(&with_carriage_returns(shown.as_bytes()));
+        command
+    }
+
+    /// The error is the outcome of a command that did not start.
+    async fn carry_out(
+        &mut self,
+        command: &Rc<Command>,
+        limit: Option<Duration>,
+        mut announce: impl FnMut(),
+    ) -> Result<Outcome, Outcome> {
+        if command.action.is_held() {
+            self.hear(command, &mut announce).await?;
+        }
+        let earlier = self.begin(command).map_err(|error| {
+            let reason = format!("belljar: the command could not be passed to the shell: {error}");
+            self.not_run(command, "failed", &reason)
+        })?;
+        let number = self.shell.as_ref().map_or(0, |shell| shell.commands);
+        let stop = async {
+            tokio::select! {
+                () = command.action.runs_for(limit) => ShellStatus::HardTimeout,
+                () = command.too_silent.notified() => ShellStatus::NoChangeTimeout,
+            }
+        };
+        let outcome = tokio::select! {
+            biased;
+            code = self.until_end(number, announce) => Outcome::Exited(code),
             status = stop => {
                 self.stop(number, &earlier).await;
                 Outcome::Stopped(status)
@@ -70,42 +104,35 @@ impl Driver {
         if self.shell.is_none() {
             self.strays.extend(earlier.processes);
         }
-        self.finish(&command, outcome);
-        announce();
+        Ok(outcome)
     }
 
     /// Every command starts here.
-    async fn begin(&mut self, order: Order) -> Result<(Rc<Command>, EarlierJobs)> {
-        self.take().await?;
-        self.drain();
+    fn begin(&mut self, command: &Rc<Command>) -> io::Result<EarlierJobs> {
+        let earlier = self.pass_to(&command.action);
         let (Some(shell), Some(terminal)) = (&mut self.shell, &self.terminal) else {
             unreachable!("`take` leaves a shell")
         };
-        let script = self.dialect.command(&order.text, order.folder.as_deref(), shell.carried);
-        shell.write_file(&script).map_err(|error| {
-            Error::refused(format_args!("the command could not be passed to the shell: {error}"))
-        })?;
-        let processes = shell.jobs();
-        let groups = processes.iter().filter_map(|job| getpgid(Some(job.pid)).ok());
-        let groups = groups.filter(|group| *group != shell.child.pid).collect();
+        let script = self.dialect.command(&command.text, command.folder.as_deref(), shell.carried);
+        shell.write_file(&script)?;
         shell.commands += 1;
         terminal.begin_command();
         shell.send(&self.dialect.source_line());
 
-        self.pristine.take_if(|shell| !dialect::leaves_no_trace(&order.text, &shell.inner_words));
-        let folder = order.folder.as_deref().unwrap_or(&shell.state.folder);
-        let command = self.session.history.borrow_mut().add(order.text, folder);
-        self.session.typed_status.set(None);
+        self.pristine.take_if(|shell| !dialect::leaves_no_trace(&command.text, &shell.inner_words));
         self.session.active_at.set(Instant::now());
-        let text =
-            command.brief_text().replace(|c: char| c.is_control() && !"\n\t".contains(c), " ");
-        let shown =
-            format!("{}{}\n", command.prompt.replace(char::is_control, " "), text.trim_end());
-        let mut display = self.session.display.borrow_mut();
-        display.start_line();
-        display.show(&with_carriage_returns(shown.as_bytes()));
         self.sink = Sink::Command(command.clone());
-        Ok((command, EarlierJobs { processes, groups }))
+        Ok(earlier)
+    }
+
+    /// What the shell starts from now on belongs to `action`.
+    pub(super) fn pass_to(&self, action: &Rc<Action>) -> EarlierJobs {
+        let Some(shell) = &self.shell else { return EarlierJobs::default() };
+        let processes = shell.jobs();
+        let groups = processes.iter().filter_map(|job| getpgid(Some(job.pid)).ok());
+        let groups: Vec<_> = groups.filter(|group| *group != shell.child.pid).collect();
+        shell.origin.pass_to(action.clone(), &groups);
+        EarlierJobs { processes, groups }
     }
 
     /// Every command ends here.
@@ -124,7 +151,8 @@ impl Driver {
             screen
         });
         transcript.finish(screen);
-        command.outcome.set(Some(outcome));
+        drop(transcript);
+        command.end(outcome);
         self.session.claimed.set(false);
         self.session.set_keyboard(Keyboard::Nobody);
     }

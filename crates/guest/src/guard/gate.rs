@@ -1,0 +1,197 @@
+//! The exec gate: no process below a started program executes another before the owner agrees.
+
+use std::{
+    cell::RefCell,
+    collections::HashMap,
+    fs::{self, File},
+    io::{self, Write},
+    os::fd::{AsFd, OwnedFd},
+    rc::Rc,
+    time::Duration,
+};
+
+use belljar_linux::{
+    capabilities::{self, Power},
+    gate::{Call, Heard, Listener, Memory, Stopped},
+};
+use belljar_protocol::guard::{Process, Report};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::Errno,
+    process::{Pid, PidfdFlags, PidfdGetfdFlags, Signal, getpgid, pidfd_getfd, pidfd_open},
+};
+use tokio::{
+    io::{Interest, unix::AsyncFd},
+    task::{spawn_blocking, spawn_local},
+    time::{sleep, timeout},
+};
+
+use super::{Action, Guard, program};
+use crate::{process_tree, pty::register};
+
+/// How often a waiting process is looked at. No event tells that a signal is pending for it.
+const LOOK: Duration = Duration::from_millis(100);
+/// How long a refused process waits for its reason to be written.
+const TELLING: Duration = Duration::from_millis(250);
+/// A pipe that is writable takes this much without waiting.
+const MAX_REASON: usize = 4000;
+
+/// Ties the processes below one started program to their actions. A shell serves many in turn.
+pub struct Origin {
+    current: RefCell<Rc<Action>>,
+    /// The process groups that earlier actions left behind.
+    jobs: RefCell<HashMap<Pid, Rc<Action>>>,
+}
+
+impl Origin {
+    pub fn new(action: Rc<Action>) -> Rc<Self> {
+        Rc::new(Self { current: action.into(), jobs: RefCell::default() })
+    }
+
+    /// New processes belong to `action` from now on, except those in or below `living_groups`.
+    pub fn pass_to(&self, action: Rc<Action>, living_groups: &[Pid]) {
+        let previous = self.current.replace(action);
+        let before = self.jobs.take();
+        let owner = |group| before.get(group).unwrap_or(&previous).clone();
+        self.jobs.replace(living_groups.iter().map(|group| (*group, owner(group))).collect());
+    }
+
+    fn action_of(&self, process: Pid) -> Rc<Action> {
+        let jobs = self.jobs.borrow();
+        let first = Some(process).filter(|_| !jobs.is_empty());
+        std::iter::successors(first, |process| process_tree::parent(*process))
+            // The guest's own group has no id in the sandbox.
+            .take_while(|process| !process.is_init())
+            .find_map(|process| jobs.get(&getpgid(Some(process)).ok()?))
+            .map_or_else(|| self.current.borrow().clone(), Rc::clone)
+    }
+}
+
+struct Gate {
+    guard: Rc<Guard>,
+    origin: Rc<Origin>,
+    listener: Listener,
+    /// The latest refusal. A search of `PATH` goes on after one, and would ask again.
+    refused: RefCell<Option<Process>>,
+}
+
+/// Answers `listener` until its last process has ended.
+pub fn watch(guard: Rc<Guard>, listener: Listener, origin: Rc<Origin>) {
+    let gate = Rc::new(Gate { guard, origin, listener, refused: RefCell::default() });
+    // After an error the listener is dropped, and its processes can execute nothing more.
+    spawn_local(gate.serve());
+}
+
+impl Gate {
+    async fn serve(self: Rc<Self>) -> io::Result<()> {
+        let events: AsyncFd<OwnedFd> =
+            register(self.listener.as_fd().try_clone_to_owned()?, Interest::READABLE)?;
+        loop {
+            let mut ready = events.readable().await?;
+            match self.listener.receive()? {
+                Heard::Call(stopped) => self.take(stopped),
+                Heard::Nothing => ready.clear_ready(),
+                Heard::End => return Ok(()),
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    fn take(self: &Rc<Self>, stopped: Stopped) {
+        let inspect = || match stopped.call {
+            Call::Open { how } => check_mode(stopped.thread, how).map(|()| Vec::new()),
+            Call::Execute { base, path, argv } => program::read(stopped.thread, base, path, argv),
+        };
+        match capabilities::with(Power::InspectProcesses, inspect).unwrap_or(Err(Errno::PERM)) {
+            Ok(processes) if processes.is_empty() => self.listener.answer(&stopped, Ok(())),
+            Ok(processes) if self.listener.holds(&stopped) => {
+                spawn_local(self.clone().judge(stopped, processes));
+            }
+            Ok(_) => {}
+            Err(error) => self.listener.answer(&stopped, Err(error)),
+        }
+    }
+
+    async fn judge(self: Rc<Self>, stopped: Stopped, processes: Vec<Process>) {
+        let action = self.origin.action_of(stopped.thread);
+        let all_allowed = async {
+            for process in processes {
+                if self.refused.borrow().as_ref().is_some_and(|last| is_same(last, &process)) {
+                    return Err(Errno::PERM);
+                }
+                let question = self.guard.ask(|ticket| Report::Process {
+                    ticket,
+                    action: action.number(),
+                    process: process.clone(),
+                });
+                if let Err(reason) = action.decision(question).await {
+                    self.tell(&stopped, &reason).await;
+                    self.refused.replace(Some(process));
+                    return Err(Errno::PERM);
+                }
+            }
+            Ok(())
+        };
+        let answer = tokio::select! {
+            biased;
+            answer = all_allowed => answer,
+            () = self.given_up(&stopped, &action) => Err(Errno::INTR),
+        };
+        self.listener.answer(&stopped, answer);
+    }
+
+    /// Returns when the process has died or is asked to end. It cannot run a handler while it waits.
+    async fn given_up(&self, stopped: &Stopped, action: &Action) {
+        action.next_wait(&mut action.follower()).await;
+        let ending = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM];
+        let ending: u64 = ending.iter().map(|signal| 1 << (signal.as_raw() - 1)).sum();
+        while self.listener.holds(stopped) {
+            let status = status(stopped.thread);
+            let set = |name| field(&status, name).and_then(|set| u64::from_str_radix(set, 16).ok());
+            let [own, shared, blocked] =
+                ["SigPnd", "ShdPnd", "SigBlk"].map(|n| set(n).unwrap_or(0));
+            if (own | shared) & !blocked & ending != 0 {
+                return;
+            }
+            sleep(LOOK).await;
+        }
+    }
+
+    /// Writes `reason` to the process's standard error, if that has room.
+    async fn tell(&self, stopped: &Stopped, reason: &str) -> Option<()> {
+        let process = field(&status(stopped.thread), "Tgid")?.parse().ok()?;
+        let handle = pidfd_open(Pid::from_raw(process)?, PidfdFlags::empty()).ok()?;
+        let borrow = || pidfd_getfd(&handle, 2, PidfdGetfdFlags::empty());
+        let stderr = capabilities::with(Power::InspectProcesses, borrow).ok()?.ok()?;
+        let has_room =
+            poll(&mut [PollFd::new(&stderr, PollFlags::OUT)], Some(&Timespec::default()));
+        if has_room == Ok(1) && self.listener.holds(stopped) {
+            let line = format!("{}\n", &reason[..reason.floor_char_boundary(MAX_REASON)]);
+            // Another writer can take the room first.
+            let write = spawn_blocking(move || File::from(stderr).write(line.as_bytes()));
+            _ = timeout(TELLING, write).await;
+        }
+        Some(())
+    }
+}
+
+fn is_same(one: &Process, other: &Process) -> bool {
+    (one.pid, &one.argv, &one.folder) == (other.pid, &other.argv, &other.folder)
+}
+
+/// The sandbox's filter refuses these bits wherever it can see the mode. A thread that changes the
+/// mode after this look gets an empty file, whose bits the kernel clears at the first write.
+fn check_mode(thread: Pid, how: u64) -> Result<(), Errno> {
+    // The kernel itself refuses a mode in a call that creates nothing.
+    let mode = Memory::of(thread).word(how.saturating_add(8))?;
+    if mode & u64::from(libc::S_ISUID | libc::S_ISGID) == 0 { Ok(()) } else { Err(Errno::PERM) }
+}
+
+fn status(thread: Pid) -> String {
+    let bytes = fs::read(format!("/proc/{}/status", thread.as_raw_pid())).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).into()
+}
+
+fn field<'a>(status: &'a str, name: &str) -> Option<&'a str> {
+    status.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.trim()))
+}

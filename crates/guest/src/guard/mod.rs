@@ -1,0 +1,128 @@
+//! The guest's side of the guard: it reports to the owner, asks it, and obeys. See `docs/gate.md`.
+
+mod action;
+mod gate;
+mod program;
+mod sample;
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::HashMap,
+    rc::Rc,
+};
+
+use belljar_protocol::{
+    Error, Result,
+    guard::{Decision, GuardChannel, MAX_LINE, Report, Ruling},
+    wire::{self, Body},
+};
+use futures_util::StreamExt;
+use http::Response;
+use tokio::sync::mpsc;
+
+pub use self::{
+    action::{Action, Caller, REFUSED, REFUSED_HINT},
+    gate::{Origin, watch},
+    sample::Sample,
+};
+use crate::{routes::Routes, service::Service};
+
+pub struct Guard {
+    pub reports: mpsc::UnboundedSender<Report>,
+    /// Until the owner opens the channel. Reports queue in it, and whoever asked waits.
+    unopened: Cell<Option<Body>>,
+    broken: Cell<bool>,
+    last_ticket: Cell<u64>,
+    asking: RefCell<HashMap<u64, mpsc::UnboundedSender<Decision>>>,
+}
+
+/// A question to the owner. Dropping it before the last ruling withdraws it.
+struct Question {
+    guard: Rc<Guard>,
+    ticket: u64,
+    rulings: mpsc::UnboundedReceiver<Decision>,
+}
+
+impl Service for Guard {
+    fn register(self: Rc<Self>, routes: &mut Routes) {
+        routes.streaming(&self, Self::open);
+    }
+}
+
+impl Guard {
+    pub fn new() -> Rc<Self> {
+        let (reports, body) = wire::json_lines();
+        Rc::new(Self {
+            reports,
+            unopened: Cell::new(Some(body)),
+            broken: Cell::new(false),
+            last_ticket: Cell::new(0),
+            asking: RefCell::default(),
+        })
+    }
+
+    async fn open(self: &Rc<Self>, _: GuardChannel, input: Body) -> Result<Response<Body>> {
+        let reports =
+            self.unopened.take().ok_or_else(|| Error::refused("the channel opens only once"))?;
+        let guard = self.clone();
+        tokio::task::spawn_local(async move {
+            let mut rulings = wire::read_json_lines(input, MAX_LINE);
+            while let Some(Ok(ruling)) = rulings.next().await {
+                guard.deliver(ruling);
+            }
+            guard.broken.set(true);
+            guard.asking.borrow_mut().clear();
+        });
+        Ok(wire::response("application/jsonl", reports))
+    }
+
+    fn deliver(&self, Ruling { ticket, decision }: Ruling) {
+        let mut asking = self.asking.borrow_mut();
+        let is_last = !matches!(decision, Decision::Wait(_));
+        _ = asking.get(&ticket).map(|asker| asker.send(decision));
+        if is_last {
+            asking.remove(&ticket);
+        }
+    }
+
+    /// False once the owner no longer listens. Nothing may start then.
+    pub fn is_connected(&self) -> bool {
+        !self.broken.get() && !self.reports.is_closed()
+    }
+
+    pub fn report(&self, report: Report) {
+        _ = self.reports.send(report);
+    }
+
+    fn ask(self: &Rc<Self>, report: impl FnOnce(u64) -> Report) -> Question {
+        self.last_ticket.update(|last| last + 1);
+        let ticket = self.last_ticket.get();
+        let report = report(ticket);
+        let (asker, rulings) = mpsc::unbounded_channel();
+        // A longer line would end the channel.
+        if wire::to_json(&report).len() > MAX_LINE {
+            let reason = "belljar: not run, as its arguments or variables are too long to judge.";
+            _ = asker.send(Decision::Refuse(reason.into()));
+        } else if self.is_connected() {
+            self.asking.borrow_mut().insert(ticket, asker);
+            self.report(report);
+        }
+        Question { guard: self.clone(), ticket, rulings }
+    }
+}
+
+impl Question {
+    /// Cancelling loses nothing.
+    async fn ruling(&mut self) -> Decision {
+        let lost = || Decision::Refuse("belljar: not run, as the guard cannot be reached.".into());
+        self.rulings.recv().await.unwrap_or_else(lost)
+    }
+}
+
+impl Drop for Question {
+    fn drop(&mut self) {
+        if self.guard.asking.borrow_mut().remove(&self.ticket).is_some() {
+            self.guard.report(Report::Withdrawn { ticket: self.ticket });
+        }
+    }
+}

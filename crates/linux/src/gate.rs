@@ -1,0 +1,194 @@
+//! Stops a process at `execve` until a listener lets it go on: seccomp user notification.
+//!
+//! The kernel reads a call's arguments again after the answer, so another thread can change them in
+//! between. That makes this a guard rail, and no boundary.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    io, mem,
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    io::Errno,
+    process::Pid,
+};
+
+use crate::sys::checked;
+
+/// Runs each side on the processor that the other is leaving. Since Linux 6.6.
+const SYNC_WAKE_UP: libc::c_ulong = 1;
+/// No architecture has smaller pages, so a block is either all readable or not at all.
+const BLOCK: u64 = 4096;
+
+/// Hears of the calls of one started program and all its descendants. Once it is dropped, they fail.
+pub struct Listener(OwnedFd);
+
+/// A thread that is stopped in a system call.
+#[derive(Debug, Clone, Copy)]
+pub struct Stopped {
+    id: u64,
+    pub thread: Pid,
+    pub call: Call,
+}
+
+/// Addresses are in the thread's [`Memory`].
+#[derive(Debug, Clone, Copy)]
+pub enum Call {
+    /// A relative `path` starts at the descriptor `base`, or else at the working folder.
+    Execute { base: Option<RawFd>, path: u64, argv: u64 },
+    /// `openat2`, whose mode a filter cannot see.
+    Open { how: u64 },
+}
+
+pub enum Heard {
+    Call(Stopped),
+    Nothing,
+    /// No process is left.
+    End,
+}
+
+impl Listener {
+    pub(crate) fn new(descriptor: OwnedFd) -> Self {
+        // SAFETY: this request takes its argument by value. Older kernels refuse it.
+        unsafe {
+            libc::ioctl(descriptor.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP)
+        };
+        Self(descriptor)
+    }
+
+    /// Never waits.
+    pub fn receive(&self) -> io::Result<Heard> {
+        loop {
+            // The request below ignores O_NONBLOCK.
+            let mut state = [PollFd::new(&self.0, PollFlags::IN)];
+            match poll(&mut state, Some(&Timespec::default())).map(|_| state[0].revents()) {
+                Ok(events) if events.contains(PollFlags::IN) => {}
+                Ok(events) if events.contains(PollFlags::HUP) => return Ok(Heard::End),
+                Ok(events) if events.is_empty() => return Ok(Heard::Nothing),
+                // A signal came while the kernel waited for the listener's lock.
+                Ok(_) | Err(Errno::INTR) => continue,
+                Err(error) => return Err(error.into()),
+            }
+            // SAFETY: all zeroes is a valid `seccomp_notif`, and the kernel demands it.
+            let mut heard: libc::seccomp_notif = unsafe { mem::zeroed() };
+            let request = libc::SECCOMP_IOCTL_NOTIF_RECV;
+            // SAFETY: the request writes one `seccomp_notif`.
+            match checked(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw mut heard) }) {
+                Ok(_) => return Ok(Heard::Call(Stopped::from(&heard))),
+                // The call was interrupted meanwhile, or we were.
+                Err(error) if matches!(error.raw_os_error(), Some(libc::ENOENT | libc::EINTR)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Whether the thread is still in this call, and so its id was its own all along.
+    pub fn holds(&self, stopped: &Stopped) -> bool {
+        self.ask(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &stopped.id)
+    }
+
+    /// Lets the call go on, or fails it.
+    pub fn answer(&self, stopped: &Stopped, answer: Result<(), Errno>) {
+        let go_on = u32::try_from(libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE).expect("a low bit");
+        let (error, flags) =
+            answer.map_or_else(|error| (-error.raw_os_error(), 0), |()| (0, go_on));
+        let response = libc::seccomp_notif_resp { id: stopped.id, val: 0, error, flags };
+        self.ask(libc::SECCOMP_IOCTL_NOTIF_SEND, &response);
+    }
+
+    /// False if the call that `argument` names is over.
+    fn ask<T>(&self, request: libc::Ioctl, argument: &T) -> bool {
+        loop {
+            // SAFETY: both requests that come here only read one value, of the type passed with them.
+            match checked(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw const *argument) })
+            {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => return result.is_ok(),
+            }
+        }
+    }
+}
+
+impl AsFd for Listener {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl From<&libc::seccomp_notif> for Stopped {
+    fn from(heard: &libc::seccomp_notif) -> Self {
+        let [first, second, third, ..] = heard.data.args;
+        let call = match heard.data.nr.into() {
+            libc::SYS_execve => Call::Execute { base: None, path: first, argv: second },
+            libc::SYS_execveat => {
+                #[expect(clippy::cast_possible_truncation, reason = "the kernel reads an int")]
+                let base = Some(first as RawFd).filter(|base| *base != libc::AT_FDCWD);
+                Call::Execute { base, path: second, argv: third }
+            }
+            _ => Call::Open { how: third },
+        };
+        let thread = Pid::from_raw(heard.pid.cast_signed()).expect("descendants have an id here");
+        Self { id: heard.id, thread, call }
+    }
+}
+
+/// Another process's memory. Each block is fetched once, which for most calls means two or three.
+pub struct Memory {
+    thread: Pid,
+    blocks: HashMap<u64, Vec<u8>>,
+}
+
+impl Memory {
+    pub fn of(thread: Pid) -> Self {
+        Self { thread, blocks: HashMap::new() }
+    }
+
+    pub fn word(&mut self, address: u64) -> Result<u64, Errno> {
+        let mut bytes = [0; 8];
+        let first = self.rest_of_block(address)?;
+        let taken = first.len().min(bytes.len());
+        bytes[..taken].copy_from_slice(&first[..taken]);
+        if let rest @ [_, ..] = &mut bytes[taken..] {
+            rest.copy_from_slice(&self.rest_of_block(address + taken as u64)?[..8 - taken]);
+        }
+        Ok(u64::from_ne_bytes(bytes))
+    }
+
+    /// The bytes up to a NUL, or `None` if there are more than `most`.
+    pub fn string(&mut self, address: u64, most: usize) -> Result<Option<Vec<u8>>, Errno> {
+        let mut string = Vec::new();
+        while string.len() <= most {
+            let bytes = self.rest_of_block(address + string.len() as u64)?;
+            let end = bytes.iter().position(|byte| *byte == 0);
+            string.extend_from_slice(&bytes[..end.unwrap_or(bytes.len())]);
+            if end.is_some() {
+                break;
+            }
+        }
+        Ok(Some(string).filter(|string| string.len() <= most))
+    }
+
+    #[expect(clippy::cast_possible_truncation, reason = "only 64-bit machines are supported")]
+    fn rest_of_block(&mut self, address: u64) -> Result<&[u8], Errno> {
+        let start = address - address % BLOCK;
+        let block = match self.blocks.entry(start) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => {
+                let mut block = vec![0u8; BLOCK as usize];
+                let ours =
+                    libc::iovec { iov_base: block.as_mut_ptr().cast(), iov_len: block.len() };
+                let theirs = libc::iovec { iov_base: start as *mut _, ..ours };
+                let pid = self.thread.as_raw_pid();
+                // SAFETY: writes only to `block`; the other address is the other process's.
+                if unsafe { libc::process_vm_readv(pid, &ours, 1, &theirs, 1, 0) } == -1 {
+                    let error = io::Error::last_os_error();
+                    return Err(Errno::from_io_error(&error).unwrap_or(Errno::IO));
+                }
+                place.insert(block)
+            }
+        };
+        Ok(&block[(address - start) as usize..])
+    }
+}
