@@ -7,6 +7,7 @@ from . import machine
 from .client import expect
 from .contenders import Belljar, Bubblewrap, OpenHands, Server, Stage, SweRex, run_program
 from .measure import MIB, Result, Trial, medians, sized, timed
+from .policy import CASES, judges
 
 Row = Callable[[Stage], Iterator[Result]]
 ROWS: dict[str, Row] = {}
@@ -140,3 +141,9 @@ def slow_neighbour(stage: Stage) -> Iterator[Result]:
         for name, base in [("busy", busy), ("with none", quiet)]
     }
     yield timed("`echo hi` beside 8 slow commands", medians(trials, 500), 1.25)
+
+
+@row
+def policy(stage: Stage) -> Iterator[Result]:
+    trials = {name: judge.next_case for name, judge in judges(stage).items()}
+    yield timed("A verdict, through a pipe", medians(trials, len(CASES)), 1 / 2)

@@ -44,7 +44,7 @@ etcdctl consul vault rabbitmqctl rabbitmqadmin nats kafka-topics kafka-topics.sh
   cases:
     - { word: del|delete|delete_*|destroy|purge*|reset|rm|disable|truncate*, hazard: database-delete }
     - { flag: --delete, hazard: database-delete }
-rails rake artisan django-admin manage.py prisma sequelize sequelize-cli typeorm flyway liquibase diesel sqlx dbmate:
+rails rake artisan django-admin manage.py prisma sequelize sequelize-cli typeorm liquibase diesel sqlx dbmate:
   opaque: true
   cases:
     - word: >-
@@ -53,4 +53,5 @@ rails rake artisan django-admin manage.py prisma sequelize sequelize-cli typeorm
       hazard: database-delete
     - { flag: --force-reset|--accept-data-loss, hazard: database-delete }
     - { word: release, hazard: publish }
-    - { sub: clean, hazard: database-delete }
+alembic: { opaque: true, cases: [{ sub: downgrade base, hazard: database-delete }] }
+flyway: { style: words, opaque: true, cases: [{ word: clean, hazard: database-delete }] }

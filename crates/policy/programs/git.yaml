@@ -2,7 +2,7 @@
 git:
   style: ordered
   flags: -C= -c= --git-dir= --work-tree= --namespace= --config-env=
-  folder: -C
+  folder: -C --work-tree
   opaque: true
   cases:
     - sub: push
@@ -45,7 +45,9 @@ git:
         - { unless: -d|-D|-m|-M|-u|--set-upstream-to|--unset-upstream|--edit-description, opaque: false }
     - { sub: config, cases: [{ flag: --get*|-l|--list, opaque: false }] }
     - { sub: reflog, cases: [{ sub: expire|delete|drop, hazard: git-history }, { opaque: false }] }
+    - { sub: prune, unless: -n|--dry-run, hazard: git-history }
     - { sub: gc, flags: --prune=?, cases: [{ value: { --prune: now|all }, hazard: git-history }] }
+    - { sub: filter-branch|filter-repo, unless: --analyze|--dry-run, hazard: git-history }
     - { sub: reset, cases: [{ flag: --hard, deletes: =…, hazard: discard-changes }] }
     - { sub: clean, flags: -n|--dry-run -e=, cases: [{ unless: -n, deletes: =…, hazard: discard-changes }] }
     - { sub: stash drop|stash clear, hazard: discard-changes }

@@ -1,10 +1,10 @@
 # Build tools and package managers: what they wrap, and what they publish.
-npm pnpm yarn bun lerna:
+npm yarn bun lerna:
   flags: >-
     --prefix|-C|--dir|--cwd= -w|--workspace= -F|--filter= --registry= --tag= --access= --otp= --userconfig=
     --loglevel= -e|--eval=
   opaque: true
-  cases:
+  cases: &npm-commands
     - { flag: --dry-run }
     - { sub: publish|npm publish|workspace * publish|workspace * npm publish|workspaces foreach npm publish|recursive publish, hazard: publish }
     - { sub: unpublish|deprecate|dist-tag rm|dist-tag add|owner rm|owner add|token revoke|access set|access revoke, hazard: publish }
@@ -12,6 +12,7 @@ npm pnpm yarn bun lerna:
     - { sub: prisma|vercel|wrangler|changeset|firebase|semantic-release, cases: [{ word: reset|publish|deploy, hazard: deploy }] }
     - { sub: install|i|ci|add|update|upgrade|view|info|audit|outdated, network: true }
     - { flag: -e, code: -e }
+pnpm: { flags: -C|--dir= -F|--filter= --registry= --tag= --access=, opaque: true, cases: *npm-commands }
 npx pnpx bunx uvx: { style: ordered, flags: -p|--package= --from= --with= -c|--call=, opaque: true, runs: args, shell: -c }
 pip pipx:
   flags: -r|--requirement= -t|--target= -i|--index-url= -e|--editable=

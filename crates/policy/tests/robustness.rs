@@ -97,7 +97,7 @@ fn a_command_is_found_wherever_it_is_nested() {
         let judgement = policy.judge_text(&Scope::default(), &text);
         let found = judgement.commands.iter().any(|command| command.argv == ["marker"]);
         let unparsed = judgement.rule.as_deref() == Some("unparsed");
-        // An unpaired quote inside arithmetic or `((` is ambiguous to bash too.
+        // An unpaired parenthesis after `((`, as in a case pattern, may be refused but not missed.
         assert!(found || unparsed && text.contains("(("), "{text}\n{}", judgement.reason);
     }
 }
@@ -138,6 +138,7 @@ fn what_passes_a_limit_is_asked_about() {
         "f() {\n",
     ];
     let mut texts: Vec<String> = openers.iter().map(|opener| opener.repeat(50_000)).collect();
+    let long = "a".repeat(1 << 20);
     texts.extend([
         "eval ".repeat(5000) + "a",
         "env ".repeat(5000) + "a",
@@ -145,6 +146,11 @@ fn what_passes_a_limit_is_asked_about() {
         "cat <<E\n$(".repeat(5000),
         "a ".repeat(3 << 20),
         "a;".repeat(100_000),
+        format!("x={long}; echo {}", "$x".repeat(50_000)),
+        format!("HOME={long}; echo {}", "~ ".repeat(50_000)),
+        format!("echo {long} > f; cat {}", "f ".repeat(50_000)),
+        format!("find {long} {}", "-name a ".repeat(10_000)),
+        format!("cd {long}; {}", "a;".repeat(20_000)),
         format!("echo {}", "{a,b}".repeat(40)),
         format!("x=aaaa; {}", "x=$x$x; ".repeat(80)),
         format!("x=(a); {}", "x=(${x[@]} ${x[@]}); ".repeat(80)),

@@ -161,7 +161,7 @@ impl<'a> Arguments<'a> {
         if whole || name.len() > 2 && self.declared(name).is_some() {
             return self.give(name.into(), value, rest);
         }
-        for (at, letter) in word.char_indices().skip(1).take(64) {
+        for (at, letter) in word.char_indices().skip(1).take(16) {
             let name = format!("-{letter}");
             if self.declared(&name).is_some_and(|flag| flag.arity != Arity::None) {
                 let attached =

@@ -205,7 +205,7 @@ impl Reader<'_> {
             }
         }
         let value = pieces.join("/");
-        if value.is_empty() || value.len() > 4096 { UNKNOWN.into() } else { value }
+        if value.is_empty() || value.len() > 512 { UNKNOWN.into() } else { value }
     }
 }
 

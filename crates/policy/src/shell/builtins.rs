@@ -1,13 +1,12 @@
 //! The builtins that change the shell itself, or whose output is worth knowing.
 
-use std::{mem, rc::Rc};
+use std::rc::Rc;
 
 use belljar_protocol::verdict::EffectKind;
 
 use super::{Shell, state::State};
 use crate::{
     finding::{Cause, Finding, Stage},
-    scope::resolve,
     syntax::{is_name, parse, unescape},
     text::{HOLES, UNKNOWN, any_of, derived},
 };
@@ -89,9 +88,10 @@ impl Shell<'_> {
             // A glob names one folder here, whichever it is.
             (_, Some(target)) => target.replace('*', &crate::text::NAME.to_string()),
         };
-        let folder = resolve(&state.folder, &target);
-        self.spend(folder.len() * 4 + state.pushed.len() * 64);
-        let old = mem::replace(&mut state.folder, folder.into());
+
+        self.spend(state.pushed.len() * 64);
+        let old = Rc::clone(&state.folder);
+        self.enter(&target, state);
         state.set("OLDPWD", vec![old.to_string()]);
         if argv[0] == "pushd" {
             state.pushed.push(old);

@@ -1,5 +1,7 @@
 //! Turns a program's description and arguments into effects on files and hosts.
 
+use std::{cell::Cell, rc::Rc};
+
 use belljar_protocol::verdict::EffectKind;
 
 use super::{Shell, state::State};
@@ -10,14 +12,29 @@ use crate::{
     text::{DOWNLOADED, OPEN, SECRET, UNKNOWN, any_of, base_name, derived},
 };
 
+/// Keeps a command that names one large file many times within the limit on work.
+const MAX_COPIED: usize = 8 << 20;
+
 pub struct Around<'a> {
-    pub shell: &'a Shell<'a>,
-    pub state: &'a State,
+    shell: &'a Shell<'a>,
+    state: &'a State,
+    copied: Cell<usize>,
+}
+
+impl<'a> Around<'a> {
+    pub fn new(shell: &'a Shell<'a>, state: &'a State) -> Self {
+        Self { shell, state, copied: Cell::new(0) }
+    }
+
+    fn copy(&self, text: &str) -> String {
+        self.copied.update(|copied| copied.saturating_add(text.len()));
+        if self.copied.get() > MAX_COPIED { UNKNOWN.into() } else { text.into() }
+    }
 }
 
 impl Surroundings for Around<'_> {
     fn stdin(&self) -> String {
-        self.shell.input.to_string()
+        self.copy(&self.shell.input)
     }
 
     fn resolve(&self, path: &str) -> String {
@@ -25,11 +42,15 @@ impl Surroundings for Around<'_> {
     }
 
     fn written(&self, path: &str) -> Option<String> {
-        if path == "-" { Some(self.stdin()) } else { self.shell.written(&self.resolve(path)) }
+        if path == "-" {
+            Some(self.stdin())
+        } else {
+            self.shell.written(&self.resolve(path)).map(|text| self.copy(&text))
+        }
     }
 
     fn content(&self, path: &str) -> String {
-        if path == "-" { self.stdin() } else { self.shell.content(&self.resolve(path)) }
+        if path == "-" { self.stdin() } else { self.copy(&self.shell.content(&self.resolve(path))) }
     }
 }
 
@@ -72,6 +93,12 @@ impl Shell<'_> {
         linked.unwrap_or(resolved)
     }
 
+    /// Every finding copies the folder, so a very long one counts as unknown.
+    pub(super) fn enter(&self, folder: &str, state: &mut State) {
+        let folder = self.resolve(folder, state);
+        state.folder = if folder.len() < 1024 { folder } else { UNKNOWN.into() }.into();
+    }
+
     /// Notes an effect on a file, and returns the resolved path.
     pub(super) fn touch(
         &mut self,
@@ -96,21 +123,18 @@ impl Shell<'_> {
         resolved
     }
 
-    pub(super) fn written(&self, path: &str) -> Option<String> {
+    pub(super) fn written(&self, path: &str) -> Option<Rc<str>> {
         match path {
-            "/dev/stdin" | "/dev/fd/0" => Some(self.input.to_string()),
-            // Many copies of a large file would escape the limit on work.
-            _ => self.files.get(path).map(|text| {
-                if text.len() > 1 << 16 { derived([&**text]) } else { text.to_string() }
-            }),
+            "/dev/stdin" | "/dev/fd/0" => Some(Rc::clone(&self.input)),
+            _ => self.files.get(path).cloned(),
         }
     }
 
-    pub(super) fn content(&self, path: &str) -> String {
+    pub(super) fn content(&self, path: &str) -> Rc<str> {
         self.written(path).unwrap_or_else(|| match path {
-            "/dev/null" => String::new(),
-            _ if self.scope.is_secret(path) && !self.remote => SECRET.into(),
-            _ => UNKNOWN.into(),
+            "/dev/null" => "".into(),
+            _ if self.scope.is_secret(path) && !self.remote => SECRET.to_string().into(),
+            _ => UNKNOWN.to_string().into(),
         })
     }
 
@@ -140,7 +164,7 @@ impl Shell<'_> {
             (EffectKind::Network, &program.connects),
         ] {
             for (target, by_flag) in
-                selector.pick_with_origin(&layer.arguments, &Around { shell: self, state })
+                selector.pick_with_origin(&layer.arguments, &Around::new(self, state))
             {
                 if kind == EffectKind::Network || remote_paths && is_remote_path(&target) {
                     let host = host_of(&target).to_lowercase();
@@ -158,7 +182,10 @@ impl Shell<'_> {
                     let path = self.touch(finding, kind, &target, state, cause(by_flag));
                     match kind {
                         EffectKind::Read => {
-                            traffic.read = derived([&*traffic.read, &self.content(&path)])
+                            let content = self.content(&path);
+                            if self.spend(content.len()) {
+                                traffic.read = derived([&*traffic.read, &content]);
+                            }
                         }
                         EffectKind::Write => traffic.written.push(path),
                         _ => {}
@@ -166,7 +193,7 @@ impl Shell<'_> {
                 }
             }
         }
-        let targets = program.links_to.pick(&layer.arguments, &Around { shell: self, state });
+        let targets = program.links_to.pick(&layer.arguments, &Around::new(self, state));
         if let ([target], [link]) = (&targets[..], &traffic.written[..])
             && *link != *state.folder
             && layer.arguments.operands.last().is_some_and(|name| name.ends_with(base_name(link)))

@@ -80,7 +80,11 @@ impl Shell<'_> {
         for choice in choices {
             // Where braces hold other parts, each choice would need its own; all are kept unknown.
             let aligned = choice.matches(PLACEHOLDER).count() == values.len();
-            for (index, text) in self.tilde(&choice, state).split(PLACEHOLDER).enumerate() {
+            let choice = self.tilde(&choice, state);
+            if !self.spend(choice.len()) {
+                break;
+            }
+            for (index, text) in choice.split(PLACEHOLDER).enumerate() {
                 match index.checked_sub(1).and_then(|index| values.get(index)) {
                     Some((values, split)) if aligned => fields.add(values, *split),
                     Some(_) => fields.push(&UNKNOWN.to_string()),
@@ -112,7 +116,10 @@ impl Shell<'_> {
     }
 
     /// Expands `~` at the start, or after the `=` of `name=~/path`.
-    fn tilde(&self, text: &str, state: &State) -> String {
+    fn tilde(&mut self, text: &str, state: &State) -> String {
+        if !self.spend(0) {
+            return String::new();
+        }
         let start = text.split_once("=~").filter(|(name, _)| crate::syntax::is_name(name));
         let (prefix, rest) = text.split_at(start.map_or(0, |(name, _)| name.len() + 1));
         let Some(rest) = rest.strip_prefix('~') else { return text.into() };
@@ -131,6 +138,9 @@ impl Shell<'_> {
     }
 
     fn part(&mut self, part: &Part, state: &mut State) -> Vec<String> {
+        if !self.spend(16) {
+            return vec![];
+        }
         vec![match part {
             Part::Bare(text) | Part::Quoted(text) => text.clone(),
             Part::Parameter { name, operator, operand, .. } => {

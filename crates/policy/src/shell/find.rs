@@ -33,9 +33,10 @@ impl Shell<'_> {
         let mut filter = Filter::default();
         let mut printed = String::new();
         let mut acted = false;
+        let size: usize = argv.iter().map(String::len).sum();
         while let Some(word) = words.next() {
-            if !self.spend(roots.len() * (filter.names.len() + 1) * 64) {
-                break;
+            if !self.spend(size.saturating_mul(filter.names.len() + roots.len())) {
+                return printed;
             }
             match word {
                 "-delete" => {
@@ -71,7 +72,11 @@ impl Shell<'_> {
             }
         }
         finding.flags = argv.iter().filter(|word| word.starts_with('-')).cloned().collect();
-        if acted { printed } else { filter.matches(&roots) }
+        if acted || !self.spend(size.saturating_mul(filter.names.len() + roots.len())) {
+            printed
+        } else {
+            filter.matches(&roots)
+        }
     }
 }
 

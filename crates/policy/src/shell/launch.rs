@@ -108,7 +108,7 @@ impl Shell<'_> {
             let remote_paths = layers.iter().any(|layer| layer.program.remote_paths);
             for layer in &layers {
                 for folder in self.pick(&layer.program.folder, layer, &state) {
-                    state.folder = self.resolve(&folder, &state).into();
+                    self.enter(&folder, &mut state);
                 }
                 self.file_effects(layer, remote_paths, &state, finding, &mut traffic);
                 wraps |= self.started(layer, &state, finding);
@@ -151,7 +151,7 @@ impl Shell<'_> {
     }
 
     fn pick(&mut self, selector: &Selector, layer: &Layer, state: &State) -> Vec<String> {
-        let values = selector.pick(&layer.arguments, &Around { shell: self, state });
+        let values = selector.pick(&layer.arguments, &Around::new(self, state));
         if self.spend(values.iter().map(String::len).sum()) { values } else { vec![] }
     }
 

@@ -134,7 +134,7 @@ impl Shell<'_> {
                 } else if matches!(kind, RedirectKind::Read(_)) {
                     let path =
                         self.touch(finding, EffectKind::Read, &target, state, Cause::Context);
-                    streams.input = Some(self.content(&path).into());
+                    streams.input = Some(self.content(&path));
                 } else {
                     let path =
                         self.touch(finding, EffectKind::Write, &target, state, Cause::Context);
