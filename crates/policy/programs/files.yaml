@@ -136,3 +136,12 @@ gzip gunzip bzip2 bunzip2 xz unxz zstd unzstd lz4 pigz compress:
   flags: -c|--stdout -l|--list -t|--test -o= -S=
   reads: args
   cases: [{ unless: -c|-l|-t, writes: "-o|args" }]
+cpio:
+  flags: -i|--extract -o|--create -p|--pass-through -t|--list -D|--directory= -F|--file|-O= -H=
+  folder: -D
+  cases: [{ flag: -t }, { flag: -i, writes: =. }, { flag: -p, writes: 1 }, { writes: -F }]
+
+# Compilers and converters, for where their output goes.
+cc c++ gcc g++ clang clang++ rustc go ld as pandoc:
+  { style: words, flags: -o|--output=, opaque: true, writes: -o }
+ffmpeg convert magick objcopy: { style: words, flags: -i=, opaque: true, writes: last }

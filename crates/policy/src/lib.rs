@@ -54,7 +54,13 @@ impl Policy {
     }
 
     pub fn from_yaml(text: &str) -> Result<Self, LoadError> {
-        Ok(Self::new(from_yaml::<Option<Document>>(text)?.unwrap_or_default()))
+        // A file caught halfway through being saved must not loosen the policy to the default.
+        from_yaml::<Option<Document>>(text)?.map(Self::new).ok_or_else(|| LoadError {
+            line: 1,
+            column: 1,
+            cause: "the policy is empty; write `extends: dev` for the default".into(),
+            snippet: String::new(),
+        })
     }
 
     fn new(document: Document) -> Self {

@@ -223,6 +223,7 @@ fn errors_point_at_the_fault() {
         ("\nhide: [../a]", 2, "inside the workspace"),
         ("programs:\n  a: { writes: first }", 2, "picks no argument"),
         ("extends: lax", 1, "lax"),
+        ("", 1, "empty"),
     ] {
         let error = Policy::from_yaml(text).unwrap_err();
         assert!(error.line == line && error.cause.contains(cause), "{text}\n{error}");
@@ -231,5 +232,5 @@ fn errors_point_at_the_fault() {
         yaml("\u{feff}extends: off\r\nhide: [./.env, /workspace/a/]\r\n").hidden(),
         [".env", "a"]
     );
-    assert!(yaml("extends: off").is_off() && !yaml("# nothing yet").is_off());
+    assert!(yaml("extends: off").is_off() && !yaml("rules: []").is_off());
 }

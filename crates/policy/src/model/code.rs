@@ -77,13 +77,18 @@ pub fn summarize(source: &str, home: &str) -> Summary {
     let tokens = tokens(source, &["# ", "// "]);
     let mut reader = Reader { home, variables: BTreeMap::new() };
     let mut summary = Summary::default();
+    let mut renamed = BTreeMap::new();
     for (at, token) in tokens.iter().enumerate() {
         let after = &tokens[at + 1..tokens.len().min(at + REACH)];
         match (token, after) {
             (Token::Word(name), [Token::Mark('='), value @ ..]) => {
                 reader.variables.insert(name, reader.value(value));
             }
+            (Token::Word(name), [Token::Word("as"), Token::Word(alias), ..]) => {
+                renamed.insert(alias, name);
+            }
             (Token::Word(name), _) => {
+                let name = renamed.get(name).copied().unwrap_or(name);
                 summary.connects |= any_of(CONNECTS, name);
                 summary.evaluates |= matches!(*name, "eval" | "exec" | "Function");
                 let before = &tokens[at.saturating_sub(REACH)..at];
@@ -146,10 +151,9 @@ impl Reader<'_> {
         };
         let deed = if any_of(DELETES, method) || any_of(QUALIFIED_DELETES, name) {
             Deed::Delete(path())
-        } else if any_of(WRITES, method) || name == "File.write" {
-            Deed::Write(path())
-        } else if method == "open"
-            && texts().skip(1).any(|mode| any_of("[wax]|[wax][bt+]|r+", mode))
+        } else if any_of(WRITES, method)
+            || name == "File.write"
+            || method == "open" && texts().skip(1).any(|mode| any_of("[wax]|[wax][bt+]|r+", mode))
         {
             Deed::Write(path())
         } else if any_of("open|readFile*|read_text|read_bytes", method) || name == "File.read" {

@@ -156,7 +156,7 @@ impl Shell<'_> {
             }
             Part::Process { list, reads } => {
                 let input =
-                    if *reads { UNKNOWN.to_string().into() } else { Rc::clone(&self.input) };
+                    if *reads { derived([&*self.input]).into() } else { Rc::clone(&self.input) };
                 let output = self.substitute(list, input, state);
                 let path = format!("/dev/fd/{}", 63 + self.files.len());
                 self.files.insert(path.clone(), output.into());
