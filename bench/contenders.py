@@ -57,10 +57,13 @@ class Bubblewrap:
         self._env, self._folder = stage.environment(), stage.folder()
         self._argv = ["bwrap", "--unshare-all", "--die-with-parent", "--ro-bind", "/", "/"]
         self._argv += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
-        self._argv += ["--bind", str(self._folder), str(self._folder), "true"]
+        self._argv += ["--bind", str(self._folder), str(self._folder)]
 
     def run_true(self) -> float:
-        return run_program(self._argv, self._env, self._folder)
+        return self.run("true")
+
+    def run(self, *argv: str) -> float:
+        return run_program([*self._argv, *argv], self._env, self._folder)
 
 
 class Server(ABC):

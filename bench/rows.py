@@ -16,6 +16,19 @@ LINE = "The quick brown fox jumps over the lazy dog; " * 2 + "012345678\n"
 LARGE = 100_000_000
 BOUNDED_MEMORY = 64 * MIB
 IDLE_SANDBOXES = 500
+EXEC_LOOP = "for ((i = 0; i < 1000; i++)); do /bin/true; done"
+# Writes 40 small C files, then compiles and links them.
+BUILD = r"""
+    cd "$(mktemp -d)"
+    for i in $(seq 40); do
+        printf '#include <%s.h>\n' math stdio stdlib >f$i.c
+        for j in $(seq 10); do
+            echo "void f${i}_$j(double *v, int n) { while (n--) printf(\"%f\", sin(v[n]) * $j); }"
+        done >>f$i.c
+    done
+    printf 'a.so: $(patsubst %%.c,%%.o,$(wildcard *.c))\n\t$(CC) -shared -o $@ $^' >Makefile
+    make -s CFLAGS='-O2 -fPIC' && rm -r "$PWD"
+"""
 
 
 def row(function: Row) -> Row:
@@ -111,6 +124,17 @@ def large_file(stage: Stage) -> Iterator[Result]:
     contenders = servers(stage)
     yield from transfer("100 MB file", contenders, LARGE, 5)
     yield peak_memory("100 MB file", contenders)
+
+
+@row
+def gate(stage: Stage) -> Iterator[Result]:
+    belljar, bubblewrap = Belljar(stage), Bubblewrap(stage)
+    for work, script, at_most in [("1,000 execs", EXEC_LOOP, 1.35), ("A C build", BUILD, 1.03)]:
+        trials: dict[str, Trial] = {
+            belljar.name: partial(belljar.execute, script, ""),
+            bubblewrap.name: partial(bubblewrap.run, "bash", "-c", script),
+        }
+        yield timed(f"{work}, judged and logged", medians(trials, 7), at_most)
 
 
 @row

@@ -38,9 +38,10 @@ def server():
 
 
 @pytest.fixture
-def sandbox(server):
+def sandbox(server, request):
     """A fresh sandbox on the shared server."""
-    with server.create() as sandbox:
+    policy = "off" if request.node.get_closest_marker("unjudged") else None
+    with server.create(policy=policy) as sandbox:
         yield sandbox
 
 
@@ -50,10 +51,17 @@ def client(sandbox):
 
 
 @pytest.fixture
-def install():
+def install(request):
     """Makes installations (see `Belljar`), and removes them and their servers after the test."""
+
+    def make(**options):
+        belljar = cleanup.enter_context(Belljar(**options))
+        if request.node.get_closest_marker("unjudged"):
+            belljar.env["BELLJAR_PROFILE"] = "off"
+        return belljar
+
     with contextlib.ExitStack() as cleanup:
-        yield lambda **options: cleanup.enter_context(Belljar(**options))
+        yield make
 
 
 @pytest.fixture

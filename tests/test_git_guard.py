@@ -9,6 +9,8 @@ import pytest
 
 from harness import eventually
 
+pytestmark = pytest.mark.unjudged
+
 IDENTITY = "[user]\nname = Tester\nemail = tester@example.invalid\n[init]\ndefaultBranch = main\n"
 # Shell functions for both sides. $MARK is a host path, outside the workspace.
 TOOLS = r"""

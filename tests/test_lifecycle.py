@@ -5,8 +5,12 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+
 from harness import eventually
 from inside import cgroups_of, processes_with, put, refusal, sh, unique_seconds
+
+pytestmark = pytest.mark.unjudged
 
 PLACES = ["/workspace", "/home/agent", "/tmp", "/usr/local/bin", "/mnt"]
 

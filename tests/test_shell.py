@@ -16,13 +16,6 @@ def sh(sandbox):
     return Session(sandbox)
 
 
-@pytest.fixture
-def unjudged(server):
-    """For commands that the default policy would ask about."""
-    with server.create(policy="off") as sandbox:
-        yield Session(sandbox)
-
-
 def test_state_carries_over(sh):
     first = sh.run("mkdir d; cd d; export A=1; b=2; f() { echo $A$b; }; alias g=f; (exit 3)")
     assert (first.status, first.exit_code, first.output) == ("completed", 3, "")
@@ -122,8 +115,8 @@ def test_a_long_heredoc_arrives_exactly(sh):
     assert sh.out(f"cat > f <<'EOF'\n{text}EOF\nsha256sum f") == f"{digest}  f\n"
 
 
-def test_unfinished_input_does_not_hang(unjudged):
-    sh = unjudged
+@pytest.mark.unjudged
+def test_unfinished_input_does_not_hang(sh):
     assert sh.out("cat <<EOF\na\nEOF") == "a\n"
     assert sh.out("echo hi # note") == "hi\n"
     for command in ["echo 'unclosed", "echo $(", "if true; then", "echo a |"]:
@@ -238,8 +231,8 @@ def test_a_full_disk_does_not_break_the_shell(server):
         assert sh.out("pwd") == "/usr\n"
 
 
-def test_lines_after_a_gap_keep_their_numbers(unjudged):
-    sh = unjudged
+@pytest.mark.unjudged
+def test_lines_after_a_gap_keep_their_numbers(sh):
     sh.out("chmod 500 /var/lib/belljar; seq 1 200000")
     part = sh.fetch(line=100_000, limit=1)
     [line] = part["lines"]

@@ -62,10 +62,10 @@ async fn serve(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce(
     let failed = |error| Error::unavailable(format_args!("the guest cannot start: {error}"));
     let guard = Guard::new();
     let git_guard = GitGuard::start(&config.host_folders, guard.reports.clone()).map_err(failed)?;
-    let workload = Workload::new(config, guard.clone()).map_err(failed)?;
+    let workload = Workload::new(config, guard.clone(), git_guard.clone()).map_err(failed)?;
     let services: Vec<Rc<dyn Service>> = vec![
         Context::new(workload.clone()),
-        Relay::new(workload.clone(), git_guard.clone()).map_err(failed)?,
+        Relay::new(workload.clone()),
         Shells::new(workload.clone()),
         Bash::new(workload.clone()).map_err(failed)?,
         Rc::new(Files::default()),

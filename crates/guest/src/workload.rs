@@ -8,6 +8,7 @@ use std::{
     os::fd::{BorrowedFd, RawFd},
     path::{Path, PathBuf},
     rc::Rc,
+    sync::Arc,
 };
 
 use belljar_linux::spawn::Spawn;
@@ -21,11 +22,15 @@ use tokio::{
     sync::watch,
 };
 
-use crate::guard::{self, Guard, Origin};
+use crate::{
+    git_guard::GitGuard,
+    guard::{self, Guard, Origin},
+};
 
 pub struct Workload {
     pub config: GuestConfig,
     pub guard: Rc<Guard>,
+    pub git_guard: Option<Arc<GitGuard>>,
     limits: Vec<(Resource, u64)>,
     children: RefCell<HashMap<Pid, watch::Sender<Option<i32>>>>,
 }
@@ -67,11 +72,16 @@ impl Child {
 }
 
 impl Workload {
-    pub fn new(config: GuestConfig, guard: Rc<Guard>) -> io::Result<Rc<Self>> {
+    pub fn new(
+        config: GuestConfig,
+        guard: Rc<Guard>,
+        git_guard: Option<Arc<GitGuard>>,
+    ) -> io::Result<Rc<Self>> {
         // A core limit of one byte also keeps dumps from the host's crash handler.
         let mut limits = vec![(Resource::Nproc, config.max_processes), (Resource::Core, 1)];
         limits.extend(config.max_process_memory.map(|bytes| (Resource::Data, bytes)));
-        let workload = Rc::new(Self { config, guard, limits, children: RefCell::default() });
+        let workload =
+            Rc::new(Self { config, guard, git_guard, limits, children: RefCell::default() });
 
         let mut child_ended = signal(SignalKind::child())?;
         let reaper = workload.clone();
@@ -89,7 +99,7 @@ impl Workload {
         }
         let name = program.argv.first().ok_or(io::ErrorKind::InvalidInput)?;
         let env = program.env.iter().map(|(name, value)| CString::new(format!("{name}={value}")));
-        let (pid, listener) = Spawn {
+        let spawn = Spawn {
             program: &find_program(name, program.env, program.folder)?,
             argv: program.argv,
             env: &env.collect::<Result<Vec<_>, _>>()?,
@@ -98,8 +108,11 @@ impl Workload {
             terminal: program.terminal,
             subreaper: program.subreaper,
             limits: &self.limits,
-        }
-        .start_behind_gate()?;
+        };
+        let (pid, listener) = match &self.git_guard {
+            Some(git_guard) => git_guard.starting(|| spawn.start_behind_gate()),
+            None => spawn.start_behind_gate(),
+        }?;
         guard::watch(self.guard.clone(), listener, program.origin.clone());
         let (sender, exit) = watch::channel(None);
         self.children.borrow_mut().insert(pid, sender);

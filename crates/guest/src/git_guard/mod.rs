@@ -104,6 +104,15 @@ impl GitGuard {
         Ok(wire::json_response(&reply))
     }
 
+    /// Starts a process. That counts as a call, since a held command starts after its own has ended.
+    pub fn starting<T>(&self, start: impl FnOnce() -> T) -> T {
+        self.calls.begun.fetch_add(1, Ordering::SeqCst);
+        let started = start();
+        self.calls.ended.fetch_add(1, Ordering::SeqCst);
+        self.called.notify_one();
+        started
+    }
+
     /// Checks everything, and returns what the person has not been told yet.
     pub async fn report(self: &Arc<Self>) -> Vec<String> {
         self.check(Occasion::End).await;
