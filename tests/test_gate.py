@@ -17,7 +17,7 @@ WAITING = "waiting for a person's approval"
 # The first is held as a command. The second is seen only at the gate.
 COMMANDS = [
     "touch marker; echo ran | tee -a runs",
-    "$(echo touch) marker && echo ran | tee -a runs",
+    "$(echo hcuot | rev) marker && echo ran | tee -a runs",
 ]
 
 
@@ -211,7 +211,8 @@ def test_an_approved_command_runs_once_however_often_it_is_repeated(asking, api,
         answer(asking, "once")
         assert (blocked.result()["exit_code"], blocked.result()["text"][-4:]) == (0, "ran\n")
     assert asking.sh("ls; cat runs") == "marker\nruns\nran\n"
-    assert states(asking) == ["approved"]
+    about = "command" if command.startswith("touch") else "process"
+    assert [(r["about"], r["state"]) for r in requests(asking)] == [(about, "approved")]
     # Its result has been fetched, so this is a new command.
     assert api.exec(command)["status"] == "running"
 
@@ -276,7 +277,7 @@ def test_a_process_with_a_handler_can_be_interrupted_while_it_waits(asking):
 
 def test_a_blocked_wait_hears_of_a_request_once(asking):
     api = Api(asking, "shell")
-    session = api.exec("sleep 1; $(echo touch) marker", async_mode=True)["session_id"]
+    session = api.exec("sleep 1; $(echo hcuot | rev) marker", async_mode=True)["session_id"]
     assert WAITING in api.post("wait", session, seconds=3 * PATIENCE)["hint"]
     began = time.monotonic()
     assert api.post("wait", session, seconds=1)["data"]["status"] == "running"
@@ -294,21 +295,21 @@ def test_what_is_typed_can_wait_too(asking):
     eventually(lambda: asking.sh("ls") == "marker\n")
 
 
-@pytest.mark.parametrize("script", ["touch marker; cat", "$(echo touch) marker && cat"])
+@pytest.mark.parametrize("script", ["touch marker; cat", "$(echo hcuot | rev) marker && cat"])
 @pytest.mark.parametrize(("end", "code"), [("approve", 0), ("deny", 126), ("signal", 143)])
 def test_a_relayed_program_waits(belljar, script, end, code):
     rules = put(belljar, "policy.yaml", "rules: [{match: {command: touch}, action: ask, name: a}]")
     sandbox = belljar.run("create", "--workspace", ".", "--policy", rules).stdout.strip()
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
     with belljar.popen("exec", sandbox, "--", "sh", "-c", script, **pipes) as program:
-        notice = program.stderr.readline()
-        assert WAITING in notice and notice.count("belljar:") == 1
+        notice = next(line for line in program.stderr if WAITING in line)
         if end == "signal":
             program.send_signal(signal.SIGTERM)
         else:
             request = notice.split("(request ")[1].split(",")[0]
             assert belljar.run(end, request).returncode == 0
         output, _ = program.communicate("early", PATIENCE)
+    assert notice.count("belljar:") == 1
     assert (program.returncode, output) == (code, "" if code else "early")
     assert (belljar.workspace / "marker").exists() == (code == 0)
 

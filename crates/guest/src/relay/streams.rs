@@ -60,7 +60,10 @@ impl Output {
     pub async fn tell_of_waits(&self, action: &Action) -> Infallible {
         let mut caller = Caller::FIRST;
         loop {
-            self.send(Frame::Control(Control::Notice(action.next_wait(&mut caller).await))).await;
+            let text = action.next_wait(&mut caller).await;
+            // The caller signs its notices itself.
+            let notice = text.trim_start_matches("belljar: ").into();
+            self.send(Frame::Control(Control::Notice(notice))).await;
         }
     }
 }
