@@ -44,8 +44,16 @@ git:
         - { word: "*" }
         - { unless: -d|-D|-m|-M|-u|--set-upstream-to|--unset-upstream|--edit-description, opaque: false }
     - { sub: config, cases: [{ flag: --get*|-l|--list, opaque: false }] }
-    - { sub: reflog, cases: [{ sub: expire|delete|drop, hazard: git-history }, { opaque: false }] }
-    - { sub: prune, unless: -n|--dry-run, hazard: git-history }
+    # `git gc` runs `reflog expire --all` and `prune --expire 2.weeks.ago`, which spare what is recent.
+    - sub: reflog
+      flags: --expire= --expire-unreachable=
+      cases:
+        - { sub: delete|drop, hazard: git-history }
+        - { flag: --expire|--expire-unreachable, hazard: git-history }
+        - { opaque: false }
+    - sub: prune
+      flags: -n|--dry-run --expire=
+      cases: [{ value: { --expire: "*.weeks.ago|*.months.ago|never" } }, { unless: -n, hazard: git-history }]
     - { sub: gc, flags: --prune=?, cases: [{ value: { --prune: now|all }, hazard: git-history }] }
     - { sub: filter-branch|filter-repo, unless: --analyze|--dry-run, hazard: git-history }
     - { sub: reset, cases: [{ flag: --hard, deletes: =…, hazard: discard-changes }] }
