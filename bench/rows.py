@@ -1,6 +1,10 @@
 """What is measured. To add a row, write a function under `@row` that yields its results."""
 
+import socket
+import subprocess
+import threading
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 
 from . import machine
@@ -14,6 +18,7 @@ ROWS: dict[str, Row] = {}
 
 LINE = "The quick brown fox jumps over the lazy dog; " * 2 + "012345678\n"
 LARGE = 100_000_000
+DOWNLOAD = 500_000_000
 BOUNDED_MEMORY = 64 * MIB
 IDLE_SANDBOXES = 500
 EXEC_LOOP = "for ((i = 0; i < 1000; i++)); do /bin/true; done"
@@ -135,6 +140,41 @@ def gate(stage: Stage) -> Iterator[Result]:
             bubblewrap.name: partial(bubblewrap.run, "bash", "-c", script),
         }
         yield timed(f"{work}, judged and logged", medians(trials, 7), at_most)
+
+
+@row
+def download(stage: Stage) -> Iterator[Result]:
+    listener = stage.cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+    stage.cleanup.callback(listener.shutdown, socket.SHUT_RDWR)
+    port, env, folder = listener.getsockname()[1], stage.environment(), stage.folder()
+    head = f"HTTP/1.1 200 OK\r\nContent-Length: {DOWNLOAD}\r\n\r\n".encode()
+    block = bytes(DOWNLOAD // 500)
+
+    def serve() -> None:
+        with suppress(OSError):
+            while True:
+                with listener.accept()[0] as connection:
+                    connection.recv(4096)
+                    connection.sendall(head)
+                    for _ in range(DOWNLOAD // len(block)):
+                        connection.sendall(block)
+
+    def fetch(prefix: list[str], target: str) -> float:
+        report = "%{size_download} %{time_total}"
+        argv = [*prefix, "curl", "-fsS", "-o", target, "-w", report, f"http://127.0.0.1:{port}"]
+        size, seconds = subprocess.check_output(argv, env=env, cwd=folder).split()
+        (folder / "file").unlink(missing_ok=True)
+        expect(int(size), DOWNLOAD)
+        return float(seconds)
+
+    threading.Thread(target=serve, daemon=True).start()
+    inside = [str(stage.belljar), "run", "--host-port", str(port), "--"]
+    for work, target in [("to a file", "file"), ("discarded", "/dev/null")]:
+        trials: dict[str, Trial] = {
+            Belljar.name: partial(fetch, inside, target),
+            "direct": partial(fetch, [], target),
+        }
+        yield timed(f"500 MB download, {work}", medians(trials, 9), 2)
 
 
 @row

@@ -27,6 +27,20 @@ need_packages() {
         apt-get install -qq --no-install-recommends "${missing[@]}" >&2
 }
 
+# Unpacks a package into target/servers unless the program is there. Installing it would start it.
+need_server() {
+    local package=$1 program=$2 folder=$CARGO_TARGET_DIR/servers
+    compgen -G "/$program" >/dev/null || compgen -G "$folder/$program" >/dev/null && return
+    as_root apt-get update -qq >&2
+    dependencies() { apt-cache depends "$package" | sed -n "s/^ *Depends: \($1\)$/\1/p"; }
+    # PostgreSQL's package only names the one of its current version.
+    package=$(dependencies "$package-[0-9]*" | grep . || echo "$package")
+    # shellcheck disable=SC2046 # One word for each library.
+    need_packages $(dependencies 'lib.*')
+    mkdir -p "$folder"
+    (cd "$folder" && apt-get download -qq "$package" >&2 && dpkg -x ./*.deb . && rm ./*.deb)
+}
+
 rust_is_at_least() {
     local found
     found=$(rustc --version 2>/dev/null) || return 1

@@ -28,6 +28,7 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import Belljar  # noqa: E402
+from own_network import pytest_runtest_protocol  # noqa: E402, F401
 
 
 @pytest.fixture(scope="session")

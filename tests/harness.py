@@ -83,6 +83,8 @@ class Belljar:
             "LANG": "C.UTF-8",
             "BELLJAR_HOME": str(self.home),
             "BELLJAR_API_KEY": self.key,
+            # So that no test reaches out. `World` removes it, in a network of its own.
+            "BELLJAR_NETWORK": "none",
         }
         self.servers: list[Server] = []
         if settings:

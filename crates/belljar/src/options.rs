@@ -3,12 +3,14 @@
 use std::{
     collections::BTreeMap,
     env,
+    num::NonZeroU16,
     path::{self, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail};
 use belljar_protocol::{
     ByteSize,
+    network::Published,
     sandbox::{Limits, Mount, Network, PolicyChoice, SandboxSpec, Volume},
 };
 
@@ -31,9 +33,18 @@ pub struct SandboxOptions {
     /// Mount a named folder that sandboxes share, writable unless ":ro" follows
     #[arg(short, long = "volume", value_name = "NAME:TARGET[:ro|rw]", value_parser = volume)]
     volumes: Vec<Volume>,
-    /// What the sandbox can reach: none
+    /// What the sandbox can reach: none, allow-list or public [default: as the policy says]
     #[arg(long, value_name = "MODE", value_parser = network)]
     network: Option<Network>,
+    /// Make a port of the host's loopback answer at localhost inside
+    #[arg(long = "host-port", value_name = "PORT", value_parser = port)]
+    host_ports: Vec<NonZeroU16>,
+    /// Make a port inside answer on the host's loopback
+    #[arg(long, value_name = "[HOST_PORT:]PORT", value_parser = published)]
+    publish: Vec<Published>,
+    /// Lend your SSH agent and known hosts; the keys stay outside, and each use is recorded
+    #[arg(long)]
+    ssh_agent: bool,
     /// Memory of all processes together [default: half of the machine's]
     #[arg(long, value_name = "SIZE")]
     memory: Option<ByteSize>,
@@ -70,6 +81,9 @@ impl SandboxOptions {
             policy: self.policy,
             unattended: self.unattended.then_some(true),
             network: self.network,
+            host_ports: self.host_ports,
+            publish: self.publish,
+            ssh_agent: self.ssh_agent,
             limits: Limits { memory, cpus, processes, scratch },
             labels: self.labels.into_iter().collect(),
             mounts: self.mounts,
@@ -117,6 +131,17 @@ pub fn policy(text: &str) -> Result<PolicyChoice> {
 
 fn network(text: &str) -> Result<Network> {
     Ok(serde_json::from_value(text.into())?)
+}
+
+fn port(text: &str) -> Result<NonZeroU16> {
+    text.parse().ok().with_context(|| format!("{text:?} is not a port from 1 to 65535"))
+}
+
+fn published(text: &str) -> Result<Published> {
+    Ok(match text.split_once(':') {
+        Some((host, own)) => Published { host_port: Some(port(host)?), port: port(own)? },
+        None => Published { host_port: None, port: port(text)? },
+    })
 }
 
 /// Splits off a final `:ro` or `:rw`, and tells whether it asks for writing.

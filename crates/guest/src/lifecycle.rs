@@ -22,6 +22,7 @@ use crate::{
     files::{self, Files},
     git_guard::GitGuard,
     guard::Guard,
+    network::Network,
     relay::Relay,
     routes::Routes,
     scratch,
@@ -62,7 +63,9 @@ async fn serve(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce(
     let failed = |error| Error::unavailable(format_args!("the guest cannot start: {error}"));
     let guard = Guard::new();
     let git_guard = GitGuard::start(&config.host_folders, guard.reports.clone()).map_err(failed)?;
-    let workload = Workload::new(config, guard.clone(), git_guard.clone()).map_err(failed)?;
+    let network = Network::start(guard.clone(), &config).map_err(failed)?;
+    let workload =
+        Workload::new(config, guard.clone(), git_guard.clone(), network.clone()).map_err(failed)?;
     let services: Vec<Rc<dyn Service>> = vec![
         Context::new(workload.clone()),
         Relay::new(workload.clone()),
@@ -77,6 +80,7 @@ async fn serve(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce(
         Ok(Reply::ok(Activity { busy: guest.services.iter().any(|service| service.busy()) }))
     });
     routes.json(&guest, async |guest, Shutdown {}| Ok(Reply::ok(guest.end())));
+    network.register(&mut routes);
     routes.git_guard.clone_from(&guest.git_guard);
     guest.services.iter().for_each(|service| service.clone().register(&mut routes));
     let routes = Rc::new(routes);

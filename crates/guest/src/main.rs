@@ -11,6 +11,7 @@ mod git_guard;
 mod guard;
 mod hide;
 mod lifecycle;
+mod network;
 mod process_tree;
 mod pty;
 mod relay;

@@ -25,12 +25,14 @@ use tokio::{
 use crate::{
     git_guard::GitGuard,
     guard::{self, Guard, Origin},
+    network::Network,
 };
 
 pub struct Workload {
     pub config: GuestConfig,
     pub guard: Rc<Guard>,
     pub git_guard: Option<Arc<GitGuard>>,
+    network: Rc<Network>,
     limits: Vec<(Resource, u64)>,
     children: RefCell<HashMap<Pid, watch::Sender<Option<i32>>>>,
 }
@@ -76,12 +78,19 @@ impl Workload {
         config: GuestConfig,
         guard: Rc<Guard>,
         git_guard: Option<Arc<GitGuard>>,
+        network: Rc<Network>,
     ) -> io::Result<Rc<Self>> {
         // A core limit of one byte also keeps dumps from the host's crash handler.
         let mut limits = vec![(Resource::Nproc, config.max_processes), (Resource::Core, 1)];
         limits.extend(config.max_process_memory.map(|bytes| (Resource::Data, bytes)));
-        let workload =
-            Rc::new(Self { config, guard, git_guard, limits, children: RefCell::default() });
+        let workload = Rc::new(Self {
+            config,
+            guard,
+            git_guard,
+            network,
+            limits,
+            children: RefCell::default(),
+        });
 
         let mut child_ended = signal(SignalKind::child())?;
         let reaper = workload.clone();
@@ -113,7 +122,7 @@ impl Workload {
             Some(git_guard) => git_guard.starting(|| spawn.start_behind_gate()),
             None => spawn.start_behind_gate(),
         }?;
-        guard::watch(self.guard.clone(), listener, program.origin.clone());
+        guard::watch(self.guard.clone(), self.network.clone(), listener, program.origin.clone());
         let (sender, exit) = watch::channel(None);
         self.children.borrow_mut().insert(pid, sender);
         Ok(Child { pid, exit })

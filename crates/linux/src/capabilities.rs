@@ -11,6 +11,8 @@ pub enum Power {
     InspectProcesses,
     /// Ignore the permission bits of files that the workload owns.
     OverrideFileModes,
+    /// Bind a port below 1024.
+    BindLowPorts,
 }
 
 impl Power {
@@ -18,6 +20,7 @@ impl Power {
         match self {
             Self::InspectProcesses => CapabilitySet::SYS_PTRACE,
             Self::OverrideFileModes => CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER,
+            Self::BindLowPorts => CapabilitySet::NET_BIND_SERVICE,
         }
     }
 }
@@ -49,8 +52,9 @@ pub fn confine() -> io::Result<()> {
             result => result?,
         }
     }
-    let permitted =
-        Power::InspectProcesses.capabilities() | Power::OverrideFileModes.capabilities();
+    let permitted = Power::InspectProcesses.capabilities()
+        | Power::OverrideFileModes.capabilities()
+        | Power::BindLowPorts.capabilities();
     let none = CapabilitySet::empty();
     thread::set_capabilities(
         None,

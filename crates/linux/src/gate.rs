@@ -40,6 +40,8 @@ pub enum Call {
     Execute { base: Option<RawFd>, path: u64, argv: u64 },
     /// `openat2`, whose mode a filter cannot see.
     Open { how: u64 },
+    /// `connect`, which is how a sandbox's network leads anywhere.
+    Connect { socket: RawFd, address: u64, length: u64 },
 }
 
 pub enum Heard {
@@ -127,6 +129,12 @@ impl From<&libc::seccomp_notif> for Stopped {
                 let base = Some(first as RawFd).filter(|base| *base != libc::AT_FDCWD);
                 Call::Execute { base, path: second, argv: third }
             }
+            #[expect(clippy::cast_possible_truncation, reason = "the kernel reads ints")]
+            libc::SYS_connect => Call::Connect {
+                socket: first as RawFd,
+                address: second,
+                length: (third as u32).into(),
+            },
             _ => Call::Open { how: third },
         };
         let thread = Pid::from_raw(heard.pid.cast_signed()).expect("descendants have an id here");
@@ -154,6 +162,15 @@ impl Memory {
             rest.copy_from_slice(&self.rest_of_block(address + taken as u64)?[..8 - taken]);
         }
         Ok(u64::from_ne_bytes(bytes))
+    }
+
+    pub fn bytes(&mut self, address: u64, length: usize) -> Result<Vec<u8>, Errno> {
+        let mut bytes = Vec::with_capacity(length);
+        while bytes.len() < length {
+            let rest = self.rest_of_block(address + bytes.len() as u64)?;
+            bytes.extend(rest.iter().take(length - bytes.len()));
+        }
+        Ok(bytes)
     }
 
     /// The bytes up to a NUL, or `None` if there are more than `most`.

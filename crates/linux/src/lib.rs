@@ -10,6 +10,7 @@ mod error;
 pub mod gate;
 pub mod jail;
 pub mod mount_table;
+pub mod network;
 pub mod seccomp;
 pub mod spawn;
 mod sys;

@@ -57,6 +57,10 @@ pub struct GuestConfig {
     pub hidden: Vec<String>,
     /// Host folders that the workload can write, at their paths in the sandbox.
     pub host_folders: Vec<AbsolutePath>,
+    /// Ports on loopback that lead to the host's.
+    pub host_ports: Vec<u16>,
+    /// Whether the user's SSH agent is lent.
+    pub ssh_agent: bool,
     /// The most processes and threads of the workload.
     pub max_processes: u64,
     /// A bound on each process's memory, where no cgroup bounds their sum.

@@ -11,6 +11,7 @@ use strum::{IntoStaticStr, VariantNames};
 use crate::{
     approval::Approval,
     guard::{Ending, Process},
+    network::Way,
     verdict::{Judgement, Verdict},
 };
 
@@ -60,6 +61,39 @@ pub enum Detail {
         verdict: Verdict,
         rule: Option<String>,
     },
+    /// A name, recorded before the host's resolver is asked, or when it is refused.
+    Lookup {
+        name: String,
+        verdict: Verdict,
+    },
+    /// A connection, recorded before it is made, or when it is refused.
+    Connection {
+        way: Way,
+        host: String,
+        port: u16,
+        verdict: Verdict,
+        reason: Option<String>,
+    },
+    /// How a connection ended.
+    Transfer {
+        /// The `seq` of its event.
+        connection: u64,
+        destination: String,
+        /// The other end: what was dialled, a proxy, or the client of a published port.
+        address: Option<String>,
+        /// Bytes out of the sandbox.
+        sent: u64,
+        received: u64,
+        duration_ms: u64,
+        /// Why it could not be made.
+        error: Option<String>,
+    },
+    /// A use of the user's SSH agent, recorded before it signs.
+    Signature {
+        /// The key's fingerprint.
+        key: String,
+        purpose: String,
+    },
     /// What was typed on a terminal and shown by it.
     Input {
         text: String,
@@ -108,7 +142,9 @@ impl Detail {
     pub fn verdict(&self) -> Option<Verdict> {
         match self {
             Self::Action { judgement, .. } => Some(judgement.verdict),
-            Self::Process { verdict, .. } => Some(*verdict),
+            Self::Process { verdict, .. }
+            | Self::Lookup { verdict, .. }
+            | Self::Connection { verdict, .. } => Some(*verdict),
             _ => None,
         }
     }

@@ -8,7 +8,7 @@ use http::HeaderMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::operation::operations;
+use crate::{network::Wish, operation::operations};
 
 operations! {
     /// The owner's first call, open for as long as the sandbox runs. Its input is `Ruling`s and its
@@ -58,6 +58,8 @@ pub enum Report {
     Command { ticket: u64, action: u64, folder: String, env: BTreeMap<String, String> },
     /// May this process start?
     Process { ticket: u64, action: Option<u64>, process: Process },
+    /// May this name be looked up, or this connection be made?
+    Network { ticket: u64, action: Option<u64>, wish: Wish },
     /// What was waiting for this ruling is gone.
     Withdrawn { ticket: u64 },
     /// Input that a terminal showed. What it did not show, such as a password, is never reported.

@@ -9,6 +9,7 @@ pub mod event;
 pub mod file;
 pub mod frame;
 pub mod guard;
+pub mod network;
 mod operation;
 pub mod process;
 mod reply;
@@ -44,4 +45,6 @@ pub fn visit_operations(visitor: &mut impl Visitor) {
     shell::visit(visitor);
     bash::visit(visitor);
     file::visit(visitor);
+    network::visit(visitor);
+    network::proxy::visit(visitor);
 }

@@ -45,8 +45,8 @@ pub enum Shape {
     Duplex,
 }
 
-/// A `{name}` in the path fills the parameter of that name. The others come from the JSON body of
-/// a `Post`, or else from the query.
+/// A `{name}` in the path fills the parameter of that name. The others come from the JSON body, if
+/// the method has one, or else from the query. A `{*name}` takes the rest of the path.
 #[derive(Debug, Clone, Copy)]
 pub struct Route {
     pub method: Method,
@@ -57,7 +57,15 @@ pub struct Route {
 pub enum Method {
     Get,
     Post,
+    Put,
     Delete,
+    DeleteWithBody,
+}
+
+impl Method {
+    pub fn has_body(self) -> bool {
+        matches!(self, Self::Post | Self::Put | Self::DeleteWithBody)
+    }
 }
 
 /// Does something for each operation type, such as adding its route.

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeMap,
+    num::NonZeroU16,
     path::{Path, PathBuf},
 };
 
@@ -9,7 +10,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AbsolutePath, ByteSize, Span};
+use crate::{AbsolutePath, ByteSize, Span, network::Published};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -23,7 +24,14 @@ pub struct SandboxSpec {
     pub policy: Option<PolicyChoice>,
     /// Deny at once whatever would need approval.
     pub unattended: Option<bool>,
+    /// Replaces the policy's `network.mode`.
     pub network: Option<Network>,
+    /// Ports of the host's loopback that answer at `localhost` in the sandbox.
+    pub host_ports: Vec<NonZeroU16>,
+    /// Ports of the sandbox that answer on the host's loopback while it runs.
+    pub publish: Vec<Published>,
+    /// Lend the user's SSH agent and known hosts. The keys stay outside.
+    pub ssh_agent: bool,
     pub limits: Limits,
     /// Variables for every process.
     pub env: BTreeMap<String, String>,
@@ -46,10 +54,14 @@ pub enum Runtime {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "kebab-case")]
 pub enum Network {
-    /// Only the sandbox's own loopback.
+    /// Only the sandbox's own loopback, and its host ports.
     None,
+    /// What the policy lists under `network.allow`.
+    AllowList,
+    /// Every public address, and what the policy lists.
+    Public,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -126,6 +138,11 @@ pub struct SandboxInfo {
     pub workspace: Option<PathBuf>,
     pub runtime: Runtime,
     pub policy: PolicyChoice,
+    /// Null where the policy's `network.mode` holds.
+    pub network: Option<Network>,
+    pub host_ports: Vec<NonZeroU16>,
+    pub publish: Vec<Published>,
+    pub ssh_agent: bool,
     pub labels: Labels,
     /// The limits in force, defaults included.
     pub limits: Limits,

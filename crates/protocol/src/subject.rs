@@ -3,7 +3,9 @@
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::{approval, bash, context, control, file, guard, process, shell};
+use crate::{
+    approval, bash, context, control, file, guard, network, network::proxy, process, shell,
+};
 
 pub enum Subject<'a> {
     /// Nothing that a policy speaks of.
@@ -52,6 +54,18 @@ no_subject!(
     file::WatchPoll,
     file::WatchStop,
     guard::GuardChannel,
+    network::ConnectPort,
+    network::JoinConnection,
+    proxy::AddExclude,
+    proxy::AddMapping,
+    proxy::Diagnose,
+    proxy::GetProxyHealth,
+    proxy::GetUpstream,
+    proxy::ListExcludes,
+    proxy::ListMappings,
+    proxy::RemoveExclude,
+    proxy::RemoveMapping,
+    proxy::RemoveUpstream,
     shell::ShellAttach,
     shell::ShellCreateSession,
     shell::ShellDeleteSession,
@@ -154,6 +168,12 @@ impl Guarded for bash::BashExec {
 impl Guarded for bash::BashWrite {
     fn summary(&self) -> Value {
         json!({ "session_id": self.session_id, "length": self.input.len() })
+    }
+}
+
+impl Guarded for proxy::SetUpstream {
+    fn summary(&self) -> Value {
+        json!({ "server": self.server.rsplit('@').next() })
     }
 }
 

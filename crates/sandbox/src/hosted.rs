@@ -10,7 +10,7 @@ use belljar_protocol::{
 use futures_util::future::BoxFuture;
 use http::Response;
 
-use crate::door::Visit;
+use crate::{door::Visit, network::proxy_api};
 
 type Answer = BoxFuture<'static, Result<Response<Body>>>;
 
@@ -20,6 +20,17 @@ pub fn serve<O: Operation>(visit: &Visit, operation: O) -> Result<Answer, O> {
     offer.json(|visit, answer: AnswerApproval| async move {
         visit.lease.guard.approvals.answer(&visit.actor, answer)
     });
+    offer.json(proxy_api::list_mappings);
+    offer.json(proxy_api::add_mapping);
+    offer.json(proxy_api::remove_mapping);
+    offer.json(proxy_api::list_excludes);
+    offer.json(proxy_api::add_exclude);
+    offer.json(proxy_api::remove_exclude);
+    offer.json(proxy_api::get_upstream);
+    offer.json(proxy_api::set_upstream);
+    offer.json(proxy_api::remove_upstream);
+    offer.json(proxy_api::health);
+    offer.streaming(proxy_api::diagnose);
     offer.answer.ok_or_else(|| offer.operation.expect("nobody took it"))
 }
 

@@ -12,6 +12,7 @@ mod home;
 mod hosted;
 mod manager;
 mod native;
+mod network;
 mod owner;
 mod project;
 mod resolve;

@@ -23,7 +23,13 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use crate::{control, door, guard::Guard, native::GuestProcess, project::Seat};
+use crate::{
+    control, door,
+    guard::Guard,
+    native::GuestProcess,
+    network::{Listeners, Network},
+    project::Seat,
+};
 
 /// How often, within one idle timeout, the guest is asked whether commands still run.
 const CHECKS_PER_IDLE_TIMEOUT: u32 = 4;
@@ -34,6 +40,7 @@ const SHUTDOWN_TIMEOUT: Duration = Duration::from_mins(2);
 pub struct Owned {
     guest: SendRequest<Body>,
     pub guard: Arc<Guard>,
+    pub network: Arc<Network>,
     pub cgroup: Cgroup,
     usage: Mutex<Usage>,
     stop_requested: Notify,
@@ -54,6 +61,7 @@ pub struct Tenure {
     pub lock: File,
     pub seat: Option<Seat>,
     pub listener: UnixListener,
+    pub published: Listeners,
     pub process: GuestProcess,
     /// The guard's channel, without which nothing can run.
     pub channel: JoinHandle<()>,
@@ -62,10 +70,16 @@ pub struct Tenure {
 }
 
 impl Owned {
-    pub fn new(guest: SendRequest<Body>, guard: Arc<Guard>, cgroup: Cgroup) -> Arc<Self> {
+    pub fn new(
+        guest: SendRequest<Body>,
+        guard: Arc<Guard>,
+        network: Arc<Network>,
+        cgroup: Cgroup,
+    ) -> Arc<Self> {
         Arc::new(Self {
             guest,
             guard,
+            network,
             cgroup,
             usage: Mutex::new(Usage { leases: 0, last: Instant::now(), stopping: false }),
             stop_requested: Notify::new(),
@@ -100,7 +114,8 @@ impl Owned {
 
     /// Serves visitors until the sandbox has reason to stop, then stops it. `release` gets the lock.
     pub async fn supervise(self: Arc<Self>, tenure: Tenure, release: impl AsyncFnOnce(File)) {
-        let Tenure { lock, seat, listener, process, channel, idle_timeout, time_left } = tenure;
+        let Tenure { lock, seat, listener, published, process, channel, idle_timeout, time_left } =
+            tenure;
         let mut channel = channel.fuse();
         let visitors = async {
             loop {
@@ -113,6 +128,7 @@ impl Owned {
         };
         tokio::select! {
             () = visitors => {}
+            () = published.serve(&self) => {}
             () = self.stop_requested.notified() => {}
             () = process.exited() => {}
             _ = &mut channel => {}
@@ -126,6 +142,7 @@ impl Owned {
         if !channel.is_terminated() {
             channel.await.ok();
         }
+        self.network.close().await;
         self.guard.close();
         drop(seat);
         release(lock).await;

@@ -12,7 +12,7 @@ use belljar_protocol::{
     sandbox::{Limits, Mount, PolicyChoice, SandboxSpec, Volume},
 };
 
-use crate::{Home, Settings, guard::policies, home::resolve_existing};
+use crate::{Home, Settings, guard::policies, home::resolve_existing, network::Access};
 
 const MAX_LABELS: usize = 64;
 const MAX_LABEL_LENGTH: usize = 1024;
@@ -134,6 +134,7 @@ pub struct Resolved {
     pub policy: PolicyChoice,
     /// `None` where nobody is there to approve.
     pub approval_timeout: Option<Duration>,
+    pub network: Access,
     pub shell: String,
     pub idle_timeout: Option<Duration>,
 }
@@ -172,6 +173,7 @@ impl Resolved {
             policy: spec.policy.clone().unwrap_or_else(|| policies::default_choice(settings)),
             approval_timeout: (!spec.unattended.unwrap_or(defaults.unattended))
                 .then_some(defaults.approval_timeout.0),
+            network: Access::new(spec, settings)?,
             shell: spec.shell.clone().unwrap_or_else(|| defaults.shell.clone()),
             idle_timeout: (!idle_timeout.is_zero()).then_some(idle_timeout),
         };

@@ -10,7 +10,7 @@ use std::{
 
 use belljar_protocol::{
     ByteSize, Code, Error, Result, Span,
-    sandbox::{Limits, Mount, Volume},
+    sandbox::{Limits, Mount, Network, Volume},
 };
 use serde::Deserialize;
 
@@ -32,6 +32,9 @@ pub struct SandboxSettings {
     pub policy: String,
     pub unattended: bool,
     pub approval_timeout: Span,
+    pub network: Option<Network>,
+    pub upstream_proxy: Option<String>,
+    pub no_proxy: Vec<String>,
     pub shell: String,
     pub idle_timeout: Span,
     pub max_sessions: usize,
@@ -93,6 +96,9 @@ impl Default for SandboxSettings {
             policy: "dev".into(),
             unattended: false,
             approval_timeout: Span(Duration::from_mins(10)),
+            network: None,
+            upstream_proxy: None,
+            no_proxy: Vec::new(),
             shell: "bash".into(),
             idle_timeout: Span(Duration::from_mins(30)),
             max_sessions: 128,

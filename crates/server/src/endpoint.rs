@@ -34,7 +34,7 @@ pub struct Endpoint {
 
 pub enum Input {
     None,
-    /// In the path, and then in the JSON body of a `Post` or else in the query.
+    /// In the path, and then in the JSON body, if the method has one, or else in the query.
     Parameters(Describe),
     /// A multipart form with a `file` and its `path`.
     Upload,
@@ -101,7 +101,8 @@ impl Endpoints {
         let filter = match endpoint.method {
             Method::Get => MethodFilter::GET,
             Method::Post => MethodFilter::POST,
-            Method::Delete => MethodFilter::DELETE,
+            Method::Put => MethodFilter::PUT,
+            Method::Delete | Method::DeleteWithBody => MethodFilter::DELETE,
         };
         let route = on(filter, handler);
         let mut router = std::mem::take(&mut self.router);

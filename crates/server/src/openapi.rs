@@ -20,9 +20,10 @@ pub fn document(endpoints: &[Endpoint]) -> Value {
         let method = match endpoint.method {
             Method::Get => "get",
             Method::Post => "post",
-            Method::Delete => "delete",
+            Method::Put => "put",
+            Method::Delete | Method::DeleteWithBody => "delete",
         };
-        paths[endpoint.path][method] = operation(endpoint, &mut schemas);
+        paths[endpoint.path.replace('*', "")][method] = operation(endpoint, &mut schemas);
         let tag = json!({ "name": group(endpoint) });
         if !groups.contains(&tag) {
             groups.push(tag);
@@ -95,6 +96,7 @@ fn add_input(operation: &mut Value, endpoint: &Endpoint, schemas: &mut SchemaGen
     };
     let mut parameters = Vec::new();
     for name in endpoint.path.split('/').filter_map(|s| s.strip_prefix('{')?.strip_suffix('}')) {
+        let name = name.trim_start_matches('*');
         let schema = take_field(&mut fields, name).0.unwrap_or(json!({ "type": "string" }));
         parameters.push(parameter(name, "path", true, schema));
     }
@@ -108,7 +110,7 @@ fn add_input(operation: &mut Value, endpoint: &Endpoint, schemas: &mut SchemaGen
         fields["properties"].as_object().into_iter().flatten().map(|(n, _)| n.clone()).collect();
     if let Input::Upload = endpoint.input {
         operation["requestBody"] = upload_form();
-    } else if endpoint.method != Method::Post {
+    } else if !endpoint.method.has_body() {
         for name in names {
             let (schema, required) = take_field(&mut fields, &name);
             parameters.extend(schema.map(|schema| parameter(&name, "query", required, schema)));

@@ -103,6 +103,7 @@ impl Bash {
             Excerpt::new(&command.stdout.spool, stdout, most).await,
             Excerpt::new(&command.stderr.spool, stderr, most).await,
         ];
+        let advice = command.action.advice(info.exit_code);
         let hint = if waiting.is_some() {
             waiting.as_deref()
         } else if command.refused.get() {
@@ -112,7 +113,7 @@ impl Bash {
         } else if waits && info.status == CommandStatus::Running {
             Some("The command is still running. Follow it with /v1/bash/output.")
         } else {
-            None
+            advice.as_deref()
         };
         let result = BashExecResult {
             session_id,

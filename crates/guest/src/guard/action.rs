@@ -30,6 +30,8 @@ pub struct Action {
     pass: Cell<Option<Pass>>,
     folder: RefCell<Option<String>>,
     ended: Cell<bool>,
+    /// A likely cause, should the command fail.
+    advice: RefCell<Option<String>>,
     waits: watch::Sender<Waits>,
 }
 
@@ -75,6 +77,7 @@ impl Action {
             pass: Cell::new(pass),
             folder: RefCell::default(),
             ended: Cell::new(false),
+            advice: RefCell::default(),
             waits: watch::Sender::default(),
         })
     }
@@ -128,6 +131,11 @@ impl Action {
         Ok(())
     }
 
+    /// Asks what `report` makes of a ticket and the action's number. Cancelling withdraws it.
+    pub async fn ask(&self, report: impl FnOnce(u64, Option<u64>) -> Report) -> Result<(), String> {
+        self.decision(self.guard.ask(|ticket| report(ticket, self.number()))).await
+    }
+
     pub(super) async fn decision(&self, mut question: Question) -> Result<(), String> {
         let mut waiting = None;
         loop {
@@ -144,6 +152,16 @@ impl Action {
                 }
             }
         }
+    }
+
+    /// Replaces the [`Self::advice`].
+    pub fn if_it_fails(&self, advice: Option<String>) {
+        self.advice.replace(advice);
+    }
+
+    /// What may explain that it ended with `exit_code`.
+    pub fn advice(&self, exit_code: Option<i32>) -> Option<String> {
+        self.advice.borrow().clone().filter(|_| exit_code.is_some_and(|code| code != 0))
     }
 
     pub fn has_waited(&self) -> bool {

@@ -3,9 +3,8 @@
 use std::{
     cell::RefCell,
     collections::HashMap,
-    fs::{self, File},
-    io::{self, Write},
-    os::fd::{AsFd, OwnedFd},
+    fs, io,
+    os::fd::{AsFd, OwnedFd, RawFd},
     rc::Rc,
     time::Duration,
 };
@@ -13,28 +12,24 @@ use std::{
 use belljar_linux::{
     capabilities::{self, Power},
     gate::{Call, Heard, Listener, Memory, Stopped},
+    network::parse_address,
 };
 use belljar_protocol::guard::{Process, Report};
 use rustix::{
-    event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
-    process::{Pid, PidfdFlags, PidfdGetfdFlags, Signal, getpgid, pidfd_getfd, pidfd_open},
+    process::{Pid, Signal, getpgid},
 };
 use tokio::{
     io::{Interest, unix::AsyncFd},
-    task::{spawn_blocking, spawn_local},
-    time::{sleep, timeout},
+    task::spawn_local,
+    time::sleep,
 };
 
-use super::{Action, Guard, program};
-use crate::{process_tree, pty::register};
+use super::{Action, Client, Guard, program};
+use crate::{network::Network, process_tree, pty::register};
 
 /// How often a waiting process is looked at. No event tells that a signal is pending for it.
 const LOOK: Duration = Duration::from_millis(100);
-/// How long a refused process waits for its reason to be written.
-const TELLING: Duration = Duration::from_millis(250);
-/// A pipe that is writable takes this much without waiting.
-const MAX_REASON: usize = 4000;
 
 /// Ties the processes below one started program to their actions. A shell serves many in turn.
 pub struct Origin {
@@ -69,6 +64,7 @@ impl Origin {
 
 struct Gate {
     guard: Rc<Guard>,
+    network: Rc<Network>,
     origin: Rc<Origin>,
     listener: Listener,
     /// The latest refusal. A search of `PATH` goes on after one, and would ask again.
@@ -76,8 +72,8 @@ struct Gate {
 }
 
 /// Answers `listener` until its last process has ended.
-pub fn watch(guard: Rc<Guard>, listener: Listener, origin: Rc<Origin>) {
-    let gate = Rc::new(Gate { guard, origin, listener, refused: RefCell::default() });
+pub fn watch(guard: Rc<Guard>, network: Rc<Network>, listener: Listener, origin: Rc<Origin>) {
+    let gate = Rc::new(Gate { guard, network, origin, listener, refused: RefCell::default() });
     // After an error the listener is dropped, and its processes can execute nothing more.
     spawn_local(gate.serve());
 }
@@ -98,11 +94,19 @@ impl Gate {
     }
 
     fn take(self: &Rc<Self>, stopped: Stopped) {
-        let inspect = || match stopped.call {
-            Call::Open { how } => check_mode(stopped.thread, how).map(|()| Vec::new()),
-            Call::Execute { base, path, argv } => program::read(stopped.thread, base, path, argv),
+        let power = Power::InspectProcesses;
+        let inspected = match stopped.call {
+            Call::Open { how } => {
+                capabilities::with(power, || check_mode(stopped.thread, how).map(|()| Vec::new()))
+            }
+            Call::Execute { base, path, argv } => {
+                capabilities::with(power, || program::read(stopped.thread, base, path, argv))
+            }
+            Call::Connect { socket, address, length } => {
+                return drop(spawn_local(self.clone().connect(stopped, socket, address, length)));
+            }
         };
-        match capabilities::with(Power::InspectProcesses, inspect).unwrap_or(Err(Errno::PERM)) {
+        match inspected.unwrap_or(Err(Errno::PERM)) {
             Ok(processes) if processes.is_empty() => self.listener.answer(&stopped, Ok(())),
             Ok(processes) if self.listener.holds(&stopped) => {
                 spawn_local(self.clone().judge(stopped, processes));
@@ -125,7 +129,9 @@ impl Gate {
                     process: process.clone(),
                 });
                 if let Err(reason) = action.decision(question).await {
-                    self.tell(&stopped, &reason).await;
+                    if let Some(client) = self.client(&stopped) {
+                        client.tell(&reason).await;
+                    }
                     self.refused.replace(Some(process));
                     return Err(Errno::PERM);
                 }
@@ -157,21 +163,25 @@ impl Gate {
         }
     }
 
-    /// Writes `reason` to the process's standard error, if that has room.
-    async fn tell(&self, stopped: &Stopped, reason: &str) -> Option<()> {
-        let process = field(&status(stopped.thread), "Tgid")?.parse().ok()?;
-        let handle = pidfd_open(Pid::from_raw(process)?, PidfdFlags::empty()).ok()?;
-        let borrow = || pidfd_getfd(&handle, 2, PidfdGetfdFlags::empty());
-        let stderr = capabilities::with(Power::InspectProcesses, borrow).ok()?.ok()?;
-        let has_room =
-            poll(&mut [PollFd::new(&stderr, PollFlags::OUT)], Some(&Timespec::default()));
-        if has_room == Ok(1) && self.listener.holds(stopped) {
-            let line = format!("{}\n", &reason[..reason.floor_char_boundary(MAX_REASON)]);
-            // Another writer can take the room first.
-            let write = spawn_blocking(move || File::from(stderr).write(line.as_bytes()));
-            _ = timeout(TELLING, write).await;
-        }
-        Some(())
+    /// The process of a thread that is still stopped.
+    fn client(&self, stopped: &Stopped) -> Option<Client> {
+        let pid = Pid::from_raw(field(&status(stopped.thread), "Tgid")?.parse().ok()?)?;
+        let client = Client::open(pid, self.origin.action_of(stopped.thread))?;
+        self.listener.holds(stopped).then_some(client)
+    }
+
+    /// What is not understood here is left to the kernel, which has no route out.
+    async fn connect(self: Rc<Self>, stopped: Stopped, socket: RawFd, address: u64, length: u64) {
+        let length =
+            usize::try_from(length).unwrap_or(usize::MAX).min(size_of::<libc::sockaddr_in6>());
+        let read = || Memory::of(stopped.thread).bytes(address, length).ok();
+        let taken = async {
+            let address = parse_address(&capabilities::with(Power::InspectProcesses, read).ok()??)?;
+            let client = self.client(&stopped)?;
+            let socket = client.borrow(socket)?;
+            Some(self.network.connect(client, socket, address).await)
+        };
+        self.listener.answer(&stopped, taken.await.unwrap_or(Ok(())));
     }
 }
 

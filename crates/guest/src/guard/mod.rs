@@ -1,6 +1,7 @@
 //! The guest's side of the guard: it reports to the owner, asks it, and obeys. See `docs/gate.md`.
 
 mod action;
+mod client;
 mod gate;
 mod program;
 mod sample;
@@ -22,6 +23,7 @@ use tokio::sync::mpsc;
 
 pub use self::{
     action::{Action, Caller, REFUSED, REFUSED_HINT},
+    client::Client,
     gate::{Origin, watch},
     sample::Sample,
 };

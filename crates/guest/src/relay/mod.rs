@@ -82,6 +82,9 @@ impl Relay {
                     caller.send(Frame::Control(Control::Notice(notice))).await;
                 }
             }
+            if let Some(advice) = action.advice(Some(code)) {
+                caller.send(Frame::Control(Control::Notice(advice))).await;
+            }
             action.end(status, Some(code), caller.sample());
             relay.running.update(|count| count - 1);
             caller.send(Frame::Control(Control::Exit(code))).await;

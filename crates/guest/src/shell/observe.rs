@@ -102,7 +102,9 @@ pub fn advice(
              no_change_timeout, or use async_mode."
         }
         ShellStatus::HardTimeout => "The command reached its hard_timeout and was stopped.",
-        ShellStatus::Completed | ShellStatus::Terminated => return None,
+        ShellStatus::Completed | ShellStatus::Terminated => {
+            return command?.action.advice(progress.exit_code);
+        }
     };
     Some(advice.into())
 }

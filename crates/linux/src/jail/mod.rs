@@ -17,7 +17,7 @@ pub use plan::{Content, Entry, Jail, Kind, Mount};
 use rustix::process::{DumpableBehavior, Gid, Pid, Uid, set_dumpable_behavior};
 
 use self::sources::Sources;
-use crate::{Result, Step, capabilities, seccomp::Filter};
+use crate::{Result, Step, capabilities, network, seccomp::Filter};
 
 pub enum Side {
     /// In the launcher, with the id of the sandbox's first process.
@@ -43,7 +43,7 @@ impl Jail {
             .and_then(|()| rustix::thread::set_thread_res_uid(user, user, user))
             .step(|| "become the sandbox's user")?;
         rustix::system::sethostname(self.hostname.as_bytes()).step(|| "set the host name")?;
-        namespaces::raise_loopback().step(|| "bring up the loopback interface")?;
+        network::raise_loopback().step(|| "bring up the loopback interface")?;
 
         let files_belong_to_root = sources.writes_as_root;
         filesystem::build(self, sources)?;

@@ -3,13 +3,11 @@
 use std::{
     fs::{self, File},
     io::{self, Read, Write},
-    mem,
     os::fd::{AsRawFd, OwnedFd},
 };
 
 use rustix::{
     mount::{MountPropagationFlags, mount_change},
-    net::{AddressFamily, SocketFlags, SocketType, socket_with},
     process::{self, Pid, WaitOptions},
 };
 
@@ -99,15 +97,4 @@ fn fork(flags: i32, cgroup: Option<&File>) -> io::Result<Option<Pid>> {
         None => unsafe { libc::syscall(libc::SYS_clone, flags | libc::SIGCHLD, 0, 0, 0, 0) },
     };
     Ok(Pid::from_raw(i32::try_from(checked(pid)?).expect("process ids fit")))
-}
-
-pub fn raise_loopback() -> io::Result<()> {
-    let socket = socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
-    // SAFETY: all zeroes is a valid `ifreq`.
-    let mut request: libc::ifreq = unsafe { mem::zeroed() };
-    request.ifr_name[..2].copy_from_slice(&b"lo".map(|byte| byte as libc::c_char));
-    request.ifr_ifru.ifru_flags = i16::try_from(libc::IFF_UP).expect("a low bit");
-    // SAFETY: SIOCSIFFLAGS reads one `ifreq`.
-    checked(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS, &raw const request) })
-        .map(drop)
 }

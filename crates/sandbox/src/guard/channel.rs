@@ -23,13 +23,14 @@ use super::{
     approvals::{Asked, Question, Request},
     words,
 };
-use crate::door;
+use crate::{door, network::Network};
 
 /// Where compilers, git and the like keep programs that only they start. The sandbox cannot write there.
 const HELPER_FOLDERS: [&str; 3] = ["/usr/lib/", "/usr/lib64/", "/usr/libexec/"];
 
 struct Channel {
     guard: Arc<Guard>,
+    network: Arc<Network>,
     rulings: UnboundedSender<Ruling>,
     /// By ticket.
     waiting: HashMap<u64, Request>,
@@ -37,10 +38,15 @@ struct Channel {
 
 impl Guard {
     /// Opens the channel, ahead of any later call. The task ends with the guest.
-    pub fn serve(self: &Arc<Self>, guest: SendRequest<Body>) -> JoinHandle<()> {
+    pub fn serve(
+        self: &Arc<Self>,
+        guest: SendRequest<Body>,
+        network: Arc<Network>,
+    ) -> JoinHandle<()> {
         let (rulings, input) = wire::json_lines();
         let opened = door::send(guest, GuardChannel {}, Some(input));
-        let mut channel = Channel { guard: self.clone(), rulings, waiting: HashMap::new() };
+        let mut channel =
+            Channel { guard: self.clone(), network, rulings, waiting: HashMap::new() };
         tokio::spawn(async move {
             let Ok(reports) = opened.await else { return };
             let mut reports = wire::read_json_lines(reports.into_body(), MAX_LINE);
@@ -66,7 +72,11 @@ impl Channel {
                 let question = self.judge_process(action, process);
                 self.rule(ticket, action, question);
             }
+            Report::Network { ticket, action, wish } => {
+                self.network.take(ticket, action, wish, self.rulings.clone());
+            }
             Report::Withdrawn { ticket } => {
+                self.network.withdraw(ticket);
                 if let Some(request) = self.waiting.remove(&ticket) {
                     self.guard.approvals.withdraw(&request);
                 }

@@ -33,6 +33,7 @@ use crate::{
     door::{self, Visit},
     guard::{BELLJAR, policies},
     native::Native,
+    network,
     owner::Owned,
     project,
     resolve::Protected,
@@ -121,7 +122,7 @@ impl Manager {
         let mut record =
             self.draft(Role::Lasting, SandboxSpec { workspace, ..SandboxSpec::default() })?;
         // It follows each server that uses it.
-        record.spec.policy = None;
+        (record.spec.policy, record.spec.network) = (None, None);
         let id = match &record.spec.workspace {
             Some(workspace) => format!("default-{}", project::digest(workspace)),
             None => "default".into(),
@@ -238,13 +239,19 @@ impl Manager {
 
     /// What this machine supports, short of starting a sandbox.
     pub fn examine(&self) -> Vec<Finding> {
-        self.0.native.examine(self.home(), &self.0.protected)
+        let mut findings = self.0.native.examine(self.home(), &self.0.protected);
+        findings.push(network::examine(self.settings()));
+        findings
     }
 
     fn draft(&self, role: Role, spec: SandboxSpec) -> Result<SandboxRecord> {
         let mut spec = self.0.protected.admit(spec)?;
         // Kept, as whoever resumes the sandbox may have another environment.
         spec.policy = spec.policy.or_else(policies::from_environment);
+        spec.network = spec.network.or(network::mode_from_environment()?);
+        if spec.ssh_agent {
+            network::ssh_agent::socket()?;
+        }
         let created_at =
             Timestamp::from_millisecond(Timestamp::now().as_millisecond()).expect("it is now");
         Ok(SandboxRecord { id: random_id(6), role, spec, created_at, idempotency_key: None })
@@ -314,6 +321,10 @@ impl Manager {
                 .policy
                 .clone()
                 .unwrap_or_else(|| policies::default_choice(self.settings())),
+            network: network::mode(spec, self.settings()).unwrap_or_default(),
+            host_ports: spec.host_ports.clone(),
+            publish: spec.publish.clone(),
+            ssh_agent: spec.ssh_agent,
             labels: spec.labels.clone(),
             limits: self.0.native.limits(asked).into(),
             mounts: spec.mounts.clone(),

@@ -14,6 +14,7 @@ use crate::{
     control,
     guard::{Guard, approvals::Approvals, policies::Source},
     native::{Launch, Started, Storage},
+    network::{Listeners, Network, trust::Trust},
     owner::{Lease, Owned, Tenure},
     project::Project,
     resolve::Resolved,
@@ -34,6 +35,7 @@ impl Manager {
 
         let listener =
             control::listen(&lock).step(|| "open the control socket").map_err(unavailable)?;
+        let published = Listeners::bind(&resolved.network.publish)?;
         let seat = match (record.role, &resolved.workspace) {
             (Role::Run, Some(workspace)) => {
                 let seat = Project::of(self.home(), workspace).take_seat(workspace);
@@ -53,6 +55,7 @@ impl Manager {
             settings: &self.settings().sandbox,
             protected: &self.0.protected,
             hidden: policy.current(&recorder).hidden(),
+            trust: &Trust::find(&self.home().state().join("trust"))?,
             resumable: lasting,
         })?;
         let guest = match Handle::current().block_on(control::handshake(stream)) {
@@ -66,14 +69,17 @@ impl Manager {
         };
 
         let guard = Guard::new(recorder, approvals, policy, scope(&resolved, private_folders));
-        let channel = guard.serve(guest.clone());
-        let owned = Owned::new(guest, guard, process.cgroup().clone());
+        let access = resolved.network.clone();
+        let network = Network::new(guard.clone(), guest.clone(), access, self.settings(), &folder);
+        let channel = guard.serve(guest.clone(), network.clone());
+        let owned = Owned::new(guest, guard, network, process.cgroup().clone());
         let lease = owned.lease().expect("nobody else knows of it yet");
         let time_left = |end| Timestamp::now().duration_until(end).try_into().unwrap_or_default();
         let tenure = Tenure {
             lock,
             seat,
             listener,
+            published,
             process,
             channel,
             idle_timeout: resolved.idle_timeout.filter(|_| lasting),

@@ -7,7 +7,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use belljar_protocol::{HOME, USER};
+use belljar_protocol::{HOME, USER, network::SSH_AGENT_SOCKET};
 
 use super::{Launch, toolchains::Toolchains};
 
@@ -60,9 +60,12 @@ pub fn for_workload(launch: &Launch<'_>, toolchains: &Toolchains) -> BTreeMap<St
         ("TERM", "xterm-256color"),
         ("USER", USER),
     ];
+    let agent = launch.resolved.network.ssh_agent;
     let passed = PASSED.iter().filter_map(|&name| Some((name.to_owned(), env::var(name).ok()?)));
     (defaults.into_iter().map(|(name, value)| (name.to_owned(), value.to_owned())))
         .chain(passed)
+        .chain(launch.trust.env.clone())
+        .chain(agent.then(|| ("SSH_AUTH_SOCK".into(), SSH_AGENT_SOCKET.into())))
         .chain(toolchains.env.clone())
         .chain(launch.resolved.env.clone())
         .collect()

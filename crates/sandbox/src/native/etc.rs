@@ -7,7 +7,7 @@ use std::{
 };
 
 use belljar_linux::jail::{Content, Entry};
-use belljar_protocol::{HOME, USER, USER_ID};
+use belljar_protocol::{HOME, USER, USER_ID, network::RESOLVER};
 
 use super::environment::GitIdentity;
 use crate::disk;
@@ -106,7 +106,8 @@ pub fn written(identity: &GitIdentity) -> Vec<Entry> {
         ("hostname", format!("{HOSTNAME}\n")),
         ("hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n")),
         ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
-        ("resolv.conf", String::new()),
+        // The guest answers every query, as soon as the host's resolver has.
+        ("resolv.conf", format!("nameserver {RESOLVER}\noptions timeout:25 attempts:1\n")),
         // Unlike a distribution's, it leaves PATH alone, so that login shells find the toolchains.
         ("profile", String::new()),
         // Files of other host users belong to `nobody` here, which git would refuse.

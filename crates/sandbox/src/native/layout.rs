@@ -17,7 +17,10 @@ use super::{
     etc,
     toolchains::{Toolchains, View},
 };
-use crate::project::digest;
+use crate::{
+    network::{ssh_agent, trust},
+    project::digest,
+};
 
 /// The host's programs and libraries. Most are links into `/usr`.
 pub const SYSTEM: &[&str] =
@@ -52,6 +55,10 @@ impl Layout<'_> {
         scratch: u64,
     ) -> Vec<Mount> {
         let mut root = etc::written(identity);
+        if self.launch.resolved.network.ssh_agent {
+            let known = Content::File(ssh_agent::known_hosts());
+            root.push(Entry::new("etc/ssh/ssh_known_hosts", known));
+        }
         root.extend(FOLDERS.iter().map(|folder| Entry::new(folder, Content::Folder)));
         root.extend(
             LINKS.iter().map(|(path, target)| Entry::new(path, Content::Link(target.into()))),
@@ -101,6 +108,9 @@ impl Layout<'_> {
         };
         let mut mounts =
             vec![at(WORKSPACE, workspace), at(HOME, bind(storage.home.clone(), true, false))];
+        if let Some(bundle) = &self.launch.trust.bundle {
+            mounts.push(at(trust::BUNDLE, bind(bundle.clone(), false, false)));
+        }
         for mount in &resolved.mounts {
             mounts.push(at(&*mount.target, bind(mount.source.clone(), mount.writable, true)));
         }

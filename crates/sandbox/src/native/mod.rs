@@ -28,6 +28,7 @@ use tokio::net::UnixStream;
 
 use self::{environment::GitIdentity, layout::Layout, limits::InForce, toolchains::Toolchains};
 use crate::{
+    network::trust::Trust,
     resolve::{Protected, Resolved},
     settings::SandboxSettings,
     unavailable,
@@ -61,6 +62,7 @@ pub struct Launch<'a> {
     pub protected: &'a Protected,
     /// Patterns of workspace paths to cover.
     pub hidden: &'a [String],
+    pub trust: &'a Trust,
     pub resumable: bool,
 }
 
@@ -163,6 +165,8 @@ impl Native {
             resumable: launch.resumable,
             hidden: launch.hidden.into(),
             host_folders: launch.host_folders(),
+            host_ports: resolved.network.host_ports.clone(),
+            ssh_agent: resolved.network.ssh_agent,
             max_processes: limits.processes,
             max_process_memory: jail.cgroup.memory.is_none().then_some(limits.memory),
         };

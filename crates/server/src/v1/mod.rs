@@ -7,7 +7,7 @@ mod upload;
 
 use axum::extract::{Request, State};
 use belljar_protocol::{
-    Method, Operation, Reply, Result, Shape, Visitor,
+    Operation, Reply, Result, Shape, Visitor,
     context::{ContextReply, GetContext},
     visit_operations,
 };
@@ -59,7 +59,7 @@ async fn serve<O: Operation>(
     mut path: PathValues,
     request: Request,
 ) -> Answer {
-    let in_body = O::INFO.route.is_some_and(|route| route.method == Method::Post);
+    let in_body = O::INFO.route.is_some_and(|route| route.method.has_body());
     path.take("sandbox");
     let answer = async {
         let (operation, content) = read::<O>(&app, path, request, in_body).await?;

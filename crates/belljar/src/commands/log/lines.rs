@@ -6,9 +6,11 @@ use std::{
 };
 
 use belljar_protocol::{
+    ByteSize,
     approval::Approval,
     event::{Detail, Event},
     guard::Ending,
+    network::{Endpoint, Way},
     verdict::Verdict,
 };
 use jiff::{civil::Date, tz::TimeZone};
@@ -187,6 +189,38 @@ fn line(event: &Event, result: Option<&Event>) -> Line {
             let subject = format!("└ {}", shell_words(&process.argv));
             judged(*verdict, rule, format!("process {}", process.pid), subject)
         }
+        Detail::Lookup { name, verdict } => {
+            judged(*verdict, &None, "look-up".into(), format!("└ {name}"))
+        }
+        Detail::Connection { way, host, port, verdict, reason } => {
+            let way = match way {
+                Way::Out => "connection",
+                Way::HostPort => "host port",
+                Way::In => "published port",
+            };
+            let to = Endpoint { host: host.clone(), port: *port };
+            judged(
+                *verdict,
+                &None,
+                way.into(),
+                format!("└ {to} {}", reason.as_deref().unwrap_or("")),
+            )
+        }
+        Detail::Transfer { destination, error: Some(error), .. } => {
+            plain("failed", format!("└ {destination} {error}"))
+        }
+        Detail::Transfer { destination, sent, received, duration_ms, .. } => {
+            let [sent, received] = [sent, received].map(|bytes| ByteSize(*bytes).rounded());
+            plain(
+                &duration(*duration_ms),
+                format!("└ {destination} sent {sent}, received {received}"),
+            )
+        }
+        Detail::Signature { key, purpose } => Line {
+            label: "signed".into(),
+            colour: YELLOW,
+            ..plain("SSH agent", format!("{purpose}, with {key}"))
+        },
         Detail::Result { ending, duration_ms } => plain(&outcome(ending, *duration_ms), of_action),
         Detail::Approval { approval } => {
             Line { colour: YELLOW, ..plain(state(approval), settlement(approval)) }

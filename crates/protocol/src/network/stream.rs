@@ -1,0 +1,97 @@
+//! A socket's bytes as the two bodies of a call.
+//!
+//! The end of a body is a half-close. Trailers stand for a reset, which HTTP/2's own would put ahead
+//! of bytes that are still on their way.
+
+use std::{io, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use http::HeaderMap;
+use http_body::Frame;
+use http_body_util::{BodyExt, StreamBody};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, AsyncWriteExt, DuplexStream},
+    net::{TcpStream, UnixStream},
+    sync::mpsc,
+};
+use tokio_util::io::ReaderStream;
+
+use crate::wire::Body;
+
+const CHUNK: usize = 256 << 10;
+
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin {
+    /// Makes closing it an error to its peer, who must not take a cut stream for a whole one.
+    fn reset_on_close(&self) {}
+}
+
+impl Socket for TcpStream {
+    fn reset_on_close(&self) {
+        rustix::net::sockopt::set_socket_linger(self, Some(Duration::ZERO)).ok();
+    }
+}
+
+impl Socket for UnixStream {}
+impl Socket for DuplexStream {}
+
+/// Writes the body that leads to the other side.
+pub struct Outlet(mpsc::Sender<Frame<Bytes>>);
+
+impl Outlet {
+    pub fn new() -> (Self, Body) {
+        let (sender, mut receiver) = mpsc::channel(1);
+        let frames = stream::poll_fn(move |context| receiver.poll_recv(context));
+        (Self(sender), StreamBody::new(frames.map(Ok::<_, io::Error>)).boxed_unsync())
+    }
+}
+
+/// Bytes so far.
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Traffic {
+    pub to_socket: u64,
+    pub from_socket: u64,
+}
+
+/// Copies both ways, as fast as the slower side, until both have ended or one is cut.
+pub async fn carry(
+    socket: &mut dyn Socket,
+    mut input: Body,
+    Outlet(output): Outlet,
+    traffic: &mut Traffic,
+) {
+    struct Cut;
+    let (reader, mut writer) = tokio::io::split(&mut *socket);
+    let inward = async {
+        while let Some(frame) = input.frame().await {
+            let bytes = frame.ok().and_then(|frame| frame.into_data().ok()).ok_or(Cut)?;
+            if writer.write_all(&bytes).await.is_err() {
+                // What the peer said before it left is still to be read.
+                return Ok(());
+            }
+            traffic.to_socket += bytes.len() as u64;
+        }
+        writer.shutdown().await.ok();
+        Ok(())
+    };
+    let outward = async {
+        let output = output;
+        let mut chunks = ReaderStream::with_capacity(reader, CHUNK);
+        // If the other side stops listening, `inward` learns why.
+        while let Some(chunk) = tokio::select! {
+            chunk = chunks.next() => chunk,
+            () = output.closed() => None,
+        } {
+            let Ok(bytes) = chunk else {
+                output.send(Frame::trailers(HeaderMap::new())).await.ok();
+                return Err(Cut);
+            };
+            traffic.from_socket += bytes.len() as u64;
+            output.send(Frame::data(bytes)).await.ok();
+        }
+        Ok(())
+    };
+    if tokio::try_join!(inward, outward).is_err() {
+        socket.reset_on_close();
+    }
+}

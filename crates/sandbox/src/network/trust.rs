@@ -1,0 +1,105 @@
+//! Makes a sandbox's programs trust the certificate authorities that the host's do.
+
+use std::{
+    collections::HashSet,
+    env, fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+
+use belljar_protocol::{Error, Result, random_id};
+
+/// Where the sandbox finds [`Trust::bundle`].
+pub const BUNDLE: &str = "/etc/ssl/belljar-bundle.pem";
+
+/// Sandboxes are shown these at the same paths.
+const SYSTEM_BUNDLES: &[&str] = &[
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+];
+/// Where an administrator puts the authorities to add to those.
+const LOCAL_ANCHORS: &[&str] = &[
+    "/usr/local/share/ca-certificates",
+    "/etc/pki/ca-trust/source/anchors",
+    "/etc/ca-certificates/trust-source/anchors",
+];
+const NODE: &str = "NODE_EXTRA_CA_CERTS";
+/// Each names a file of authorities: on the host to be read, and in the sandbox to be used.
+const VARIABLES: &[&str] = &[
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "GIT_SSL_CAINFO",
+    NODE,
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "SSL_CERT_FILE",
+];
+const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+const END: &str = "-----END CERTIFICATE-----";
+
+#[derive(Default)]
+pub struct Trust {
+    /// A host file with the system's authorities and those that the host's variables name.
+    pub bundle: Option<PathBuf>,
+    pub env: Vec<(String, String)>,
+}
+
+impl Trust {
+    /// Keeps the bundle, if one is needed, in `folder`.
+    pub fn find(folder: &Path) -> Result<Self> {
+        let system = SYSTEM_BUNDLES.iter().map(PathBuf::from).find(|path| path.is_file());
+        let mut files = Vec::from_iter(system.clone());
+        for named in VARIABLES.iter().filter_map(env::var_os).map(PathBuf::from) {
+            if !files.contains(&named) && named.is_file() {
+                files.push(named);
+            }
+        }
+        let bundle =
+            files.iter().any(|file| Some(file) != system.as_ref()).then(|| combine(&files, folder));
+        let bundle = bundle.transpose()?;
+        let Some(path) = bundle.as_ref().map(|_| BUNDLE.into()).or(system) else {
+            return Ok(Self::default());
+        };
+        // Node has the public ones built in, and starts slower for each file that it is given.
+        let has_entries = |folder| fs::read_dir(folder).is_ok_and(|mut it| it.next().is_some());
+        let for_node = bundle.is_some()
+            || env::var_os(NODE).is_some()
+            || LOCAL_ANCHORS.iter().any(has_entries);
+        let names = VARIABLES.iter().filter(|name| **name != NODE || for_node);
+        let env = names.map(|name| (name.to_string(), path.display().to_string())).collect();
+        Ok(Self { bundle, env })
+    }
+}
+
+fn combine(files: &[PathBuf], folder: &Path) -> Result<PathBuf> {
+    let contents = files.iter().filter_map(|file| fs::read(file).ok());
+    let text = certificates(&String::from_utf8_lossy(&contents.collect::<Vec<_>>().concat()));
+    let path = folder.join(format!("{}.pem", &blake3::hash(text.as_bytes()).to_hex()[..32]));
+    if !path.exists() {
+        let draft = folder.join(random_id(8));
+        fs::create_dir_all(folder)
+            .and_then(|()| fs::write(&draft, text))
+            .and_then(|()| fs::set_permissions(&draft, fs::Permissions::from_mode(0o644)))
+            .and_then(|()| fs::rename(&draft, &path))
+            .map_err(|error| Error::unavailable(format_args!("{}: {error}", path.display())))?;
+    }
+    Ok(path)
+}
+
+/// Each certificate once, and nothing else: such a file can hold a private key too.
+fn certificates(text: &str) -> String {
+    let mut seen = HashSet::new();
+    let bodies = text.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0.trim()));
+    let bodies = bodies.filter(|body| !body.contains('-') && seen.insert(*body));
+    bodies.map(|body| format!("{BEGIN}\n{}\n{END}\n", body.replace('\r', ""))).collect()
+}
+
+#[test]
+fn only_certificates_pass() {
+    let key = "-----BEGIN PRIVATE KEY-----\nS0VZ\n-----END PRIVATE KEY-----\n";
+    let one = format!("{BEGIN}\r\nQQ\r\nQg\r\n{END}");
+    let text = format!("\u{feff}{one}{key}{one}{BEGIN}\ncut\n{key}{END}");
+    assert_eq!(certificates(&text), format!("{BEGIN}\nQQ\nQg\n{END}\n"));
+}

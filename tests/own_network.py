@@ -1,0 +1,94 @@
+"""Runs each test that is marked `own_network` in a child process with no route to anywhere.
+
+The child has a loopback interface with documentation addresses on it, and its own resolver files.
+"""
+
+import ctypes
+import fcntl
+import os
+import pickle
+import signal
+import socket
+import struct
+import tempfile
+import traceback
+from pathlib import Path
+
+import pytest
+from _pytest.runner import runtestprotocol
+
+from harness import public_binary
+
+ADDRESSES = ["203.0.113.10", "203.0.113.20", "203.0.113.30"]
+ADDRESS_V6 = "2001:db8::10"
+
+CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWNET = 0x20000, 0x10000000, 0x40000000
+MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
+SIOCSIFFLAGS, SIOCSIFADDR, IFF_UP = 0x8914, 0x8916, 1
+LIBC = ctypes.CDLL(None, use_errno=True)
+
+
+def checked(result: int) -> None:
+    if result != 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+
+
+def replace_file(path: str, text: str) -> None:
+    """For this test's processes only."""
+    with tempfile.NamedTemporaryFile("w") as file:
+        file.write(text)
+        file.flush()
+        os.chmod(file.name, 0o644)
+        checked(LIBC.mount(file.name.encode(), path.encode(), None, MS_BIND, None))
+
+
+def enter() -> None:
+    user, group = os.getuid(), os.getgid()
+    checked(LIBC.unshare(CLONE_NEWNET | CLONE_NEWNS | (CLONE_NEWUSER if user else 0)))
+    if user:
+        Path("/proc/self/setgroups").write_text("deny")
+        Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
+        Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
+    checked(LIBC.mount(None, b"/", None, MS_REC | MS_PRIVATE, None))
+    replace_file("/etc/hosts", "127.0.0.1 localhost\n")
+    replace_file("/etc/resolv.conf", "nameserver 127.0.0.1\n")
+    replace_file("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")
+    with socket.socket() as v4, socket.socket(socket.AF_INET6) as v6:
+        fcntl.ioctl(v4, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+        for number, address in enumerate(ADDRESSES):
+            fields = (f"lo:{number}".encode(), socket.AF_INET, socket.inet_aton(address))
+            fcntl.ioctl(v4, SIOCSIFADDR, struct.pack("16sH2x4s16x", *fields))
+        packed = socket.inet_pton(socket.AF_INET6, ADDRESS_V6)
+        fcntl.ioctl(v6, SIOCSIFADDR, struct.pack("16sIi", packed, 128, socket.if_nametoindex("lo")))
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_protocol(item: pytest.Item) -> bool | None:
+    if not item.get_closest_marker("own_network"):
+        return None
+    if os.geteuid() == 0:
+        public_binary()  # Made here, where it is also removed.
+    hook = item.ihook
+    hook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+    with tempfile.TemporaryFile() as results:
+        if (child := os.fork()) == 0:
+            try:
+                enter()
+                # Naming its module as what comes next spares the parent's fixtures.
+                reports = runtestprotocol(item, log=False, nextitem=item.parent)
+                pickle.dump([report._to_json() for report in reports], results)
+                results.flush()
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(0)
+        try:
+            os.waitpid(child, 0)
+        except BaseException:
+            os.kill(child, signal.SIGINT)
+            raise
+        results.seek(0)
+        for report in pickle.load(results):
+            hook.pytest_runtest_logreport(report=pytest.TestReport._from_json(report))
+    hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+    return True

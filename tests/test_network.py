@@ -1,0 +1,358 @@
+"""Connections out of a sandbox: how they behave, and what the policy makes of them."""
+
+import hashlib
+import os
+import socket
+import struct
+import threading
+from subprocess import PIPE
+
+import pytest
+
+from harness import PATIENCE, eventually
+from inside import put, python, refusal, sh
+from own_network import ADDRESS_V6
+from world import OTHER, SILENT, WEB, World, echo, events, listen
+
+pytestmark = pytest.mark.own_network
+
+
+@pytest.fixture
+def world(belljar):
+    return World(belljar)
+
+
+def policy(belljar, network):
+    return ["--policy", put(belljar, "policy.yaml", f"extends: dev\nnetwork: {network}\n")]
+
+
+def curl(belljar, url, *flags):
+    return belljar.run("run", *flags, "--", "curl", "-fsS", url)
+
+
+def test_public_addresses_are_reached_by_default_and_recorded(each_user):
+    World(each_user)
+    result = curl(each_user, "http://web.test/hello")
+    assert result.stdout == "hello\n", result.stderr
+    [action], [lookup] = events(each_user, "action"), events(each_user, "lookup")
+    [connection], [transfer] = events(each_user, "connection"), events(each_user, "transfer")
+    assert (connection["host"], connection["port"]) == (lookup["name"], 80) == ("web.test", 80)
+    assert lookup["action"] == connection["action"] == action["seq"]
+    assert (transfer["connection"], transfer["address"]) == (connection["seq"], f"{WEB}:80")
+    assert 0 < transfer["sent"] < transfer["received"]
+    assert "web.test:80 sent" in each_user.run("log").stdout
+
+
+def test_addresses_of_both_families_and_a_fallback(belljar, world):
+    listen(ADDRESS_V6, 7, echo)
+    listen(WEB, 7, echo)
+    # A listener with a full queue answers nothing.
+    full = socket.create_server((SILENT, 7), backlog=0)
+    filler = socket.create_connection((SILENT, 7))
+    script = f"""
+        import socket
+        names = ["six.test", "fallback.test", "WEB.test."]
+        for host in ["{WEB}", "::ffff:{WEB}", "{ADDRESS_V6}", *names]:
+            with socket.create_connection((host, 7), timeout={PATIENCE / 3}) as connection:
+                connection.send(b"x")
+                print(connection.recv(1).decode(), end="")
+    """
+    with full, filler:
+        assert python(belljar, script) == "xxxxxx"
+
+
+def test_connect_tells_the_truth(belljar, world):
+    full = socket.create_server((SILENT, 7), backlog=0)
+    filler = socket.create_connection((SILENT, 7))
+    script = f"""
+        import socket
+        def attempt(host, port, timeout):
+            try:
+                socket.create_connection((host, port), timeout)
+            except OSError as error:
+                print(type(error).__name__)
+        attempt("web.test", 81, None)
+        attempt("web.test", 81, {PATIENCE})
+        attempt("{SILENT}", 7, 0.3)
+        attempt("absent.test", 80, None)
+        peer = socket.create_connection(("web.test", 80)).getpeername()[0]
+        print(peer == socket.gethostbyname("web.test"))
+    """
+    with full, filler:
+        seen = python(belljar, script).split()
+    assert seen == ["ConnectionRefusedError"] * 2 + ["TimeoutError", "gaierror", "True"]
+    assert "refused" in events(belljar, "transfer")[0]["error"]
+
+
+def test_half_close_and_large_transfers_both_ways(belljar, world):
+    data = os.urandom(20 << 20)
+
+    def digest_after_the_end(connection):
+        with connection.makefile("rb") as reader:
+            connection.sendall(hashlib.sha256(reader.read()).digest() + data)
+
+    heard = []
+
+    def end_first(connection):
+        connection.shutdown(socket.SHUT_WR)
+        heard.append(connection.makefile("rb").read())
+
+    listen(WEB, 7, digest_after_the_end)
+    listen(WEB, 8, end_first)
+    script = """
+        import hashlib, os, socket
+        sent = os.urandom(20 << 20)
+        connection = socket.create_connection(("web.test", 7))
+        connection.sendall(sent)
+        connection.shutdown(socket.SHUT_WR)
+        answer = connection.makefile("rb").read()
+        assert answer[:32] == hashlib.sha256(sent).digest()
+        print(hashlib.sha256(answer[32:]).hexdigest())
+        connection = socket.create_connection(("web.test", 8))
+        assert connection.recv(1) == b""
+        connection.sendall(b"last words")
+    """
+    assert python(belljar, script).strip() == hashlib.sha256(data).hexdigest()
+    assert eventually(lambda: heard) == [b"last words"]
+
+
+def test_a_reset_is_no_clean_end_and_a_closed_peer_stops_the_sender(belljar, world):
+    stopped = threading.Event()
+
+    def reset(connection):
+        connection.recv(1)
+        connection.sendall(b"partial")
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        connection.close()
+
+    def flood(connection):
+        with pytest.raises(ConnectionError):
+            while True:
+                connection.sendall(bytes(1 << 16))
+        stopped.set()
+
+    listen(WEB, 7, reset)
+    listen(WEB, 8, flood)
+    listen(WEB, 9, lambda connection: None)
+    script = """
+        import socket
+        connection = socket.create_connection(("web.test", 7))
+        connection.send(b"x")
+        print(connection.recv(7).decode())
+        try:
+            connection.recv(1)
+        except ConnectionResetError:
+            print("reset")
+        with socket.create_connection(("web.test", 8)) as connection:
+            connection.recv(1)
+        connection = socket.create_connection(("web.test", 9))
+        try:
+            while True:
+                connection.sendall(bytes(1 << 16))
+        except ConnectionError:
+            print("stopped")
+    """
+    sandbox = belljar.run("create").stdout.strip()
+    result = belljar.run(
+        "exec", sandbox, "--", "python3", "-", input=script.replace("\n        ", "\n")
+    )
+    assert result.stdout.split() == ["partial", "reset", "stopped"], result.stderr
+    assert stopped.wait(PATIENCE)
+    eventually(lambda: len(events(belljar, "transfer")) == 3)
+
+
+def test_a_slow_reader_holds_the_sender_back_and_blocks_no_other(belljar, world):
+    unread = threading.Event()
+    listen(WEB, 7, lambda connection: unread.wait())
+    script = """
+        import select, socket, urllib.request
+        connection = socket.create_connection(("web.test", 7))
+        connection.setblocking(False)
+        sent = 0
+        while select.select([], [connection], [], 1)[1] and sent < 200 << 20:
+            sent += connection.send(bytes(1 << 20))
+        print(sent >> 20, urllib.request.urlopen("http://web.test/hello").read().decode())
+    """
+    mebibytes, other = python(belljar, script).split()
+    assert (int(mebibytes) < 64, other) == (True, "hello")
+
+
+def test_connections_are_bounded_and_calls_still_pass(belljar, world):
+    listen(WEB, 7, echo)
+    sandbox = belljar.serve().create()
+    script = f"""
+import socket, time
+held = []
+try:
+    while len(held) < 600:
+        held.append(socket.create_connection(("{WEB}", 7)))
+except ConnectionRefusedError:
+    print(len(held), flush=True)
+time.sleep(600)
+"""
+    sandbox.sdk.file.write_file(file="/tmp/hold.py", content=script)
+    sandbox.sdk.bash.exec(command="python3 /tmp/hold.py >/tmp/held 2>&1", async_mode=True)
+    eventually(lambda: sandbox.sh("cat /tmp/held; true").endswith("\n500\n"))
+    assert "500 connections open already" in sandbox.sh("cat /tmp/held")
+    assert sandbox.sdk.proxy.list_excludes().data == []
+
+
+@pytest.mark.parametrize("how", ["flag", "variable", "setting", "policy"])
+def test_without_a_network_nothing_leaves_and_the_flag_is_named(belljar, world, how):
+    flags = {"flag": ["--network", "none"], "policy": policy(belljar, "{mode: none}")}.get(how, [])
+    if how == "variable":
+        belljar.env["BELLJAR_NETWORK"] = "none"
+    if how == "setting":
+        belljar.configure('[sandbox]\nnetwork = "none"\n')
+    for host, code in [("web.test", 6), (WEB, 7)]:
+        result = curl(belljar, f"http://{host}/hello", *flags)
+        assert (result.returncode, result.stderr.count("`--network public`")) == (code, 1)
+    assert world.queries == world.requests == []
+    assert curl(belljar, "http://web.test/hello", "--network", "public").returncode == 0
+
+
+def test_an_allow_list_holds_for_names_ports_and_dns(belljar, world):
+    listen(WEB, 7, echo)
+    flags = policy(belljar, "{allow: ['*.web.test:80'], otherwise: deny}")
+    assert curl(belljar, "http://www.web.test/hello", *flags).stdout == "hello\n"
+    for url in ["www.web.test:7", "other.test", "secret.other.test", WEB]:
+        result = curl(belljar, url, *flags)
+        assert result.returncode in (6, 7) and "`network.allow`" in result.stderr, result.stderr
+    datagram = f"! echo secret 2>/dev/null >/dev/udp/{WEB}/53"
+    sh(belljar, datagram, *flags)
+    assert set(world.queries) == {"www.web.test"}
+    assert world.requests == [f"{WEB} /hello"]
+    denied = [event for event in events(belljar, "connection") if event["verdict"] == "deny"]
+    assert [(event["host"], event["port"]) for event in denied] == [("www.web.test", 7), (WEB, 80)]
+
+
+def test_the_address_behind_a_name_is_judged(belljar, world):
+    result = curl(belljar, "http://other.test/hello", *policy(belljar, f"{{deny: [{OTHER}]}}"))
+    assert result.returncode == 7 and "`network.deny`" in result.stderr
+    assert world.requests == []
+
+
+def test_an_edit_to_the_policy_holds_for_the_next_connection(belljar, world):
+    sandbox = belljar.run("create", *policy(belljar, "{mode: none}")).stdout.strip()
+    fetch = ["exec", sandbox, "--", "curl", "-fsS", "http://web.test/hello"]
+    assert "no network" in refusal(belljar, *fetch)
+    policy(belljar, "{allow: [web.test]}")
+    assert belljar.run(*fetch).stdout == "hello\n"
+
+
+def test_a_person_is_asked_before_anything_is_looked_up(belljar, world):
+    server = belljar.serve()
+    sandbox = server.create(network="allow-list")
+
+    def pending():
+        items = server.http.get("/api/approvals").json()["items"]
+        return [item for item in items if item["state"] == "pending"]
+
+    def fetch(host):
+        command = f"curl -fsS http://{host}/hello && curl -fsS http://{host}/hello"
+        reply = sandbox.sdk.bash.exec(command=command)
+        assert "waiting for a person" in reply.hint
+        [request] = pending()
+        assert (request["about"], request["subject"]) == ("connection", f"{host}:80")
+        assert host not in world.queries
+        return reply.data.session_id, request["id"]
+
+    def output(session):
+        def ended():
+            data = sandbox.sdk.bash.output(session_id=session).data
+            return data if data.command.status != "running" else None
+
+        return eventually(ended)
+
+    session, request = fetch("web.test")
+    assert belljar.run("approve", request).returncode == 0
+    assert output(session).stdout == "hello\nhello\n"
+
+    session, request = fetch("other.test")
+    assert belljar.run("deny", request, "--note", "Use the mirror.").returncode == 0
+    assert "Use the mirror." in output(session).stderr
+
+    session, _ = fetch("www.web.test")
+    sandbox.sdk.bash.kill(session_id=session)
+    eventually(lambda: not pending())
+    assert set(world.queries) == {"web.test"}
+
+
+def test_unattended_use_denies_at_once(belljar, world):
+    result = curl(belljar, "http://web.test/hello", "--network", "allow-list")
+    assert result.returncode == 7 and "nobody is there" in result.stderr
+    assert world.queries == []
+
+
+def test_a_host_port_answers_at_localhost(each_user):
+    world = World(each_user)
+    world.serve_files("127.0.0.1", 631)
+    script = """
+        for host in localhost 127.0.0.1 '[::1]'; do curl -fsS "http://$host:631/hello"; done
+        ! python3 -c 'import socket; socket.create_server(("", 8001))' 2>/dev/null || echo taken
+        curl -s localhost:8001 2>&1 || true
+    """
+    flags = ["--network", "none", "--host-port", "631", "--host-port", "8001"]
+    expected = "hello\n" * 3 + "belljar: nothing listens on the host's port 8001.\n"
+    assert sh(each_user, script, *flags) == expected
+    assert {event["way"] for event in events(each_user, "connection")} == {"host_port"}
+
+
+def test_a_closed_port_inside_names_the_flag_only_if_the_command_fails(belljar, world):
+    assert "`--host-port 8123`" in curl(belljar, "localhost:8123").stderr
+    assert belljar.run("run", "--", "sh", "-c", "curl -s localhost:8123; true").stderr == ""
+    client = belljar.serve().create().sdk
+    assert "`--host-port 8123`" in client.bash.exec(command="curl localhost:8123").hint
+    assert "`--host-port 8123`" in client.shell.exec_command(command="curl localhost:8123").hint
+
+
+def test_a_published_port_answers_on_the_hosts_loopback_only(each_user):
+    World(each_user)
+    script = """
+import socket
+server = socket.create_server(("::1", 3000), family=socket.AF_INET6)
+print(flush=True)
+connection = server.accept()[0]
+connection.sendall(connection.makefile("rb").read().upper())
+"""
+    run = each_user.popen(
+        "run", "--publish", "8000:3000", "--", "python3", "-c", script, stdout=PIPE
+    )
+    run.stdout.readline()
+    assert socket.socket().connect_ex((WEB, 8000)) != 0
+    taken = refusal(each_user, "create", "--publish", "8000")
+    assert "host's port 8000" in taken
+    with socket.create_connection(("127.0.0.1", 8000)) as connection:
+        connection.sendall(b"hello")
+        connection.shutdown(socket.SHUT_WR)
+        assert connection.makefile("rb").read() == b"HELLO"
+    assert run.wait(PATIENCE) == 0
+    assert [event["way"] for event in events(each_user, "connection")] == ["in"]
+
+
+def test_an_open_connection_keeps_the_sandbox_awake(belljar, world):
+    server = belljar.serve()
+    sandbox = server.create(publish=[{"port": 3000}], idle_timeout="2s")
+    sandbox.sh(
+        "setsid python3 -m http.server 3000 >/dev/null 2>&1 &\n"
+        "until curl -so /dev/null localhost:3000; do sleep 0.05; done"
+    )
+    with socket.create_connection(("127.0.0.1", 3000)):
+        later = server.create(idle_timeout="4s")
+        eventually(lambda: later.info()["state"] == "stopped")
+        assert sandbox.info()["state"] == "running"
+    eventually(lambda: sandbox.info()["state"] == "stopped")
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--network", "open"], "allow-list"),
+        (["--host-port", "0"], "1 to 65535"),
+        (["--publish", "0.0.0.0:80:80"], "1 to 65535"),
+        (["--publish", "5432", "--host-port", "5432"], "is a host port"),
+        (["--ssh-agent"], "SSH_AUTH_SOCK"),
+    ],
+)
+def test_bad_flags_are_explained(belljar, flags, words):
+    assert words in refusal(belljar, "run", *flags, "--", "true")
