@@ -11,7 +11,7 @@ use std::{
 
 use belljar_protocol::guard::{Decision, Ending, Pass, Report};
 use tokio::{
-    sync::watch,
+    sync::{Notify, watch},
     time::{Instant, sleep, timeout},
 };
 
@@ -33,6 +33,7 @@ pub struct Action {
     /// A likely cause, should the command fail.
     advice: RefCell<Option<String>>,
     waits: watch::Sender<Waits>,
+    pub(super) withdrawal: Notify,
 }
 
 /// The times that the command, or one of its processes, has waited for a person.
@@ -79,6 +80,7 @@ impl Action {
             ended: Cell::new(false),
             advice: RefCell::default(),
             waits: watch::Sender::default(),
+            withdrawal: Notify::new(),
         })
     }
 
@@ -162,6 +164,11 @@ impl Action {
     /// What may explain that it ended with `exit_code`.
     pub fn advice(&self, exit_code: Option<i32>) -> Option<String> {
         self.advice.borrow().clone().filter(|_| exit_code.is_some_and(|code| code != 0))
+    }
+
+    /// Fails the `execve` of each of its processes that waits for a person.
+    pub fn withdraw_processes(&self) {
+        self.withdrawal.notify_waiters();
     }
 
     pub fn has_waited(&self) -> bool {

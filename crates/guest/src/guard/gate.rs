@@ -6,7 +6,7 @@ use std::{
     fs, io,
     os::fd::{AsFd, OwnedFd, RawFd},
     rc::Rc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use belljar_linux::{
@@ -22,7 +22,7 @@ use rustix::{
 use tokio::{
     io::{Interest, unix::AsyncFd},
     task::spawn_local,
-    time::sleep,
+    time::timeout,
 };
 
 use super::{Action, Client, Guard, program};
@@ -30,6 +30,8 @@ use crate::{network::Network, process_tree, pty::register};
 
 /// How often a waiting process is looked at. No event tells that a signal is pending for it.
 const LOOK: Duration = Duration::from_millis(100);
+/// The same call this soon after its failure is the next step of a search.
+const SEARCH: Duration = Duration::from_secs(1);
 
 /// Ties the processes below one started program to their actions. A shell serves many in turn.
 pub struct Origin {
@@ -67,13 +69,13 @@ struct Gate {
     network: Rc<Network>,
     origin: Rc<Origin>,
     listener: Listener,
-    /// The latest refusal. A search of `PATH` goes on after one, and would ask again.
-    refused: RefCell<Option<Process>>,
+    /// The latest call that was failed. A search of `PATH` goes on after one, and would ask again.
+    failed: RefCell<Option<(Process, Instant)>>,
 }
 
 /// Answers `listener` until its last process has ended.
 pub fn watch(guard: Rc<Guard>, network: Rc<Network>, listener: Listener, origin: Rc<Origin>) {
-    let gate = Rc::new(Gate { guard, network, origin, listener, refused: RefCell::default() });
+    let gate = Rc::new(Gate { guard, network, origin, listener, failed: RefCell::default() });
     // After an error the listener is dropped, and its processes can execute nothing more.
     spawn_local(gate.serve());
 }
@@ -117,12 +119,14 @@ impl Gate {
     }
 
     async fn judge(self: Rc<Self>, stopped: Stopped, processes: Vec<Process>) {
+        let repeats =
+            |(last, at): &(Process, Instant)| is_same(last, &processes[0]) && at.elapsed() < SEARCH;
+        if self.failed.borrow().as_ref().is_some_and(repeats) {
+            return self.listener.answer(&stopped, Err(Errno::PERM));
+        }
         let action = self.origin.action_of(stopped.thread);
         let all_allowed = async {
-            for process in processes {
-                if self.refused.borrow().as_ref().is_some_and(|last| is_same(last, &process)) {
-                    return Err(Errno::PERM);
-                }
+            for process in &processes {
                 let question = self.guard.ask(|ticket| Report::Process {
                     ticket,
                     action: action.number(),
@@ -132,7 +136,6 @@ impl Gate {
                     if let Some(client) = self.client(&stopped) {
                         client.tell(&reason).await;
                     }
-                    self.refused.replace(Some(process));
                     return Err(Errno::PERM);
                 }
             }
@@ -143,6 +146,9 @@ impl Gate {
             answer = all_allowed => answer,
             () = self.given_up(&stopped, &action) => Err(Errno::INTR),
         };
+        if answer.is_err() {
+            self.failed.replace(Some((processes[0].clone(), Instant::now())));
+        }
         self.listener.answer(&stopped, answer);
     }
 
@@ -159,7 +165,9 @@ impl Gate {
             if (own | shared) & !blocked & ending != 0 {
                 return;
             }
-            sleep(LOOK).await;
+            if timeout(LOOK, action.withdrawal.notified()).await.is_ok() {
+                return;
+            }
         }
     }
 

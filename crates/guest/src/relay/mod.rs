@@ -120,7 +120,7 @@ impl Relay {
         let (status, (code, line)) = match started {
             Ok(Ok(child)) => {
                 let input = stream::iter(early).map(Ok).chain(input);
-                return ("completed", streams.relay(&child, input, caller).await);
+                return ("completed", streams.relay(&child, input, caller, action).await);
             }
             Ok(Err(error)) => ("failed", explain(&run.argv[0], &error)),
             Err(reason) => ("refused", (REFUSED, reason)),

@@ -104,7 +104,13 @@ impl Streams {
     }
 
     /// Returns the exit code, after all that the process wrote.
-    pub async fn relay(self, child: &Child, input: impl Input, output: &Output) -> i32 {
+    pub async fn relay(
+        self,
+        child: &Child,
+        input: impl Input,
+        output: &Output,
+        action: &Action,
+    ) -> i32 {
         let Self { terminal, stdin, stdout, stderr } = self;
         let terminal = terminal.as_ref();
         let shown: fn(Bytes) -> Frame =
@@ -129,7 +135,7 @@ impl Streams {
         };
         let caller = async {
             tokio::select! {
-                () = obey(input, queue, &output_closed, child, terminal) => {}
+                () = obey(input, queue, &output_closed, child, terminal, action) => {}
                 () = feed(queued, stdin, terminal, output) => {}
                 () = output.closed() => {}
             }
@@ -169,6 +175,7 @@ async fn obey(
     output_closed: &Notify,
     child: &Child,
     terminal: Option<&Channel>,
+    action: &Action,
 ) {
     let mut queue = Some(queue);
     while let Some(frame) = input.next().await {
@@ -179,7 +186,13 @@ async fn obey(
             Ok(Frame::Control(Control::Resize(size))) => {
                 let _ = terminal.map(|terminal| terminal.resize(size));
             }
-            Ok(Frame::Control(Control::Signal(number))) => signal(child, terminal, number),
+            Ok(Frame::Control(Control::Signal(number))) => {
+                signal(child, terminal, number);
+                // A parent in `vfork` cannot act on it while its child waits at the gate.
+                if number == Signal::TERM.as_raw() {
+                    action.withdraw_processes();
+                }
+            }
             Ok(_) => {}
             Err(_) => return,
         }
