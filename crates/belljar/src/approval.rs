@@ -1,7 +1,7 @@
 //! How a request for approval reads, in a listing or a prompt.
 
 use belljar_protocol::{
-    approval::{About, Approval, ApprovalState},
+    approval::{About, Approval, ApprovalState, Choice},
     verdict::{EffectKind, JudgedEffect},
 };
 use jiff::Timestamp;
@@ -71,7 +71,6 @@ pub fn time_left(approval: &Approval) -> String {
 
 /// Who answered, how and how fast.
 pub fn answered(approval: &Approval) -> Option<String> {
-    use belljar_protocol::approval::Choice;
     let answer = approval.answer.as_ref()?;
     let reach = match answer.choice {
         Choice::Once => "once ",

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use belljar_policy::{Judgement, Policy, Profile, Scope, Verdict};
 use serde::{Deserialize, Serialize};
 
+use super::log::replay;
 use crate::terminal::printable;
 
 #[derive(clap::Args)]
@@ -32,7 +33,10 @@ enum Command {
     /// Check a file of commands against the verdicts that it expects; exits 1 if one differs
     Test {
         /// A YAML list, or JSON Lines in a .jsonl file, of {command, expect, folder}
-        cases: PathBuf,
+        #[arg(required_unless_present = "against_log", conflicts_with_all = ["against_log", "Place"])]
+        cases: Option<PathBuf>,
+        #[command(flatten)]
+        log: replay::Args,
     },
     /// Print the JSON Schema of policy files
     Schema,
@@ -97,7 +101,12 @@ pub fn run(args: &Args) -> Result<u8> {
             return check_lines(&load(&args.policy)?, check, &mut out);
         }
         Command::Check(check) => return check_one(&load(&args.policy)?, check, &mut out),
-        Command::Test { cases } => return test(&load(&args.policy)?, cases, &mut out),
+        Command::Test { cases: Some(cases), .. } => {
+            return test(&load(&args.policy)?, cases, &mut out);
+        }
+        Command::Test { cases: None, log } => {
+            return replay::run(&crate::manager()?, &load(&args.policy)?, log, &mut out);
+        }
         Command::Schema => writeln!(out, "{:#}", Policy::json_schema())?,
         Command::Show { profile } => write!(out, "{}", profile.source())?,
     }

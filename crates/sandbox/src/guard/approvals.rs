@@ -267,7 +267,8 @@ impl Approvals {
             approval.action,
             &Detail::Approval { approval: approval.clone().into() },
         )?;
-        self.store.put_approval(approval)
+        let storable = serde_json::from_str(&self.recorder.storable(approval));
+        self.store.put_approval(&storable.map_err(Error::unavailable)?)
     }
 
     fn publish(&self, state: &mut State) {

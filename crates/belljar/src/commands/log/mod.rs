@@ -1,6 +1,7 @@
 //! `belljar log`.
 
 mod lines;
+pub mod replay;
 
 use std::{
     env,
@@ -78,7 +79,7 @@ pub struct Args {
 /// Whose events to read.
 #[derive(clap::Args)]
 #[group(multiple = false)]
-pub struct Place {
+struct Place {
     /// A sandbox's id, or the start of it [default: all that had this folder as their workspace]
     #[arg(short, long, value_name = "ID")]
     sandbox: Option<String>,
@@ -91,7 +92,7 @@ pub struct Place {
 }
 
 impl Place {
-    pub fn selection(&self) -> Result<Selection> {
+    fn selection(&self) -> Result<Selection> {
         let folder = match &self.workspace {
             _ if self.all || self.sandbox.is_some() => None,
             // The log outlasts the folder.
@@ -191,11 +192,7 @@ pub fn export_in_background() {
 }
 
 /// Calls `visit` with every event that `selection` picks.
-pub fn each_event(
-    manager: &Manager,
-    selection: Selection,
-    mut visit: impl FnMut(Event),
-) -> Result<()> {
+fn each_event(manager: &Manager, selection: Selection, mut visit: impl FnMut(Event)) -> Result<()> {
     let mut query = EventQuery { selection, text: None, limit: PAGE };
     loop {
         let page = manager.events(&query)?;
@@ -262,7 +259,7 @@ fn verify(manager: &Manager, args: &Args) -> Result<()> {
 }
 
 /// A time ago, or a point in time, which is local unless it has an offset.
-pub fn moment(text: &str) -> Result<Timestamp, &'static str> {
+fn moment(text: &str) -> Result<Timestamp, &'static str> {
     let local = || text.parse::<DateTime>().ok()?.to_zoned(TimeZone::system()).ok();
     let ago = || Timestamp::now().checked_sub(text.parse::<Span>().ok()?.0).ok();
     let found = text.parse().ok().or_else(|| local().map(Timestamp::from)).or_else(ago);
