@@ -219,7 +219,8 @@ def test_the_prompt_keeps_its_keys_and_ignores_earlier_ones(belljar, window):
 def test_the_workload_can_neither_hide_nor_answer_the_prompt(belljar, window):
     # It conceals text, leaves a sequence open, and has the terminal type replies.
     script = r"""
-        (while :; do printf '\033[8m\033(0\033[3;4r\033[?25$p\033[6nNOISE\033]0;'; sleep .02; done) &
+        tricks='\033[8m\033(0\033[3;4r\033[?25$p\033[6nNOISE\033]0;'
+        (while :; do printf "$tricks"; sleep .02; done) &
         sleep .2; echo y > /dev/tty; touch a; kill $!
     """
     (belljar.workspace / "script").write_text(script)

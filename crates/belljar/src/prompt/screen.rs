@@ -6,7 +6,7 @@
 use std::fmt::Write;
 
 use avt::{
-    Color, Parser, Pen, Rgb, ScreenKind, Terminal,
+    Charset, Color, Parser, Pen, Rgb, ScreenKind, Terminal,
     ansi::{AnsiMode, Function},
 };
 use belljar_protocol::frame::TerminalSize;
@@ -27,9 +27,11 @@ pub struct Screen {
     emulator: Option<Box<(Parser, Terminal)>>,
     /// Written to the terminal, but not yet given to the emulator.
     pending: Vec<u8>,
-    /// State that saving the cursor does not cover, and the emulator does not tell.
+    /// State that not every terminal saves with the cursor, and the emulator does not tell.
     margins: Option<(u16, u16)>,
     inserting: bool,
+    drawing_lines: bool,
+    shifted: bool,
 }
 
 impl Screen {
@@ -71,9 +73,8 @@ impl Screen {
             _ = write!(text, "\x1b[{top};{}r", if bottom == 0 { size.rows } else { bottom });
         }
         text += "\x1b8";
-        if self.inserting {
-            text += "\x1b[4h";
-        }
+        let modes = [(self.inserting, "\x1b[4h"), (self.drawing_lines, "\x1b(0"), (self.shifted, "\x0e")];
+        text.extend(modes.into_iter().filter_map(|(is_set, code)| is_set.then_some(code)));
         if terminal.is_some_and(|terminal| !terminal.cursor().visible) {
             text += "\x1b[?25l";
         }
@@ -111,7 +112,11 @@ impl Screen {
                 {
                     self.inserting = matches!(function, Function::Sm(_));
                 }
-                Function::Ris | Function::Decstr => (self.margins, self.inserting) = (None, false),
+                Function::Gzd4(charset) => self.drawing_lines = *charset == Charset::Drawing,
+                Function::So | Function::Si => self.shifted = matches!(function, Function::So),
+                Function::Ris | Function::Decstr => {
+                    (self.margins, self.inserting, self.drawing_lines, self.shifted) = Default::default();
+                }
                 _ => {}
             }
             terminal.execute([function]);
@@ -175,7 +180,7 @@ fn select(pen: &Pen, text: &mut String) {
 }
 
 #[test]
-fn a_prompt_at_any_byte_changes_nothing() {
+fn a_prompt_at_any_point_changes_nothing() {
     let size = TerminalSize { cols: 12, rows: 5 };
     let output = "$ vi\r\n\x1b[?1049h\x1b[?25l\x1b[2;4r\x1b[3;2H\x1b[1;91;48;5;200m日本\x1b[4hé\n\n\
         \x1b(0qq\x1b(B\x1b]0;title\x07\x1b[mend";
@@ -185,13 +190,12 @@ fn a_prompt_at_any_byte_changes_nothing() {
         let cells = terminal.screen().visible_rows().map(|row| row.cells().to_vec());
         (cells.collect::<Vec<_>>(), terminal.cursor(), terminal.primary_screen().text())
     };
-    // In the middle of a character, a terminal shows a stray mark on the main screen.
     for cut in (0..=output.len()).filter(|cut| output.is_char_boundary(*cut)) {
         let (before, after) = output.as_bytes().split_at(cut);
         let mut screen = Screen::default();
         screen.observe(before, size);
         let prompt = screen.take() + "\x1b[7mApprove?";
         let all = [before, prompt.as_bytes(), &screen.restore(size), after].concat();
-        assert_eq!(shown(&all), shown(output.as_bytes()), "after {:?}", &output[..cut]);
+        assert!(shown(&all) == shown(output.as_bytes()), "after {:?}", &output[..cut]);
     }
 }
