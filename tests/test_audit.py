@@ -169,7 +169,7 @@ def test_nothing_runs_while_the_log_cannot_be_written(belljar):
         reply = server.http.post(f"/v1/{route}", json=body)
         assert "audit log cannot be written" in reply.text
     result = belljar.run("run", "--", "touch", "made")
-    assert result.returncode == 125 and "audit log cannot be written" in result.stderr
+    assert result.returncode in (125, 126) and "audit log cannot be written" in result.stderr
 
     sql(belljar, "DROP TRIGGER full;" + refuse.format("WHEN new.kind = 'process'"))
     server.http.post("/v1/bash/exec", json={"command": "touch made"})

@@ -24,7 +24,7 @@ pub fn describe(approval: &Approval) -> Vec<(&'static str, String)> {
     effects.sort_by_key(|effect| (!effect.verdict.stops(), effect.kind == EffectKind::Read));
     let mut effects: Vec<_> = effects.into_iter().filter_map(effect).collect();
     effects.dedup();
-    add("Would", effects);
+    add("Effects", effects);
 
     let label = match approval.about {
         About::Command => "Command",
@@ -46,7 +46,7 @@ pub fn describe(approval: &Approval) -> Vec<(&'static str, String)> {
 fn effect(effect: &JudgedEffect) -> Option<String> {
     let verb = match effect.kind {
         EffectKind::Network => "contact",
-        EffectKind::Hazard => "risk",
+        EffectKind::Hazard => "hazard:",
         other => other.as_str(),
     };
     Some(format!("{verb} {}", effect.target.as_ref()?))

@@ -172,6 +172,11 @@ pub async fn show_output(
                 Frame::Control(Control::Notice(notice)) => {
                     _ = show(io::stderr().as_fd(), terminal::told(notice).as_bytes(), &console);
                 }
+                Frame::Control(Control::Waiting(text))
+                    if prompt::foreground_terminal().is_none() =>
+                {
+                    terminal::tell(text.trim_start_matches("belljar: "));
+                }
                 Frame::Control(control) => on_control(control),
                 Frame::Input(_) => {}
             }

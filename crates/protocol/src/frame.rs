@@ -42,6 +42,8 @@ pub enum Control {
     Attached { session_id: String, resumed: bool },
     /// From the guest: something that the person should be told.
     Notice(String),
+    /// From the guest: the process waits for approval. For a caller that shows no prompt.
+    Waiting(String),
     /// From the guest, last. Death by a signal is 128 plus its number.
     Exit(i32),
 }

@@ -48,6 +48,11 @@ pub fn terminal() -> io::Result<File> {
     File::options().read(true).write(true).open("/dev/tty")
 }
 
+/// Where a prompt can open. A background job would be stopped if it took the terminal.
+pub fn foreground_terminal() -> Option<File> {
+    terminal().ok().filter(|tty| tcgetpgrp(tty) == Ok(getpgrp()))
+}
+
 /// Puts a sandbox's requests to the user, one at a time. Dropping it gives the terminal back.
 pub async fn attend<Never>(manager: &Manager, sandbox: &str, console: &Console) -> Never {
     if let Err(error) = ask_each(manager, sandbox, console).await {
@@ -77,9 +82,8 @@ async fn ask_each(manager: &Manager, sandbox: &str, console: &Console) -> Result
             continue;
         };
         let id = request.id.clone();
-        // A background job would be stopped if it took the terminal.
-        let Some(tty) = terminal().ok().filter(|tty| tcgetpgrp(tty) == Ok(getpgrp())) else {
-            tell(format_args!("request {id} is waiting; see `belljar approvals`"));
+        let Some(tty) = foreground_terminal() else {
+            tell(format_args!("to answer: `belljar approve {id}` or `belljar deny {id}`"));
             announced.insert(id);
             continue;
         };

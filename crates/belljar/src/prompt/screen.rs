@@ -73,7 +73,8 @@ impl Screen {
             _ = write!(text, "\x1b[{top};{}r", if bottom == 0 { size.rows } else { bottom });
         }
         text += "\x1b8";
-        let modes = [(self.inserting, "\x1b[4h"), (self.drawing_lines, "\x1b(0"), (self.shifted, "\x0e")];
+        let modes =
+            [(self.inserting, "\x1b[4h"), (self.drawing_lines, "\x1b(0"), (self.shifted, "\x0e")];
         text.extend(modes.into_iter().filter_map(|(is_set, code)| is_set.then_some(code)));
         if terminal.is_some_and(|terminal| !terminal.cursor().visible) {
             text += "\x1b[?25l";
@@ -115,7 +116,8 @@ impl Screen {
                 Function::Gzd4(charset) => self.drawing_lines = *charset == Charset::Drawing,
                 Function::So | Function::Si => self.shifted = matches!(function, Function::So),
                 Function::Ris | Function::Decstr => {
-                    (self.margins, self.inserting, self.drawing_lines, self.shifted) = Default::default();
+                    (self.margins, self.inserting, self.drawing_lines, self.shifted) =
+                        Default::default();
                 }
                 _ => {}
             }

@@ -46,6 +46,8 @@ struct State {
     /// The last event that was written but not synced.
     unsynced: Option<Link>,
     sync_is_due: bool,
+    /// That the log cannot be written was said, and nothing was written since.
+    warned: bool,
     /// Why the last sync failed. Nothing is recorded until one succeeds.
     sync_failure: Option<Error>,
 }
@@ -90,6 +92,7 @@ impl Log {
         let mut state = self.state();
         if !state.queued.is_empty()
             && let Err(error) = self.append(&mut state)
+            && !mem::replace(&mut state.warned, true)
         {
             tracing::warn!("the audit log cannot be written: {error}");
         }
@@ -124,7 +127,7 @@ impl Log {
     fn append(&self, state: &mut State) -> Result<u64> {
         let last = self.store.append(&state.queued)?;
         state.queued.clear();
-        state.unsynced = Some(last);
+        (state.unsynced, state.warned) = (Some(last), false);
         Ok(last.seq)
     }
 

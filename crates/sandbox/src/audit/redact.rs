@@ -1,5 +1,5 @@
-//! Hides values that look like secrets. No pattern takes in a substitution or goes past the end of
-//! a word or string, so redaction cannot hide a command.
+//! Hides values that look like secrets. A pattern ends with its word or string and takes in no
+//! substitution, so that the commands around a secret stay readable.
 
 use std::{borrow::Cow, sync::LazyLock};
 

@@ -78,7 +78,7 @@ impl Store {
     pub fn exceeds(&self, limits: Limits) -> Result<bool> {
         self.with(|db| {
             let oldest: Option<i64> = db
-                .prepare_cached("SELECT time FROM events WHERE seq > ? ORDER BY seq LIMIT 1")?
+                .prepare_cached("SELECT time FROM events WHERE seq > ? AND kind != 'retention' ORDER BY seq LIMIT 1")?
                 .query_one([Horizon::read(db)?.contents_through], |row| row.get(0))
                 .optional()?;
             let old = oldest.is_some_and(|time| time < cutoff(limits.age.map(|age| age * 11 / 10)));
@@ -152,7 +152,9 @@ fn reach(
     most_events: usize,
     most_bytes: u64,
 ) -> rusqlite::Result<(u64, u64)> {
-    let excess = used(db)?.saturating_sub(limits.bytes.map_or(u64::MAX, |bytes| bytes / 10 * 9));
+    let (used, limit) = (used(db)?, limits.bytes.unwrap_or(u64::MAX));
+    // Close to the aim is enough, or each step would only make room for its own announcement.
+    let excess = if used > limit / 20 * 19 { used - limit / 10 * 9 } else { 0 };
     let (cutoff, recent) = (cutoff(limits.age), head(db)?.seq.saturating_sub(RECENT));
     let mut statement = db.prepare(
         "SELECT seq, time, coalesce(octet_length(json), 0) FROM events LEFT JOIN payloads USING (seq)
@@ -165,7 +167,8 @@ fn reach(
         if bytes >= most_bytes || !(time < cutoff || (bytes < excess && seq <= recent)) {
             break;
         }
-        (through, bytes) = (seq, bytes + size);
+        // For each payload that goes, an older header may go too.
+        (through, bytes) = (seq, bytes + size + HEADER_BYTES);
     }
     Ok((through, bytes))
 }
