@@ -84,14 +84,8 @@ def test_only_an_admin_answers(belljar):
     request = ask(server, "mkdir a")
     path = f"/api/approvals/{request['id']}"
 
-    def holder(sandbox):
-        key = server.http.post(f"/api/sandboxes/{sandbox}/keys").json()["key"]
-        return Endpoint(server.url, key).http
-
-    own, other = holder(request["sandbox"]), holder(server.create().id)
-    assert own.get("/api/approvals").json()["items"] == [own.get(path).json()] == [request]
-    assert other.get("/api/approvals").json()["items"] == []
-    assert other.get(path).status_code == 403
+    key = server.http.post(f"/api/sandboxes/{request['sandbox']}/keys").json()["key"]
+    own = Endpoint(server.url, key).http
     ticket = {"ticket": server.http.post("/tickets").json()["ticket"]}
     for route in [path, f"{path}/approve", f"{path}/deny", "/api/approvals/batch"]:
         assert own.post(route).status_code == 403

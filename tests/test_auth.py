@@ -111,7 +111,8 @@ def test_a_scoped_key_reaches_nothing_but_its_sandbox(server, sandbox):
     with server.create() as other:
         for method, path, per_sandbox in routes(server):
             urls = [other.url + path] if per_sandbox else []
-            if path != "/tickets":
+            # These two narrow themselves to the key's sandbox.
+            if path not in ("/tickets", "/api/events"):
                 urls += [server.url + path, server.url + path.replace("/x", f"/{sandbox.id}")]
             for url in urls:
                 assert status(url, method, key=key) == 403, (method, url)

@@ -1,7 +1,7 @@
 //! `/api/approvals`: what waits for a person. Only an [`Admin`] answers, so an agent that holds its
 //! sandbox's key cannot approve its own requests.
 
-use axum::{Json, body::Body, extract::State};
+use axum::{Json, body::Body};
 use belljar_protocol::{
     Error,
     Method::{Get, Post},
@@ -16,11 +16,10 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{MAX_PAGE, Managed, page_size};
 use crate::{
-    app,
-    auth::{Admin, Caller},
+    auth::Admin,
     endpoint::{Endpoint, Endpoints},
     failure::{Answer, Failure},
-    parameters::{self, PathValues, Query},
+    parameters::{self, Query},
 };
 
 const MAX_BODY: usize = 64 << 10;
@@ -120,26 +119,19 @@ fn position(approval: &Approval) -> String {
 }
 
 async fn list(
-    State(app): app::State,
-    caller: Caller,
+    admin: Admin,
     Query(Listing { sandbox, all, after, limit }): Query<Listing>,
 ) -> Answer<Json<Page<Approval>>> {
     let size = page_size(limit).map_err(Failure::in_query)?;
-    let found = app.manager.approvals(caller.narrow(sandbox)?.as_deref(), !all)?;
+    let found = admin.manager.approvals(sandbox.as_deref(), !all)?;
     let mut rest = found.iter().filter(|approval| Some(position(approval)) > after);
     let items: Vec<_> = rest.by_ref().take(size).map(redacted).collect();
     let next = rest.next().and(items.last()).map(position);
     Ok(Json(Page { items, next }))
 }
 
-async fn inspect(
-    State(app): app::State,
-    caller: Caller,
-    mut path: PathValues,
-) -> Answer<Json<Approval>> {
-    let approval = app.manager.approval(&path.take("id").expect("the route has an {id}"))?;
-    caller.narrow(Some(approval.sandbox.clone()))?;
-    Ok(Json(redacted(&approval)))
+async fn inspect(Managed(id, admin): Managed) -> Answer<Json<Approval>> {
+    Ok(Json(redacted(&admin.manager.approval(&id)?)))
 }
 
 async fn settle(Managed(id, admin): Managed, decision: Decision) -> Answer<Json<Approval>> {
