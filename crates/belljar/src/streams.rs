@@ -175,7 +175,7 @@ pub async fn show_output(
                 Frame::Control(Control::Waiting(text))
                     if prompt::foreground_terminal().is_none() =>
                 {
-                    terminal::tell(text.trim_start_matches("belljar: "));
+                    terminal::tell(text);
                 }
                 Frame::Control(control) => on_control(control),
                 Frame::Input(_) => {}

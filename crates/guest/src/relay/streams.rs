@@ -63,7 +63,7 @@ impl Output {
             let text = action.next_wait(&mut caller).await;
             // The caller signs its notices itself.
             let notice = text.trim_start_matches("belljar: ").into();
-            self.send(Frame::Control(Control::Notice(notice))).await;
+            self.send(Frame::Control(Control::Waiting(notice))).await;
         }
     }
 }
