@@ -113,18 +113,15 @@ def test_a_command_of_megabytes_arrives_exactly(bash):
     assert result.stdout == f"{hashlib.sha256(text.encode()).hexdigest()}  -\n"
 
 
-def test_a_burst_sees_a_replaced_folder_and_leaves_no_process(sandbox, bash):
+def test_a_spare_bash_sees_a_replaced_folder_and_none_piles_up(sandbox, bash):
     sandbox.sh("mkdir d")
     for number in range(5):
         replace = f"cat n; rm -r ../d; mkdir /workspace/d; echo {number + 1} > /workspace/d/n"
         result = run(bash, replace, exec_dir="/workspace/d")
         assert result.stdout == (f"{number}\n" if number else None)
-    others = "while pgrep -x bash > pids; [ $(wc -l < pids) != 1 ]; do sleep 0.1; done"
-    started = run(bash, f"echo; read; {others}", async_mode=True, hard_timeout=30)
-    for _ in range(3):
-        run(bash, "true")
-    bash.write(session_id=started.session_id, input="\n")
-    assert follow(bash, started)[0].status == "completed"
+    for number in range(5):
+        run(bash, "true", env={"DIFFERENT": str(number)})
+    assert run(bash, "sleep 0.2; pgrep -cx bash").stdout == "1\n"
 
 
 def test_start_up_scripts_run_once_for_each_command(sandbox, bash):

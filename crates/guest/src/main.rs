@@ -26,6 +26,7 @@ mod truncate;
 mod workload;
 
 use std::{
+    fs,
     io::{self, Write},
     os::{fd::AsFd, unix::net::UnixStream},
     process::ExitCode,
@@ -37,7 +38,7 @@ use belljar_linux::{
 };
 use belljar_protocol::{
     Error, Result,
-    control::{GuestConfig, Startup},
+    control::{GIT_SETTINGS, GuestConfig, Startup},
     wire,
 };
 
@@ -53,17 +54,19 @@ fn main() -> ExitCode {
 
 /// Standard input is the stream to the owner.
 fn launch() -> Result<()> {
-    let read_instructions = || -> io::Result<(_, (Jail, GuestConfig))> {
+    let read_instructions = || -> io::Result<(_, (Jail, Vec<String>))> {
         descriptors::close_inherited()?;
         let mut stream = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
         let instructions = Startup::decode(&mut stream)?;
         Ok((stream, instructions))
     };
-    let (stream, (jail, config)) = read_instructions().map_err(Error::unavailable)?;
-    match jail.enter(|| hide::start(&config.hidden)).map_err(Error::unavailable)? {
+    let (mut stream, (jail, hidden)) = read_instructions().map_err(Error::unavailable)?;
+    match jail.enter(|| hide::start(&hidden)).map_err(Error::unavailable)? {
         Side::Launcher(first) => report(&Startup::Cloned(first.as_raw_pid())),
         Side::Inside => {
             drop(jail);
+            let config: GuestConfig = Startup::decode(&mut stream).map_err(Error::unavailable)?;
+            fs::write(GIT_SETTINGS, &config.git_settings).map_err(Error::unavailable)?;
             lifecycle::run(config, stream, || report(&Startup::Ready))?;
         }
     }

@@ -42,6 +42,9 @@ impl Startup {
     }
 }
 
+/// Where a guest puts git's system-wide settings.
+pub const GIT_SETTINGS: &str = "/run/gitconfig";
+
 /// All that a guest is told at its start.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct GuestConfig {
@@ -53,8 +56,8 @@ pub struct GuestConfig {
     pub max_sessions: usize,
     /// Whether shells and `/tmp` are kept for the next start.
     pub resumable: bool,
-    /// Patterns of workspace paths that the workload must not open.
-    pub hidden: Vec<String>,
+    /// The text of [`GIT_SETTINGS`].
+    pub git_settings: String,
     /// Host folders that the workload can write, at their paths in the sandbox.
     pub host_folders: Vec<AbsolutePath>,
     /// Ports on loopback that lead to the host's.

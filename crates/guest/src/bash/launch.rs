@@ -1,17 +1,17 @@
 //! Starts the bash for a command.
 //!
-//! Bash first reads the command from a pipe, then evaluates it. So a command has any length, and in
-//! a burst of calls the next bash can start before its command is known.
+//! Bash first reads the command from a pipe, then evaluates it. So a command has any length, and the
+//! next bash can start before its command is known.
 
 use std::{
-    cell::{Cell, OnceCell, RefCell},
+    cell::{OnceCell, RefCell},
     collections::BTreeMap,
     fs::{self, File},
     io,
     os::{fd::AsFd, unix::fs::MetadataExt},
     path::{Path, PathBuf},
     rc::Rc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use belljar_protocol::AbsolutePath;
@@ -23,8 +23,8 @@ use crate::{
     workload::{Child, Program, Workload, find_program},
 };
 
-/// Commands this close together are a burst, and a spare bash waits this long for the next.
-const BURST: Duration = Duration::from_secs(1);
+/// How long a spare bash waits for the next command: about as long as a model takes to write one.
+const SPARE_LIFETIME: Duration = Duration::from_secs(30);
 
 /// `-N` reads in blocks, up to the pipe's end. The variable is the one that `bash -c` sets.
 const RECEIVE: &str = "read -r -N 2147483647 -u 3 BASH_EXECUTION_STRING || :; exec 3<&-; SECONDS=0";
@@ -65,17 +65,11 @@ pub struct Launcher {
     workload: Rc<Workload>,
     program: OnceCell<PathBuf>,
     spare: RefCell<Option<Spare>>,
-    last_end: Cell<Option<Instant>>,
 }
 
 impl Launcher {
     pub fn new(workload: Rc<Workload>) -> Rc<Self> {
-        Rc::new(Self {
-            workload,
-            program: OnceCell::new(),
-            spare: RefCell::new(None),
-            last_end: Cell::new(None),
-        })
+        Rc::new(Self { workload, program: OnceCell::new(), spare: RefCell::new(None) })
     }
 
     pub fn launch(&self, setting: &Setting) -> io::Result<Waiting> {
@@ -93,14 +87,12 @@ impl Launcher {
         self.start(setting)
     }
 
-    /// Notes the end of a command. In a burst, it prepares for another like it.
+    /// Prepares for another command like the one that has ended.
     pub fn command_ended(self: &Rc<Self>, setting: Setting) {
-        let in_burst =
-            self.last_end.replace(Some(Instant::now())).is_some_and(|end| end.elapsed() < BURST);
         // Bash runs the script that this variable names as it starts.
         let starts_quietly = !setting.env.contains_key("BASH_ENV")
             && !self.workload.config.env.contains_key("BASH_ENV");
-        if in_burst && starts_quietly {
+        if starts_quietly {
             tokio::task::spawn_local(self.clone().keep_spare(setting));
         }
     }
@@ -117,7 +109,7 @@ impl Launcher {
         let Ok(bash) = self.start(&setting) else { return };
         let child = bash.child.clone();
         self.spare.replace(Some(Spare { bash, setting, folder }));
-        let _ = tokio::time::timeout(BURST, child.wait()).await;
+        let _ = tokio::time::timeout(SPARE_LIFETIME, child.wait()).await;
         if let Some(spare) =
             self.spare.borrow_mut().take_if(|spare| spare.bash.child.pid == child.pid)
         {

@@ -1,11 +1,6 @@
-//! The variables and git identity that a workload starts with. Nothing else of the host's passes.
+//! The variables that a workload starts with. Nothing else of the host's passes.
 
-use std::{
-    collections::BTreeMap,
-    env,
-    path::Path,
-    process::{Command, Stdio},
-};
+use std::{collections::BTreeMap, env};
 
 use belljar_protocol::{HOME, USER, network::SSH_AGENT_SOCKET};
 
@@ -69,36 +64,4 @@ pub fn for_workload(launch: &Launch<'_>, toolchains: &Toolchains) -> BTreeMap<St
         .chain(toolchains.env.clone())
         .chain(launch.resolved.env.clone())
         .collect()
-}
-
-/// `user.name` and `user.email`, as git's configuration text.
-pub struct GitIdentity(pub String);
-
-impl GitIdentity {
-    /// Asks the host's git, so that includes count, also those that depend on the folder.
-    pub fn of(folder: &Path) -> Self {
-        let listing = Command::new("git")
-            .args([
-                "config",
-                "--global",
-                "--includes",
-                "--null",
-                "--get-regexp",
-                r"^user\.(name|email)$",
-            ])
-            .current_dir(folder)
-            .stdin(Stdio::null())
-            .output()
-            .map(|output| output.stdout);
-        let mut text = String::from("[user]\n");
-        for setting in String::from_utf8_lossy(&listing.unwrap_or_default()).split('\0') {
-            if let Some((key, value)) =
-                setting.strip_prefix("user.").and_then(|rest| rest.split_once('\n'))
-            {
-                let quoted = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-                text += &format!("\t{key} = \"{quoted}\"\n");
-            }
-        }
-        Self(text)
-    }
 }

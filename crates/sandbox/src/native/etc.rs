@@ -7,9 +7,8 @@ use std::{
 };
 
 use belljar_linux::jail::{Content, Entry};
-use belljar_protocol::{HOME, USER, USER_ID, network::RESOLVER};
+use belljar_protocol::{HOME, USER, USER_ID, control::GIT_SETTINGS, network::RESOLVER};
 
-use super::environment::GitIdentity;
 use crate::disk;
 
 pub const HOSTNAME: &str = "belljar";
@@ -94,7 +93,7 @@ pub fn shown() -> Vec<PathBuf> {
     paths
 }
 
-pub fn written(identity: &GitIdentity) -> Vec<Entry> {
+pub fn written() -> Vec<Entry> {
     let passwd = format!(
         "root:x:0:0:root:/root:/bin/bash\n\
          {USER}:x:{USER_ID}:{USER_ID}::{HOME}:/bin/bash\n\
@@ -110,13 +109,12 @@ pub fn written(identity: &GitIdentity) -> Vec<Entry> {
         ("resolv.conf", format!("nameserver {RESOLVER}\noptions timeout:25 attempts:1\n")),
         // Unlike a distribution's, it leaves PATH alone, so that login shells find the toolchains.
         ("profile", String::new()),
-        // Files of other host users belong to `nobody` here, which git would refuse.
-        ("gitconfig", format!("{}[safe]\n\tdirectory = *\n", identity.0)),
     ];
     let files =
         files.map(|(name, text)| Entry::new(Path::new("etc").join(name), Content::File(text)));
+    let links = [("etc/mtab", "/proc/self/mounts"), ("etc/gitconfig", GIT_SETTINGS)];
     files
         .into_iter()
-        .chain([Entry::new("etc/mtab", Content::Link("/proc/self/mounts".into()))])
+        .chain(links.map(|(path, target)| Entry::new(path, Content::Link(target.into()))))
         .collect()
 }

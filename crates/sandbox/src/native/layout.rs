@@ -12,9 +12,7 @@ use belljar_linux::{
 use belljar_protocol::{HOME, WORKSPACE};
 
 use super::{
-    Launch,
-    environment::GitIdentity,
-    etc,
+    Launch, etc,
     toolchains::{Toolchains, View},
 };
 use crate::{
@@ -48,13 +46,8 @@ pub struct Layout<'a> {
 }
 
 impl Layout<'_> {
-    pub fn mounts(
-        &self,
-        toolchains: &Toolchains,
-        identity: &GitIdentity,
-        scratch: u64,
-    ) -> Vec<Mount> {
-        let mut root = etc::written(identity);
+    pub fn mounts(&self, toolchains: &Toolchains, scratch: u64) -> Vec<Mount> {
+        let mut root = etc::written();
         if self.launch.resolved.network.ssh_agent {
             let known = Content::File(ssh_agent::known_hosts());
             root.push(Entry::new("etc/ssh/ssh_known_hosts", known));

@@ -5,6 +5,8 @@
 mod diagnosis;
 mod environment;
 mod etc;
+mod git_identity;
+mod launcher;
 mod layout;
 mod limits;
 mod process;
@@ -26,7 +28,7 @@ pub use diagnosis::{Check, Finding};
 pub use process::{GuestProcess, left_traces, reap};
 use tokio::net::UnixStream;
 
-use self::{environment::GitIdentity, layout::Layout, limits::InForce, toolchains::Toolchains};
+use self::{launcher::Launcher, layout::Layout, limits::InForce, toolchains::Toolchains};
 use crate::{
     network::trust::Trust,
     resolve::{Protected, Resolved},
@@ -41,7 +43,8 @@ pub struct Native {
     guest: &'static [u8],
     executable: OnceLock<OwnedFd>,
     cgroup: OnceLock<Cgroup>,
-    identity: OnceLock<GitIdentity>,
+    /// For sandboxes without a project.
+    git_settings: OnceLock<String>,
 }
 
 /// Host folders for what a sandbox writes outside its workspace.
@@ -105,7 +108,7 @@ impl Native {
             guest,
             executable: OnceLock::new(),
             cgroup: OnceLock::new(),
-            identity: OnceLock::new(),
+            git_settings: OnceLock::new(),
         }
     }
 
@@ -129,6 +132,7 @@ impl Native {
         }
         limits::check_enforceable(&resolved.limits, self.cgroup())?;
         let limits = InForce::new(resolved.limits);
+        let mut launcher = Launcher::spawn(self.executable()?, launch.folder)?;
         launch.make_folders()?;
 
         let toolchains = match launch.settings.toolchains {
@@ -139,10 +143,6 @@ impl Native {
             ),
             false => Toolchains::default(),
         };
-        let identity = match &resolved.workspace {
-            Some(workspace) => &GitIdentity::of(workspace),
-            None => self.identity.get_or_init(|| GitIdentity::of(Path::new("/"))),
-        };
         let host_mounts = mount_table::read().map_err(unavailable)?;
         let jail = Jail {
             hostname: etc::HOSTNAME.into(),
@@ -151,27 +151,29 @@ impl Native {
             // Ids repeat between state folders, which can share a parent group.
             cgroup: self.cgroup().child(&format!("belljar-{}-{}", launch.id, random_id(4))),
             layer_stores: launch.storage.layer_stores.clone(),
-            mounts: Layout { launch, host_mounts: &host_mounts }.mounts(
-                &toolchains,
-                identity,
-                limits.scratch,
-            ),
+            mounts: Layout { launch, host_mounts: &host_mounts }
+                .mounts(&toolchains, limits.scratch),
             seeds: toolchains.seeds.clone(),
         };
+        launcher.enter(&jail, launch.hidden, &limits)?;
         let config = GuestConfig {
+            git_settings: match &resolved.workspace {
+                Some(workspace) => git_identity::settings(workspace),
+                None => {
+                    self.git_settings.get_or_init(|| git_identity::settings(Path::new("/"))).clone()
+                }
+            },
             env: environment::for_workload(launch, &toolchains),
             shell: resolved.shell.clone(),
             max_sessions: launch.settings.max_sessions,
             resumable: launch.resumable,
-            hidden: launch.hidden.into(),
             host_folders: launch.host_folders(),
             host_ports: resolved.network.host_ports.clone(),
             ssh_agent: resolved.network.ssh_agent,
             max_processes: limits.processes,
             max_process_memory: jail.cgroup.memory.is_none().then_some(limits.memory),
         };
-        let (process, stream) =
-            process::start(self.executable()?, launch.folder, &jail, &config, &limits)?;
+        let (process, stream) = launcher.finish(&config)?;
         let private_folders =
             toolchains.views.iter().map(|view| view.path.display().to_string()).collect();
         Ok(Started { process, stream, private_folders })
@@ -186,7 +188,7 @@ impl Native {
         if let Some(executable) = self.executable.get() {
             return Ok(executable);
         }
-        let sealed = process::seal(self.guest).step(|| "load the guest").map_err(unavailable)?;
+        let sealed = launcher::seal(self.guest).step(|| "load the guest").map_err(unavailable)?;
         Ok(self.executable.get_or_init(|| sealed))
     }
 }
