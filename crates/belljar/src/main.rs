@@ -11,14 +11,14 @@ mod terminal;
 use std::{env, io, process::ExitCode, sync::OnceLock};
 
 use anyhow::Result;
-use belljar_sandbox::{Home, Manager, Settings};
+use belljar_sandbox::{GuestExecutable, Home, Manager, Settings};
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
     approvals, attach, create, doctor, exec, gc, init, log, ls, own, policy, run, select, serve,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-static GUEST: &[u8] = include_bytes!(env!("BELLJAR_GUEST"));
+static GUEST: GuestExecutable = GuestExecutable::new(include_bytes!(env!("BELLJAR_GUEST")));
 /// Kept so that the log is closed, however the command ends.
 static MANAGER: OnceLock<Manager> = OnceLock::new();
 
@@ -76,8 +76,11 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
-    if matches!(command, Command::Own(_)) {
-        own::detach();
+    match command {
+        Command::Own(_) => own::detach(),
+        // While the state is opened. If it fails, so does the start, which reports it.
+        Command::Run(_) => drop(std::thread::spawn(|| GUEST.load())),
+        _ => {}
     }
     tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
     let failure =
@@ -142,7 +145,7 @@ fn manager() -> Result<Manager> {
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     let home = Home::locate()?;
     let settings = Settings::load(&home)?;
-    let manager = Manager::new(home, settings, GUEST)?;
+    let manager = Manager::new(home, settings, &GUEST)?;
     let given = ["BELLJAR_API_KEY", "SANDBOX_API_KEY"].map(|name| env::var(name).ok());
     for key in
         given.into_iter().chain([belljar_server::stored_key(manager.home().state())]).flatten()

@@ -25,7 +25,7 @@ pub use guard::policies::{
 };
 pub use home::Home;
 pub use manager::Manager;
-pub use native::{Check, Finding};
+pub use native::{Check, Finding, GuestExecutable};
 pub use settings::{ServerSettings, Settings};
 
 use belljar_protocol::{Error, Result};

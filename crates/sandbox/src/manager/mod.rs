@@ -27,7 +27,7 @@ use tokio::sync::Notify;
 
 use self::ownership::Reached;
 use crate::{
-    Finding, Home, Settings, audit, blocking,
+    Finding, GuestExecutable, Home, Settings, audit, blocking,
     budget::Budget,
     control,
     door::{self, Visit},
@@ -62,8 +62,7 @@ pub(crate) struct Shared {
 }
 
 impl Manager {
-    /// `guest` is the executable that runs inside each sandbox.
-    pub fn new(home: Home, settings: Settings, guest: &'static [u8]) -> Result<Self> {
+    pub fn new(home: Home, settings: Settings, guest: &'static GuestExecutable) -> Result<Self> {
         let store = Arc::new(Store::open(&home.database())?);
         let shared = Arc::new(Shared {
             log: audit::Log::new(store.clone(), &home, &settings.log),

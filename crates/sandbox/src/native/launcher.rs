@@ -1,7 +1,6 @@
 //! Starts the guest's process. It goes in steps, so that the guest's work overlaps the owner's.
 
 use std::{
-    fs::File,
     io::{self, BufRead, BufReader, Read, Write},
     net::Shutdown,
     os::{
@@ -16,10 +15,7 @@ use belljar_protocol::{
     Error, Result,
     control::{GuestConfig, Startup},
 };
-use rustix::{
-    fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create},
-    process::{self, Pid, PidfdFlags, WaitOptions},
-};
+use rustix::process::{self, Pid, PidfdFlags, WaitOptions};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt},
     net::{UnixStream, unix::pipe},
@@ -34,20 +30,6 @@ use crate::unavailable;
 
 /// The most that is read of what a guest prints.
 const MAX_LOG: u64 = 64 << 10;
-
-/// An executable file that nobody can change.
-pub fn seal(executable: &[u8]) -> io::Result<OwnedFd> {
-    let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-    // Kernels before 6.3 do not know `EXEC`, and do not need it.
-    let create = |flags| memfd_create("belljar-guest", flags);
-    let mut file = File::from(create(flags | MemfdFlags::EXEC).or_else(|_| create(flags))?);
-    file.write_all(executable)?;
-    fcntl_add_seals(
-        &file,
-        SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE,
-    )?;
-    Ok(file.into())
-}
 
 /// A start in progress. Dropped before it has finished, it leaves nothing behind.
 pub struct Launcher {

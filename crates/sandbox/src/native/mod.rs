@@ -5,6 +5,7 @@
 mod diagnosis;
 mod environment;
 mod etc;
+mod executable;
 mod git_identity;
 mod launcher;
 mod layout;
@@ -14,7 +15,7 @@ mod toolchains;
 
 use std::{
     fs,
-    os::{fd::OwnedFd, unix::fs::lchown},
+    os::unix::fs::lchown,
     path::{Path, PathBuf},
     sync::OnceLock,
 };
@@ -25,6 +26,7 @@ use belljar_protocol::{
     sandbox::Limits,
 };
 pub use diagnosis::{Check, Finding};
+pub use executable::GuestExecutable;
 pub use process::{GuestProcess, left_traces, reap};
 use tokio::net::UnixStream;
 
@@ -40,8 +42,7 @@ use crate::{
 const UNPRIVILEGED_ID: u32 = 0x7000_0000;
 
 pub struct Native {
-    guest: &'static [u8],
-    executable: OnceLock<OwnedFd>,
+    guest: &'static GuestExecutable,
     cgroup: OnceLock<Cgroup>,
     /// For sandboxes without a project.
     git_settings: OnceLock<String>,
@@ -103,13 +104,8 @@ impl Launch<'_> {
 }
 
 impl Native {
-    pub fn new(guest: &'static [u8]) -> Self {
-        Self {
-            guest,
-            executable: OnceLock::new(),
-            cgroup: OnceLock::new(),
-            git_settings: OnceLock::new(),
-        }
+    pub fn new(guest: &'static GuestExecutable) -> Self {
+        Self { guest, cgroup: OnceLock::new(), git_settings: OnceLock::new() }
     }
 
     pub fn limits(&self, asked: Limits) -> InForce {
@@ -132,7 +128,7 @@ impl Native {
         }
         limits::check_enforceable(&resolved.limits, self.cgroup())?;
         let limits = InForce::new(resolved.limits);
-        let mut launcher = Launcher::spawn(self.executable()?, launch.folder)?;
+        let mut launcher = Launcher::spawn(self.guest.load()?, launch.folder)?;
         launch.make_folders()?;
 
         let toolchains = match launch.settings.toolchains {
@@ -181,15 +177,6 @@ impl Native {
 
     fn cgroup(&self) -> &Cgroup {
         self.cgroup.get_or_init(|| Cgroup::delegated(&mount_table::read().unwrap_or_default()))
-    }
-
-    /// One copy in memory, which all of this process's sandboxes share.
-    fn executable(&self) -> Result<&OwnedFd> {
-        if let Some(executable) = self.executable.get() {
-            return Ok(executable);
-        }
-        let sealed = launcher::seal(self.guest).step(|| "load the guest").map_err(unavailable)?;
-        Ok(self.executable.get_or_init(|| sealed))
     }
 }
 
