@@ -22,6 +22,7 @@ pub use audit::{EventPage, EventQuery, Recorder, redacted};
 pub use gc::{Collected, GcOptions};
 pub use guard::policies::{
     accept as accept_policy, default_choice as default_policy, load as load_policy,
+    read as read_policy,
 };
 pub use home::Home;
 pub use manager::Manager;

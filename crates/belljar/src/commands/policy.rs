@@ -2,26 +2,23 @@ use std::{
     fs,
     io::{self, BufRead, Write},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use anyhow::{Context, Result, ensure};
 use belljar_policy::{Judgement, Policy, Profile, Scope, Verdict};
+use belljar_protocol::sandbox::PolicyChoice;
+use belljar_sandbox::{Home, Settings, accept_policy, default_policy, load_policy, read_policy};
 use serde::{Deserialize, Serialize};
 
 use super::log::replay;
-use crate::terminal::printable;
+use crate::{options, terminal::printable};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A policy file, or dev, strict, read-only or off
-    #[arg(
-        long,
-        global = true,
-        value_name = "FILE|NAME",
-        env = "BELLJAR_PROFILE",
-        default_value = "dev"
-    )]
-    policy: String,
+    /// A profile, a named policy or a policy file [default: what a new sandbox would get]
+    #[arg(short, long, global = true, value_name = "FILE|NAME", value_parser = options::policy)]
+    policy: Option<PolicyChoice>,
     #[command(subcommand)]
     command: Command,
 }
@@ -37,6 +34,11 @@ enum Command {
         cases: Option<PathBuf>,
         #[command(flatten)]
         log: replay::Args,
+    },
+    /// Let a policy file in a workspace take effect as it now is
+    Accept {
+        #[arg(value_parser = |text: &str| std::path::absolute(text))]
+        file: PathBuf,
     },
     /// Print the JSON Schema of policy files
     Schema,
@@ -98,8 +100,15 @@ pub fn run(args: &Args) -> Result<u8> {
     let mut out = io::stdout().lock();
     match &args.command {
         Command::Check(check) if check.jsonl => {
-            return check_lines(&load(&args.policy)?, check, &mut out);
+            return check_lines(&*load(args)?, check, &mut out);
         }
+        Command::Check(check) => return check_one(&*load(args)?, check, &mut out),
+        Command::Test { cases } => return test(&*load(args)?, cases, &mut out),
+        Command::Accept { file } => {
+            accept_policy(&Home::locate()?, file)?;
+            writeln!(out, "Accepted {}", file.display())?;
+        }
+<<<<<<< HEAD
         Command::Check(check) => return check_one(&load(&args.policy)?, check, &mut out),
         Command::Test { cases: Some(cases), .. } => {
             return test(&load(&args.policy)?, cases, &mut out);
@@ -107,20 +116,25 @@ pub fn run(args: &Args) -> Result<u8> {
         Command::Test { cases: None, log } => {
             return replay::run(&crate::manager()?, &load(&args.policy)?, log, &mut out);
         }
+=======
+>>>>>>> c1d2a25 (Accept a workspace's policy file by command, and check with the policy that sandboxes get)
         Command::Schema => writeln!(out, "{:#}", Policy::json_schema())?,
         Command::Show { profile } => write!(out, "{}", profile.source())?,
     }
     Ok(0)
 }
 
-fn load(name: &str) -> Result<Policy> {
-    if let Ok(profile) = name.parse() {
-        return Ok(Policy::profile(profile));
-    }
-    let text = fs::read_to_string(name).with_context(|| {
-        format!("`{name}` is not a profile (dev, strict, read-only, off) or a readable policy file")
-    })?;
-    Policy::from_yaml(&text).with_context(|| name.to_owned())
+/// A file is read as it is, so that an edit can be tried before it is accepted.
+fn load(args: &Args) -> Result<Arc<Policy>> {
+    let home = Home::locate()?;
+    let choice = match &args.policy {
+        Some(choice) => choice.clone(),
+        None => default_policy(&Settings::load(&home)?),
+    };
+    Ok(match args.policy.as_ref().and_then(PolicyChoice::file) {
+        Some(file) => read_policy(file)?.1,
+        None => load_policy(&home, &choice)?,
+    })
 }
 
 fn judge(policy: &Policy, command: &str, folder: Option<&String>) -> Judgement {

@@ -121,7 +121,8 @@ fn built_in(profile: Profile) -> Arc<Policy> {
     LOADED[profile as usize].get_or_init(|| Policy::profile(profile).into()).clone()
 }
 
-fn read(file: &Path) -> Result<(String, Arc<Policy>)> {
+/// The file's text, and the policy in it.
+pub fn read(file: &Path) -> Result<(String, Arc<Policy>)> {
     let at_fault =
         |cause: &dyn std::fmt::Display| invalid(format_args!("{}: {cause}", file.display()));
     let regular = |found: fs::Metadata| {
@@ -129,10 +130,6 @@ fn read(file: &Path) -> Result<(String, Arc<Policy>)> {
     };
     let text = fs::metadata(file).and_then(regular).and_then(|()| fs::read_to_string(file));
     let text = text.map_err(|error| at_fault(&error))?;
-    // Editors empty a file before they write it, and that moment must not loosen the policy.
-    if text.is_empty() {
-        return Err(at_fault(&"the file is empty"));
-    }
     let policy = Policy::from_yaml(&text).map_err(|error| at_fault(&error))?;
     Ok((text, policy.into()))
 }
