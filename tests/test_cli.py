@@ -125,7 +125,7 @@ def test_doctor_starts_a_sandbox(each_user):
     each_user.configure("[sandbox]\nshell = 'no-such-shell'")
     result = each_user.run("doctor")
     assert result.returncode == 1
-    assert "no-such-shell cannot be used" in result.stdout
+    assert "cannot run no-such-shell" in result.stdout
 
 
 def test_completions_work_in_bash(belljar):

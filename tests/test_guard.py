@@ -1,6 +1,7 @@
 """Which policy a sandbox gets, and what it does to file calls. Stand-ins are harmless."""
 
 import pytest
+
 from harness import eventually
 from inside import put, refusal, sh
 
@@ -60,8 +61,10 @@ def test_an_edit_applies_at_once_and_a_bad_one_changes_nothing(belljar):
 def test_a_workload_cannot_change_its_own_policy(each_user, change):
     put(each_user, "projects/main/policy.yaml", NO_TOUCH)
     put(each_user, "projects/main/loose", ANYTHING)
+    put(each_user, "projects/main/program", "touch")
     flags = ["--policy", "policy.yaml"]
-    assert sh(each_user, f"{change}; x=tou; ${{x}}ch f 2>/dev/null || echo no", *flags) == "no\n"
+    script = f"{change}; $(cat program) f 2>/dev/null || echo no"
+    assert sh(each_user, script, *flags) == "no\n"
     assert "has changed since you accepted it" in refusal(each_user, "run", *flags, "touch", "f")
 
     assert each_user.run("policy", "accept", "policy.yaml").returncode == 0

@@ -110,7 +110,7 @@ def test_a_failed_start_names_its_cause_and_leaves_nothing(belljar):
     server = belljar.serve()
     reply = server.http.post("/api/sandboxes", json={"shell": "/no/such/shell"})
     assert reply.status_code == 422
-    assert "/no/such/shell cannot be used" in reply.text
+    assert "/no/such/shell does not exist" in reply.text
     assert os.listdir(belljar.home / "sandboxes") == ["default"]
 
 

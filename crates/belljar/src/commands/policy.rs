@@ -103,21 +103,16 @@ pub fn run(args: &Args) -> Result<u8> {
             return check_lines(&*load(args)?, check, &mut out);
         }
         Command::Check(check) => return check_one(&*load(args)?, check, &mut out),
-        Command::Test { cases } => return test(&*load(args)?, cases, &mut out),
         Command::Accept { file } => {
             accept_policy(&Home::locate()?, file)?;
             writeln!(out, "Accepted {}", file.display())?;
         }
-<<<<<<< HEAD
-        Command::Check(check) => return check_one(&load(&args.policy)?, check, &mut out),
         Command::Test { cases: Some(cases), .. } => {
-            return test(&load(&args.policy)?, cases, &mut out);
+            return test(&*load(args)?, cases, &mut out);
         }
         Command::Test { cases: None, log } => {
-            return replay::run(&crate::manager()?, &load(&args.policy)?, log, &mut out);
+            return replay::run(&crate::manager()?, &*load(args)?, log, &mut out);
         }
-=======
->>>>>>> c1d2a25 (Accept a workspace's policy file by command, and check with the policy that sandboxes get)
         Command::Schema => writeln!(out, "{:#}", Policy::json_schema())?,
         Command::Show { profile } => write!(out, "{}", profile.source())?,
     }

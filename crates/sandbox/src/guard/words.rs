@@ -9,28 +9,21 @@ use belljar_protocol::{
 pub const USED_UP: &str =
     "belljar: not run, as an identical call has just run under the same approval.";
 
-fn cause(judgement: &Judgement) -> String {
-    match &judgement.rule {
-        Some(rule) => format!("{} (rule {rule})", judgement.reason),
-        None => judgement.reason.clone(),
-    }
-}
-
 pub fn denied(judgement: &Judgement) -> String {
-    format!("belljar: denied by policy. {}", cause(judgement))
+    format!("belljar: denied by policy. {}", judgement.reason)
 }
 
 pub fn unattended(judgement: &Judgement) -> String {
     format!(
         "belljar: denied, as it needs approval and nobody is there to give it. {}",
-        cause(judgement)
+        judgement.reason
     )
 }
 
 pub fn too_many(judgement: &Judgement) -> String {
     format!(
         "belljar: denied, as too many requests are waiting for approval already. {}",
-        cause(judgement)
+        judgement.reason
     )
 }
 
@@ -49,9 +42,7 @@ pub fn waiting(approval: &Approval) -> String {
     };
     format!(
         "belljar: waiting for a person's approval (request {}, until {:.0}). {} {next}",
-        approval.id,
-        approval.expires_at,
-        cause(&approval.judgement),
+        approval.id, approval.expires_at, approval.judgement.reason,
     )
 }
 
@@ -69,7 +60,7 @@ pub fn not_approved(approval: &Approval) -> String {
                 "denied by a person. Do not try another way to the same end without asking.".into()
             }
         };
-    format!("belljar: {what} {}", cause(&approval.judgement))
+    format!("belljar: {what} {}", approval.judgement.reason)
 }
 
 /// Shell text that runs exactly `argv`.
