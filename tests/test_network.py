@@ -5,6 +5,7 @@ import os
 import socket
 import struct
 import threading
+from pathlib import Path
 from subprocess import PIPE
 
 import pytest
@@ -116,6 +117,20 @@ def test_half_close_and_large_transfers_both_ways(belljar, world):
     assert eventually(lambda: heard) == [b"last words"]
 
 
+def test_what_a_program_sent_before_it_ended_arrives(belljar, world):
+    received = []
+
+    def read_late(connection):
+        eventually(lambda: events(belljar, "result"))
+        received.append(len(connection.makefile("rb").read()))
+
+    listen(WEB, 7, read_late)
+    # In this test's network only: the host's socket takes little while nothing is read.
+    Path("/proc/sys/net/ipv4/tcp_wmem").write_text("4096 16384 65536")
+    sh(belljar, f"head -c 1500000 /dev/zero >/dev/tcp/{WEB}/7")
+    assert eventually(lambda: received) == [1500000]
+
+
 def test_a_reset_is_no_clean_end_and_a_closed_peer_stops_the_sender(belljar, world):
     stopped = threading.Event()
 
@@ -162,8 +177,7 @@ def test_a_reset_is_no_clean_end_and_a_closed_peer_stops_the_sender(belljar, wor
 
 
 def test_a_slow_reader_holds_the_sender_back_and_blocks_no_other(belljar, world):
-    unread = threading.Event()
-    listen(WEB, 7, lambda connection: unread.wait())
+    listen(WEB, 7, lambda connection: eventually(lambda: world.requests))
     script = """
         import select, socket, urllib.request
         connection = socket.create_connection(("web.test", 7))

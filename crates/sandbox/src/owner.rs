@@ -138,6 +138,7 @@ impl Owned {
         self.usage().stopping = true;
 
         let report = self.ask(Shutdown {}, SHUTDOWN_TIMEOUT).await.unwrap_or_default();
+        self.network.linger().await;
         process.end().await;
         if !channel.is_terminated() {
             channel.await.ok();

@@ -53,16 +53,19 @@ pub struct Traffic {
     pub from_socket: u64,
 }
 
-/// Copies both ways, as fast as the slower side, until both have ended or one is cut.
+/// Copies both ways, as fast as the slower side, until both have ended or one is cut. `input` is
+/// dropped as soon as all of it is written.
 pub async fn carry(
     socket: &mut dyn Socket,
-    mut input: Body,
+    input: Body,
     Outlet(output): Outlet,
     traffic: &mut Traffic,
 ) {
     struct Cut;
-    let (reader, mut writer) = tokio::io::split(&mut *socket);
+    let mut ending = Ending { socket, is_whole: false };
+    let (reader, mut writer) = tokio::io::split(&mut *ending.socket);
     let inward = async {
+        let mut input = input;
         while let Some(frame) = input.frame().await {
             let bytes = frame.ok().and_then(|frame| frame.into_data().ok()).ok_or(Cut)?;
             if writer.write_all(&bytes).await.is_err() {
@@ -72,6 +75,7 @@ pub async fn carry(
             traffic.to_socket += bytes.len() as u64;
         }
         writer.shutdown().await.ok();
+        ending.is_whole = true;
         Ok(())
     };
     let outward = async {
@@ -91,7 +95,19 @@ pub async fn carry(
         }
         Ok(())
     };
-    if tokio::try_join!(inward, outward).is_err() {
-        socket.reset_on_close();
+    tokio::try_join!(inward, outward).ok();
+}
+
+/// Resets a socket that has not been given all of its input, also if [`carry`] is cancelled.
+struct Ending<'a> {
+    socket: &'a mut dyn Socket,
+    is_whole: bool,
+}
+
+impl Drop for Ending<'_> {
+    fn drop(&mut self) {
+        if !self.is_whole {
+            self.socket.reset_on_close();
+        }
     }
 }

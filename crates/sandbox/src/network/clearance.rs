@@ -3,8 +3,8 @@
 
 use std::{
     collections::HashMap,
-    net::{IpAddr, SocketAddr},
-    sync::Mutex,
+    net::{IpAddr, SocketAddr, ToSocketAddrs},
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
@@ -17,7 +17,7 @@ use belljar_protocol::{
     sandbox::Network as Mode,
     verdict::{Judgement, Risk, Verdict},
 };
-use tokio::{net::lookup_host, sync::Semaphore, time::timeout};
+use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
 use super::{Asker, Failure, Meter, Network, lock};
 use crate::guard::{
@@ -46,12 +46,12 @@ pub struct Cleared {
 
 pub struct Resolver {
     remembered: Mutex<HashMap<String, (Instant, Vec<IpAddr>)>>,
-    turns: Semaphore,
+    turns: Arc<Semaphore>,
 }
 
 impl Default for Resolver {
     fn default() -> Self {
-        Self { remembered: Mutex::default(), turns: Semaphore::new(LOOKUPS_AT_ONCE) }
+        Self { remembered: Mutex::default(), turns: Semaphore::new(LOOKUPS_AT_ONCE).into() }
     }
 }
 
@@ -161,14 +161,18 @@ impl Network {
         }
         self.write(asker, &Detail::Lookup { name: name.into(), verdict: Verdict::Allow })?;
         let found = timeout(patience, async {
-            let _turn = turns.acquire().await;
-            lookup_host((name, 0)).await
+            let (turn, name) = (turns.clone().acquire_owned().await, name.to_owned());
+            // The thread keeps its turn, as it cannot be cancelled.
+            spawn_blocking(move || (name, 0).to_socket_addrs().inspect(|_| drop(turn))).await
         });
-        let found = found.await.into_iter().flatten().flatten();
+        let found = found.await;
+        // A failure may be over at once, but a resolver that is silent is not asked again soon.
+        let is_lasting = matches!(found, Err(_) | Ok(Ok(Ok(_))));
+        let found = found.into_iter().flatten().flatten().flatten();
         let addresses: Vec<_> = found.map(|address| address.ip()).collect();
         let mut remembered = lock(remembered);
         remembered.retain(|_, entry| is_fresh(entry));
-        if remembered.len() < MAX_REMEMBERED {
+        if is_lasting && remembered.len() < MAX_REMEMBERED {
             remembered.insert(name.into(), (Instant::now(), addresses.clone()));
         }
         Ok(addresses)

@@ -112,15 +112,6 @@ impl Network {
     }
 }
 
-impl Meter {
-    fn fail(&mut self, cause: String) -> Failure {
-        let failure =
-            Failure::Unreachable(format!("{} cannot be reached: {cause}", self.destination));
-        self.error = Some(cause);
-        failure
-    }
-}
-
 pub fn is_inside(endpoint: &Endpoint) -> bool {
     endpoint.host == "localhost" || endpoint.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }

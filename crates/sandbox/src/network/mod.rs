@@ -1,8 +1,10 @@
 //! The owner's side of a sandbox's network: it alone resolves, judges, records and dials.
 
+mod access;
 mod clearance;
 mod diagnosis;
 mod dial;
+mod link;
 mod mapping;
 pub mod proxy_api;
 mod publish;
@@ -17,75 +19,38 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     path::Path,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Instant,
+    time::Duration,
 };
 
 use belljar_protocol::{
-    Result,
-    event::Detail,
     guard::{Decision, Ruling},
-    network::{Endpoint, JoinConnection, Outlet, Published, Socket, Traffic, Way, Wish, carry},
-    sandbox::{Network as Mode, SandboxSpec},
-    verdict::Verdict,
+    network::{Endpoint, JoinConnection, Outlet, Way, Wish},
     wire::Body,
 };
 use hyper::client::conn::http2::SendRequest;
-use tokio::sync::{Semaphore, mpsc::UnboundedSender, oneshot, watch};
+use tokio::{
+    sync::{Semaphore, mpsc::UnboundedSender, oneshot, watch},
+    time::timeout,
+};
 
-use self::{clearance::Resolver, routing::Routes, upstream::HostProxies};
-pub use self::{diagnosis::examine, publish::Listeners};
+pub use self::{
+    access::{Access, mode, mode_from_environment},
+    diagnosis::examine,
+    publish::Listeners,
+};
+use self::{
+    clearance::Resolver,
+    link::{Link, Meter},
+    routing::Routes,
+    upstream::HostProxies,
+};
 use crate::{Settings, door, guard::Guard};
 
 /// Connections and look-ups at once. Half of the guest's streams, so that calls always get through.
 const MAX_CONNECTIONS: u32 = 500;
-const MAX_PORTS: usize = 64;
+/// How long a stopping sandbox waits for what its processes sent to get out.
+const LINGER: Duration = Duration::from_secs(10);
 const LOOPBACK: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
-
-/// What a sandbox's creator chose, with the settings applied.
-#[derive(Debug, Clone)]
-pub struct Access {
-    /// Replaces the policy's.
-    pub mode: Option<Mode>,
-    pub host_ports: Vec<u16>,
-    pub publish: Vec<Published>,
-    pub ssh_agent: bool,
-}
-
-impl Access {
-    pub fn new(spec: &SandboxSpec, settings: &Settings) -> Result<Self> {
-        let invalid = belljar_protocol::Error::invalid;
-        let mut host_ports: Vec<_> = spec.host_ports.iter().map(|port| port.get()).collect();
-        host_ports.sort_unstable();
-        host_ports.dedup();
-        for (field, count) in [("host_ports", host_ports.len()), ("publish", spec.publish.len())] {
-            if count > MAX_PORTS {
-                return Err(invalid(field, format!("there are more than {MAX_PORTS}")));
-            }
-        }
-        if let Some(both) = spec.publish.iter().find(|it| host_ports.contains(&it.port.get())) {
-            let cause = format!("port {} is a host port, so nothing inside has it", both.port);
-            return Err(invalid("publish", cause));
-        }
-        Ok(Self {
-            mode: mode(spec, settings)?,
-            host_ports,
-            publish: spec.publish.clone(),
-            ssh_agent: spec.ssh_agent,
-        })
-    }
-}
-
-/// `None` leaves it to the policy.
-pub fn mode(spec: &SandboxSpec, settings: &Settings) -> Result<Option<Mode>> {
-    Ok(spec.network.or(mode_from_environment()?).or(settings.sandbox.network))
-}
-
-pub fn mode_from_environment() -> Result<Option<Mode>> {
-    const NAME: &str = "BELLJAR_NETWORK";
-    let text = std::env::var(NAME).ok().filter(|text| !text.is_empty());
-    let mode = text.map(|text| serde_json::from_value(text.into()));
-    mode.transpose().map_err(|error| belljar_protocol::Error::invalid(NAME, error))
-}
 
 pub struct Network {
     guard: Arc<Guard>,
@@ -99,6 +64,8 @@ pub struct Network {
     wanted: Mutex<HashMap<u64, oneshot::Sender<()>>>,
     /// How many connections wait for each request for approval.
     waiting: Mutex<HashMap<String, usize>>,
+    /// Each connection subscribes until it has passed on all that the sandbox sent.
+    sending: watch::Sender<()>,
     closed: watch::Sender<bool>,
 }
 
@@ -154,48 +121,6 @@ impl Failure {
     }
 }
 
-/// An open connection, and its record if it has one.
-struct Link {
-    socket: Box<dyn Socket>,
-    meter: Option<Meter>,
-}
-
-impl Link {
-    async fn carry(mut self, input: Body, output: Outlet) {
-        let mut uncounted = Traffic::default();
-        let traffic = self.meter.as_mut().map_or(&mut uncounted, |meter| &mut meter.traffic);
-        carry(&mut *self.socket, input, output, traffic).await;
-    }
-}
-
-/// Records how a connection ended, whenever it is dropped.
-struct Meter {
-    guard: Arc<Guard>,
-    actor: Arc<str>,
-    action: Option<u64>,
-    connection: u64,
-    destination: String,
-    address: Option<String>,
-    error: Option<String>,
-    traffic: Traffic,
-    began: Instant,
-}
-
-impl Drop for Meter {
-    fn drop(&mut self) {
-        let detail = Detail::Transfer {
-            connection: self.connection,
-            destination: std::mem::take(&mut self.destination),
-            address: self.address.take(),
-            sent: self.traffic.to_socket,
-            received: self.traffic.from_socket,
-            duration_ms: self.began.elapsed().as_millis().try_into().unwrap_or(u64::MAX),
-            error: self.error.take(),
-        };
-        self.guard.recorder.record_later(&self.actor, self.action, detail);
-    }
-}
-
 impl Network {
     /// `folder` is the sandbox's own in the state.
     pub fn new(
@@ -215,6 +140,7 @@ impl Network {
             room: Arc::new(Semaphore::new(MAX_CONNECTIONS as usize)),
             wanted: Mutex::default(),
             waiting: Mutex::default(),
+            sending: watch::Sender::default(),
             closed: watch::Sender::new(false),
         })
     }
@@ -247,6 +173,11 @@ impl Network {
 
     pub fn withdraw(&self, ticket: u64) {
         lock(&self.wanted).remove(&ticket);
+    }
+
+    /// For once the workload has ended. A program may exit as soon as its last write returns.
+    pub async fn linger(&self) {
+        timeout(LINGER, self.sending.closed()).await.ok();
     }
 
     /// Ends every connection, and returns once all are recorded.
@@ -285,7 +216,7 @@ impl Network {
                 let (output, body) = Outlet::new();
                 let join = JoinConnection { ticket, failure: None };
                 if let Ok(answer) = door::send(self.guest.clone(), join, Some(body)).await {
-                    link.carry(answer.into_body(), output).await;
+                    self.carry(link, answer.into_body(), output).await;
                 }
             }
             Err(failure) => {
@@ -312,36 +243,6 @@ impl Network {
             }
             other => other,
         })
-    }
-
-    /// A connection may be made only once this has succeeded.
-    fn record(&self, asker: &Asker, way: Way, destination: &Endpoint) -> Result<Meter, Failure> {
-        let Endpoint { host, port } = destination.clone();
-        let detail = Detail::Connection { way, host, port, verdict: Verdict::Allow, reason: None };
-        Ok(Meter {
-            connection: self.write(asker, &detail)?,
-            guard: self.guard.clone(),
-            actor: asker.actor.clone(),
-            action: asker.action,
-            destination: destination.to_string(),
-            address: None,
-            error: None,
-            traffic: Traffic::default(),
-            began: Instant::now(),
-        })
-    }
-
-    fn refuse(&self, asker: &Asker, way: Way, destination: &Endpoint, text: String) -> Failure {
-        let Endpoint { host, port } = destination.clone();
-        let reason = Some(text.trim_start_matches("belljar: ").into());
-        let detail = Detail::Connection { way, host, port, verdict: Verdict::Deny, reason };
-        self.write(asker, &detail).ok();
-        Failure::Forbidden(text)
-    }
-
-    fn write(&self, asker: &Asker, detail: &Detail) -> Result<u64, Failure> {
-        let written = self.guard.recorder.record(&asker.actor, asker.action, detail);
-        written.map_err(|error| Failure::Forbidden(format!("belljar: {error}")))
     }
 }
 

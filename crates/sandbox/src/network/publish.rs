@@ -73,7 +73,7 @@ impl Network {
         match door::send(self.guest.clone(), ConnectPort { port }, Some(body)).await {
             Ok(answer) => {
                 let link = Link { socket: undelayed(socket), meter: Some(meter) };
-                link.carry(answer.into_body(), output).await;
+                self.carry(link, answer.into_body(), output).await;
             }
             Err(error) => {
                 meter.error = Some(error.message);
