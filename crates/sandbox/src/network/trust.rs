@@ -24,18 +24,20 @@ const LOCAL_ANCHORS: &[&str] = &[
     "/etc/pki/ca-trust/source/anchors",
     "/etc/ca-certificates/trust-source/anchors",
 ];
-const NODE: &str = "NODE_EXTRA_CA_CERTS";
 /// Each names a file of authorities: on the host to be read, and in the sandbox to be used.
 const VARIABLES: &[&str] = &[
     "AWS_CA_BUNDLE",
     "CARGO_HTTP_CAINFO",
     "CURL_CA_BUNDLE",
     "GIT_SSL_CAINFO",
-    NODE,
+    "NODE_EXTRA_CA_CERTS",
     "PIP_CERT",
     "REQUESTS_CA_BUNDLE",
     "SSL_CERT_FILE",
 ];
+/// The others are set only where the host adds authorities, as they have side effects: Node starts
+/// slower, and `requests` ignores a session's own choice.
+const ALWAYS_SET: &[&str] = &["PIP_CERT", "SSL_CERT_FILE"];
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 const END: &str = "-----END CERTIFICATE-----";
 
@@ -62,12 +64,10 @@ impl Trust {
         let Some(path) = bundle.as_ref().map(|_| BUNDLE.into()).or(system) else {
             return Ok(Self::default());
         };
-        // Node has the public ones built in, and starts slower for each file that it is given.
         let has_entries = |folder| fs::read_dir(folder).is_ok_and(|mut it| it.next().is_some());
-        let for_node = bundle.is_some()
-            || env::var_os(NODE).is_some()
+        let adds = VARIABLES.iter().any(|name| env::var_os(name).is_some())
             || LOCAL_ANCHORS.iter().any(has_entries);
-        let names = VARIABLES.iter().filter(|name| **name != NODE || for_node);
+        let names = VARIABLES.iter().filter(|name| adds || ALWAYS_SET.contains(name));
         let env = names.map(|name| (name.to_string(), path.display().to_string())).collect();
         Ok(Self { bundle, env })
     }
