@@ -372,7 +372,8 @@ WORK = {
         python3 -m venv v
         v/bin/pip install --no-index --force-reinstall /usr/share/python-wheels/setuptools*
     """,
-    "npm": "npm init -y; npm pkg set scripts.test='node -v'; npm i --offline; npm test; npm pack",
+    "npm": "export npm_config_update_notifier=false; "
+    "npm init -y; npm pkg set scripts.test='node -v'; npm i --offline; npm test; npm pack",
     "git": """
         git init; git config user.name a; git config user.email a@example.com
         echo 1 >f; git add f; git commit -m one; git switch -c b; echo 2 >f; git stash

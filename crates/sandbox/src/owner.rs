@@ -10,7 +10,7 @@ use std::{
 
 use belljar_linux::cgroup::Cgroup;
 use belljar_protocol::{
-    Operation, Reply, Result,
+    Operation, Reply,
     control::{GetActivity, Shutdown, ShutdownReport},
     wire::{self, Body},
 };
@@ -175,7 +175,7 @@ impl Owned {
     async fn ask<O: Operation>(&self, operation: O, limit: Duration) -> Option<O::Output> {
         let answer = async {
             let response = door::send(self.guest.clone(), operation, None).await?;
-            Result::<Reply<O::Output>>::Ok(wire::read_json(response.into_body()).await?)
+            wire::read_json::<Reply<O::Output>>(response.into_body()).await
         };
         Some(timeout(limit, answer).await.ok()?.ok()?.data)
     }

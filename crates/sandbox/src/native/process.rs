@@ -105,7 +105,9 @@ pub fn reap(folder: &Path) -> Result<()> {
     for trace in traces.lines().rev().filter_map(|line| serde_json::from_str(line).ok()) {
         match trace {
             Trace::Guest { pid, birth } => {
-                Pid::from_raw(pid).map(|pid| outwait(pid, &birth));
+                if let Some(pid) = Pid::from_raw(pid) {
+                    outwait(pid, &birth);
+                }
             }
             Trace::Cgroup(cgroup) => cgroup.remove().map_err(unavailable)?,
         }
