@@ -3,7 +3,7 @@
   whereis locale getconf getent groups free uptime ps pgrep pidof pstree top htop vmstat iostat
   lsof ss netstat lscpu lsblk lsmod lspci lsusb blkid findmnt df who w last man apropos whatis
   help history bc dc tr pathchk dpkg-query apt-cache pkg-config locate times dirs
-  compgen
+  compgen tldr info smartctl figlet cowsay
 : style: plain
 seq whoami id uname arch nproc uuidgen logname: { prints: =… }
 date: { flags: -d|--date= -s|--set= -r= -f= -I=?, prints: =…, cases: [{ flag: --set, hazard: system }] }
@@ -39,7 +39,7 @@ jq gojq: { flags: --arg= --argjson= --indent= -f|--from-file=, reads: 2.. }
 yq:
   reads: 2..
   cases: [{ flag: -i|--inplace|--in-place, writes: last }]
-grep egrep fgrep zgrep rg ag ack:
+grep egrep fgrep zgrep rg ag ack ugrep ug pcregrep pcre2grep:
   flags: >-
     -e|--regexp= -f|--file= -A= -B= -C= -m|--max-count= -g|--glob= -t|--type= --include= --exclude=
     --exclude-dir= --pre= -l|--files-with-matches|-L|--files-without-match|--files
@@ -60,8 +60,13 @@ sed gsed:
   cases:
     - flag: -i
       cases: [{ flag: -e|-f, writes: args }, { writes: 2.. }]
-    - { flag: -e|-f, reads: args -f, cases: [{ value: { -e: &sed-writes "w *|*;w *|*/w *|*/gw *|*[0-9$]w *|e *|*/e" }, opaque: true }] }
-    - { reads: 2.., cases: [{ value: { "1": *sed-writes }, opaque: true }] }
+    - flag: -e|-f
+      reads: args -f
+      cases:
+        - { value: { -e: &sed-writes "w /*|*[;/0-9$]w /*|*/gw /*" }, writes: -e#tail }
+        - { value: { -e: &sed-does-more "w *|*;w *|*/w *|*/gw *|*[0-9$]w *|e *|*/e" }, opaque: true }
+    - reads: 2..
+      cases: [{ value: { "1": *sed-writes }, writes: 1#tail }, { value: { "1": *sed-does-more }, opaque: true }]
 awk gawk mawk nawk:
   flags: -F= -v= -f= -i|--include=
   reads: 2..
@@ -114,6 +119,11 @@ ln link:
     - { flag: -t, writes: -t }
     - { value: { "2": "*" }, writes: last, links_to: ..last }
     - { writes: "1#name" }
+tmpwatch tmpreaper: { deletes: 2..#inside }
+fdupes jdupes: { flags: -d|--delete, reads: args, cases: [{ flag: -d, deletes: "args#inside" }] }
+mogrify optipng jpegoptim recode: { style: words, writes: last }
+htpasswd: { cases: [{ unless: -n|-v, writes: 1 }] }
+sd: { flags: -p|--preview -f|--flags= -n=, cases: [{ flag: -p, reads: 3.. }, { writes: 3.. }] }
 rename: { writes: 2.. }
 
 tar gtar bsdtar:
@@ -136,6 +146,8 @@ gzip gunzip bzip2 bunzip2 xz unxz zstd unzstd lz4 pigz compress:
   flags: -c|--stdout -l|--list -t|--test -o= -S=
   reads: args
   cases: [{ unless: -c|-l|-t, writes: "-o|args" }]
+ar: { style: bundled, flags: --plugin= --target=, cases: [{ flag: -t|-p|-x, reads: 1, opaque: true }, { writes: 1, reads: 2.. }] }
+unrar: { cases: [{ sub: x|e, reads: 1, writes: "2|=." }, { reads: 2 }] }
 cpio:
   flags: -i|--extract -o|--create -p|--pass-through -t|--list -D|--directory= -F|--file|-O= -H=
   folder: -D

@@ -18,6 +18,7 @@ git:
       flags: -b|--branch= --depth= -o|--origin= -c|--config= --filter= -j|--jobs= --reference= --template=
       network: true
       creates: 2|1#name
+      cases: [{ value: { "1": "http*://*|ssh://*|git://*|*@*:*" }, connects: 1 }]
     - { sub: fetch|pull|ls-remote|submodule update|remote update|lfs pull|lfs fetch, network: true }
     - { sub: ls-files|ls-tree, opaque: false, prints: =… }
     - sub: rev-parse
@@ -38,7 +39,7 @@ git:
         remote get-url|reflog show
       opaque: false
     - sub: branch|tag|remote
-      flags: --contains= --merged= --no-merged= --points-at= --sort= --format= -m=
+      flags: --contains= --merged= --no-merged= --points-at= --sort= --format= -m= -d|--delete -f|--force
       cases:
         - { flag: -l|--list|--show-current, opaque: false, prints: =… }
         - { word: "*" }
@@ -57,20 +58,27 @@ git:
     - { sub: gc, flags: --prune=?, cases: [{ value: { --prune: now|all }, hazard: git-history }] }
     - { sub: filter-branch|filter-repo, unless: --analyze|--dry-run, hazard: git-history }
     - { sub: reset, cases: [{ flag: --hard, deletes: =…, hazard: discard-changes }] }
-    - { sub: clean, flags: -n|--dry-run -e=, cases: [{ unless: -n, deletes: =…, hazard: discard-changes }] }
+    - { sub: clean, flags: -n|--dry-run -e= -f|--force, cases: [{ unless: -n, deletes: =…, hazard: discard-changes }] }
     - { sub: stash drop|stash clear, hazard: discard-changes }
     - { sub: restore, flags: -S|--staged, cases: [{ unless: -S, deletes: =…, hazard: discard-changes }] }
-    - { sub: checkout|switch, flags: -f|--force|--discard-changes, cases: [{ flag: -f, deletes: =…, hazard: discard-changes }] }
+    - { sub: checkout|switch, flags: -f|--force|--discard-changes, cases: [{ flag: -f, deletes: =…, hazard: discard-changes }, { word: ., writes: =…, hazard: discard-changes }] }
+    - { sub: worktree remove, flags: -f|--force, cases: [{ flag: -f, deletes: 1 }] }
+    - { sub: svn dcommit|p4 submit|send-email, hazard: publish }
     - { sub: rm, flags: -n|--dry-run, cases: [{ unless: --cached|-n, deletes: args }] }
     - { sub: archive|format-patch, flags: -o|--output|--output-directory=, writes: -o }
     - { sub: submodule foreach, style: ordered, folder: =…, shell: args }
     - { sub: bisect run, style: ordered, runs: args }
     - { sub: rebase, flags: -x|--exec=, cases: [{ flag: -x, shell: -x }] }
     - { sub: credential fill, prints: secret }
+    - { sub: commit, flags: -m|--message= -F|--file= -a|--all -n|--no-verify -s|--signoff -S|--gpg-sign=? }
+    - { sub: add, flags: -A|--all -f|--force -u|--update -p|--patch }
+    - { sub: update-ref, flag: -d, hazard: discard-changes }
+    - { value: { -c: alias.* }, hazard: unseen-code }
+git-filter-repo bfg: { opaque: true, cases: [{ unless: --analyze|--dry-run, hazard: git-history }] }
 hg jj svn:
   opaque: true
   cases:
-    - { word: push, flag: -f|--force, hazard: force-push }
+    - { word: push, flag: -f|--force|--deleted, hazard: force-push }
     - { sub: delete|rm|del|remove, word: "*://*", hazard: remote-delete }
 gh glab hub:
   flags: -R|--repo= -X|--method= -t|--title= -b|--body= -m|--message= -n|--notes= -q|--jq= -H= -f= -F= --input=
@@ -78,7 +86,13 @@ gh glab hub:
   opaque: true
   cases:
     - { sub: "* delete|* delete-*|* * delete|* remove|repo archive|repo rename|repo transfer", hazard: remote-delete }
-    - { sub: api, reads: "-F#at --input", cases: [{ value: { -X: delete }, hazard: remote-delete }] }
+    - sub: api
+      reads: "-F#at --input"
+      connects: =…
+      cases:
+        - { value: { -X: delete }, hazard: remote-delete }
+        - { value: { -f -F: "query=*mutation*delete*" }, hazard: remote-delete }
+    - { sub: auth token, prints: secret }
     - { sub: release create|release upload, reads: 2.., cases: [{ unless: --draft|-d, hazard: publish }] }
     - { sub: repo edit, flag: --visibility, hazard: publish }
     - { sub: repo sync, flag: --force, hazard: force-push }

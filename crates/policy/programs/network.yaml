@@ -6,11 +6,14 @@ curl:
     -b|--cookie= -c|--cookie-jar= -D|--dump-header= -e|--referer= -w|--write-out= -x|--proxy= -K|--config=
     -m|--max-time= --connect-timeout= --retry= --retry-delay= --retry-max-time= -r|--range= -C|--continue-at=
     -E|--cert= --key= --cacert= --resolve= --proto= --output-dir= --unix-socket= --max-redirs= --limit-rate= -z=
+    -k|--insecure -L|--location
   connects: args --url
   reads: -d#at -F#at -T
   writes: -c -D
   cases:
     - { value: { -X: delete }, cases: &unless-local [{ value: { args: "*localhost*|*127.0.0.1*|*0.0.0.0*|:*" } }, { hazard: remote-delete }] }
+    - { value: { args: "*/_delete_by_query*" }, cases: *unless-local }
+    - { value: { -X: post|put, args: "*/delete|*/destroy|*/terminate|*/purge" }, cases: *unless-local }
     - { folder: --output-dir, writes: -o, cases: [{ flag: -O, writes: "args#name" }] }
 wget:
   flags: >-
@@ -79,4 +82,5 @@ rclone:
     - { sub: copy*|cat|rcat, reads: 1, writes: 2 }
 ftp lftp tftp: { flags: -e= -c= -u=, connects: 1, opaque: true }
 mail mailx sendmail mutt msmtp swaks: { flags: -s= -a|-A|--attach=, connects: last, reads: -a }
+pastebinit wgetpaste haste gist: { network: true, opaque: true, reads: args }
 croc wormhole ffsend: { network: true, opaque: true, reads: 2.. }

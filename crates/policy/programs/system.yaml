@@ -6,8 +6,9 @@
     - { word: print }
     - { word: /dev/*|LABEL=*|UUID=*, hazard: disk }
     - { writes: 1 }
-lvremove vgremove pvremove pvcreate lvreduce lvresize vgreduce swapoff swapon grub-install efibootmgr flashrom:
+lvremove vgremove pvremove pvcreate lvreduce lvresize vgreduce vgchange lvchange swapoff swapon grub-install efibootmgr flashrom:
   { cases: [{ unless: --show|-s, hazard: disk }] }
+lvm: { style: ordered, becomes: args }
 cryptsetup nvme dmsetup:
   cases: [{ sub: status|list|ls|luksDump|smart-log|isLuks }, { hazard: disk }]
 mdadm: { cases: [{ unless: --detail|-D|--examine|-E|--query, hazard: disk }] }
@@ -22,7 +23,8 @@ systemctl loginctl:
     - { sub: reboot|poweroff|halt|kexec|suspend*|hibernate|hybrid-sleep|rescue|emergency|isolate|soft-reboot, hazard: power }
     - { sub: stop|disable|mask|kill*|*restart|terminate-*|set-default|edit|enable|freeze, hazard: service }
     - { sub: start|reload|daemon-reload|unmask|reset-failed, opaque: true }
-service rc-service invoke-rc.d init.d/*: { cases: [{ word: stop|*restart|force-*|zap, hazard: service }, { word: start|reload, opaque: true }] }
+service rc-service invoke-rc.d init.d/* apachectl apache2ctl pg_ctlcluster sv initctl monit supervisorctl:
+  { cases: [{ word: stop|down|*restart|force-*|zap, hazard: service }, { word: start|reload, opaque: true }] }
 update-rc.d rc-update chkconfig launchctl: { opaque: true, cases: [{ word: disable|remove|del|off|unload|bootout, hazard: service }] }
 crontab:
   flags: -u=
@@ -65,6 +67,12 @@ apt apt-get aptitude dnf yum zypper apk snap:
     - { sub: remove|purge|erase|del|autoremove, word: "libc6|glibc|systemd|coreutils|bash|openssh-server|sudo|linux-image*|python3|[*]", hazard: system }
     - { flag: --allow-remove-essential, hazard: system }
     - { network: true }
+dpkg dpkg-deb rpm:
+  opaque: true
+  cases:
+    - { flag: -x|--extract, writes: 2 }
+    - { flag: --force-all|--force-remove-essential|--force-depends|--nodeps, hazard: system }
+pass gopass: { opaque: true, cases: [{ sub: rm|remove|delete, hazard: system }, { sub: show, prints: secret }] }
 ssh-keygen:
   flags: -f= -t= -C= -N= -b= -R= -F= -P=
   cases: [{ flag: -l|-y|-F|-R, opaque: true }, { writes: "-f|=/home/agent/.ssh/id_…" }]

@@ -65,6 +65,8 @@ tmux:
   cases:
     - { sub: new|new-session|new-window|split-window|run-shell, style: ordered, flags: -s= -n= -t= -c= -x= -y=, shell: args }
 screen: { style: ordered, flags: -S= -p= -X=!, opaque: true, cases: [{ unless: -X|-r|-x|-l, runs: args }] }
+nix-shell: { flags: --run|--command=, opaque: true, shell: --run }
+sg: { flags: -c= -p|--pattern= -r|--rewrite=, opaque: true, shell: -c }
 cross-env dotenv: { style: ordered, flags: -e= -f=, opaque: true, runs: args }
 
 python pypy ipython:
@@ -72,6 +74,8 @@ python pypy ipython:
   flags: -c=! -m=! -W= -X=
   cases:
     - { value: { -m: json.tool }, reads: 1, writes: 2 }
+    # A dotted name is a library's or the project's own module, and no program.
+    - { value: { -m: "*.*" }, opaque: true }
     - { flag: -m, becomes: -m args }
     - { value: { "1": "*manage.py|*setup.py" }, unless: -c, becomes: args }
     - { code: "-c|1#script|stdin", opaque: true }
@@ -93,8 +97,17 @@ perl ruby:
   code: -e|1#script|stdin
   opaque: true
   cases: [{ flag: -i, writes: args }]
-php: { style: ordered, flags: -r= -d= -S=, opaque: true, code: "-r|1#script|stdin", cases: [{ sub: artisan, becomes: =artisan args }] }
-lua luajit Rscript julia osascript tclsh pwsh:
+php: { style: ordered, flags: -r= -d= -S=, opaque: true, code: "-r|1#script|stdin", cases: [{ sub: artisan|*bin/console, becomes: =artisan args }] }
+pwsh powershell:
+  style: words
+  flags: -c|-Command|-command=
+  opaque: true
+  code: -c|1#script|stdin
+  # A lone cmdlet with its arguments reads as it would in sh.
+  cases: [{ value: { -c: "*[$(){}`]*" } }, { flag: -c, shell: -c }]
+Remove-Item Clear-Content: { style: words, deletes: args }
+Stop-Computer Restart-Computer: { hazard: power }
+lua luajit Rscript julia osascript tclsh:
   { style: ordered, flags: -e|-c|-Command=, code: "-e|1#script|stdin", opaque: true }
 # They print shell set-up for `eval`, whose commands the gate sees.
 pyenv rbenv nodenv goenv jenv fnm mise direnv opam brew zoxide starship:

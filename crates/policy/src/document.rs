@@ -1,6 +1,10 @@
 //! A policy as it is written, and the built-in profiles.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -9,6 +13,7 @@ use crate::{
     model::Program,
     network::{Destination, NetworkMode, Otherwise},
     rule::Rule,
+    text::wildcard,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -93,6 +98,34 @@ pub struct Document {
     pub network: NetworkSection,
 }
 
+impl Document {
+    /// A rule with a misspelt hazard would never match. `text` is the source, for the error's line.
+    pub fn check_hazards(&self, text: &str) -> Result<(), LoadError> {
+        let dev = Profile::Dev.document();
+        let built_in = dev.hazards().filter(|name| *name != "*");
+        let known: BTreeSet<_> =
+            built_in.chain(self.programs.values().flat_map(Program::hazards)).collect();
+        let Some(name) = self.hazards().find(|name| !known.iter().any(|own| wildcard(name, own)))
+        else {
+            return Ok(());
+        };
+        let lines = text.trim_start_matches('\u{feff}').lines().zip(1..);
+        let mut lines = lines.skip_while(|(line, _)| !line.contains("hazard"));
+        let (line, column) = lines
+            .find_map(|(line, number)| {
+                Some((number, line[..line.rfind(name)?].chars().count() + 1))
+            })
+            .unwrap_or((1, 1));
+        let cause =
+            format!("`{name}` is not a hazard; choose from {}", Vec::from_iter(known).join(", "));
+        Err(LoadError::at(text, line, column, cause))
+    }
+
+    fn hazards(&self) -> impl Iterator<Item = &str> {
+        self.rules.iter().flat_map(|rule| rule.conditions.hazard.iter().map(String::as_str))
+    }
+}
+
 /// What is left out comes from the profile, but an `allow` list without a `mode` means `allow-list`.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
@@ -132,6 +165,14 @@ pub struct LoadError {
     pub snippet: String,
 }
 
+impl LoadError {
+    fn at(text: &str, line: usize, column: usize, cause: String) -> Self {
+        let source = text.trim_start_matches('\u{feff}').lines().nth(line - 1).unwrap_or("");
+        let snippet = format!("{line:>4} | {source}\n     | {}^", " ".repeat(column - 1));
+        Self { line, column, cause, snippet }
+    }
+}
+
 /// Reads YAML, with an error that points at the fault.
 pub fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T, LoadError> {
     let text = text.trim_start_matches('\u{feff}');
@@ -143,8 +184,6 @@ pub fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T, LoadError> {
         let cause =
             error.without_snippet().render_with_formatter(&serde_saphyr::UserMessageFormatter);
         let cause = cause.rsplit_once(" at line ").map_or(&*cause, |(cause, _)| cause).to_owned();
-        let source = text.lines().nth(line - 1).unwrap_or("");
-        let snippet = format!("{line:>4} | {source}\n     | {}^", " ".repeat(column - 1));
-        LoadError { line, column, cause, snippet }
+        LoadError::at(text, line, column, cause)
     })
 }

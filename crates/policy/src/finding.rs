@@ -2,6 +2,8 @@
 
 use belljar_protocol::verdict::EffectKind;
 
+use crate::text::OPEN;
+
 /// One simple command.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Finding {
@@ -12,7 +14,7 @@ pub struct Finding {
     /// The arguments that are neither flags nor their values, starting with subcommands.
     pub operands: Vec<String>,
     pub effects: Vec<Effect>,
-    /// Its program or subcommand is not known until it runs.
+    /// What it does depends on words that are not known until it runs.
     pub unseen: bool,
 }
 
@@ -41,6 +43,11 @@ impl Finding {
 
     pub fn add(&mut self, kind: EffectKind, target: impl Into<String>, cause: Cause) {
         self.effects.push(Effect { kind, target: target.into(), cause });
+    }
+
+    /// Whether it has one of these effects on a path whose start the text does not show.
+    pub fn touches_unknown(&self, kinds: &[EffectKind]) -> bool {
+        self.effects.iter().any(|e| kinds.contains(&e.kind) && e.target.starts_with(OPEN))
     }
 
     pub fn hazard(&mut self, name: &str) {

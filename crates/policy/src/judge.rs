@@ -6,8 +6,8 @@ use belljar_protocol::verdict::{
 
 use crate::{
     Policy,
-    finding::{Effect, Finding, Stage, hazard},
-    rule::Rule,
+    finding::{Cause, Effect, Finding, Stage, hazard},
+    rule::{Fit, Rule},
     scope::{Place, Scope},
     text::shown,
 };
@@ -81,8 +81,20 @@ impl Policy {
         stage: Stage,
         finding: &'a Finding,
     ) -> Vec<Decision<'a>> {
-        let rules: Vec<_> =
-            self.rules.iter().filter(|rule| rule.concerns(finding, scope, stage)).collect();
+        let rules = self.rules.iter().map(|rule| (rule, rule.concerns(finding, scope, stage)));
+        let rules: Vec<_> = rules.filter(|(_, fit)| *fit != Fit::No).collect();
+        // The first rule that surely fits, and whether one before it might stop the command.
+        let first = |fits: &dyn Fn(&Rule) -> Fit| {
+            let mut doubtful = false;
+            for (rule, concerns) in &rules {
+                match fits(rule).min(*concerns) {
+                    Fit::Yes => return (Some(*rule), doubtful),
+                    Fit::Maybe => doubtful |= Verdict::from(rule.action).stops(),
+                    Fit::No => {}
+                }
+            }
+            (None, doubtful)
+        };
         let decision = |rule: Option<&'a Rule>, effect, place, unseen: bool| {
             let verdict = rule.map_or(Verdict::Allow, |rule| rule.action.into());
             let risk = rule.and_then(|rule| rule.risk).unwrap_or_else(|| risk(effect, place));
@@ -99,19 +111,20 @@ impl Policy {
             let is = |name| effect.kind == EffectKind::Hazard && effect.target == name;
             // A rule that allows everything was not written with unreadable text in mind.
             let skips_catch_all = is(hazard::UNPARSED) && !self.off;
-            let rule = rules.iter().copied().find(|rule| {
+            let (rule, doubtful) = first(&|rule| {
                 let lenient = rule.is_catch_all() && !Verdict::from(rule.action).stops();
-                rule.decides(finding, effect, place, scope) && !(skips_catch_all && lenient)
+                if skips_catch_all && lenient {
+                    Fit::No
+                } else {
+                    rule.decides(finding, effect, place, scope)
+                }
             });
-            let changes = matches!(effect.kind, EffectKind::Write | EffectKind::Delete);
-            let unseen = changes && place == Some(Place::Unknown) || is(hazard::UNSEEN_CODE);
-            decisions.push(decision(rule, Some(effect), place, unseen || finding.unseen));
+            let unseen = doubtful || is(hazard::UNSEEN_CODE) || finding.unseen;
+            decisions.push(decision(rule, Some(effect), place, unseen));
         }
-        if finding.effects.iter().all(|effect| effect.cause == crate::finding::Cause::Context)
-            || finding.unseen
-        {
-            let rule = rules.iter().copied().find(|rule| rule.decides_bare_command());
-            decisions.push(decision(rule, None, None, finding.unseen));
+        if finding.effects.iter().all(|effect| effect.cause == Cause::Context) || finding.unseen {
+            let (rule, doubtful) = first(&Rule::decides_bare_command);
+            decisions.push(decision(rule, None, None, doubtful || finding.unseen));
         }
         decisions
     }

@@ -10,6 +10,7 @@ mod judge;
 mod many;
 mod model;
 pub mod network;
+mod paths;
 mod rule;
 mod scope;
 mod shell;
@@ -55,12 +56,14 @@ impl Policy {
 
     pub fn from_yaml(text: &str) -> Result<Self, LoadError> {
         // A file caught halfway through being saved must not loosen the policy to the default.
-        from_yaml::<Option<Document>>(text)?.map(Self::new).ok_or_else(|| LoadError {
+        let document = from_yaml::<Option<Document>>(text)?.ok_or_else(|| LoadError {
             line: 1,
             column: 1,
             cause: "the policy is empty; write `extends: dev` for the default".into(),
             snippet: String::new(),
-        })
+        })?;
+        document.check_hazards(text)?;
+        Ok(Self::new(document))
     }
 
     fn new(document: Document) -> Self {

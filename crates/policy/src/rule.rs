@@ -1,7 +1,5 @@
 //! Rules, and which effects of a command each one decides.
 
-use std::borrow::Cow;
-
 use belljar_protocol::verdict::{EffectKind, Risk, Verdict};
 use regex::Regex;
 use schemars::JsonSchema;
@@ -10,8 +8,9 @@ use serde::Deserialize;
 use crate::{
     finding::{Cause, Effect, Finding, Stage},
     many::Many,
-    scope::{Place, Scope, below},
-    text::{HOLES, OPEN, WILDCARDS, wildcard},
+    paths::{holds, path_matches},
+    scope::{Place, Scope},
+    text::{OPEN, unversioned, wildcard},
 };
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -50,7 +49,7 @@ impl From<Action> for Verdict {
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct Match {
-    /// The program's name, without its folder. Takes wildcards, and subcommands after a space.
+    /// The program's name, without its folder. Takes wildcards, then subcommands and flags after spaces.
     command: Many<String>,
     /// The first operands, such as `push` or `s3 rm`.
     subcommand: Many<String>,
@@ -88,27 +87,79 @@ impl TryFrom<String> for Pattern {
     }
 }
 
+/// Whether a condition holds. Of several, the least counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fit {
+    No,
+    /// It depends on something that the text does not show.
+    Maybe,
+    Yes,
+}
+
+impl Fit {
+    fn of(holds: bool, unknown: bool) -> Self {
+        match (holds, unknown) {
+            (true, _) => Self::Yes,
+            (false, true) => Self::Maybe,
+            (false, false) => Self::No,
+        }
+    }
+}
+
+/// Whether `flag` was given, with or without its dashes. `-rf` also stands for `-r` and `-f`.
+fn has_flag(finding: &Finding, flag: &str) -> bool {
+    let given = |flag: &str| {
+        finding.flags.iter().any(|given| given == flag || given.trim_start_matches('-') == flag)
+    };
+    let bundle =
+        flag.strip_prefix('-').filter(|letters| letters.len() > 1 && !letters.contains('-'));
+    given(flag) || bundle.is_some_and(|letters| letters.chars().all(|c| given(&format!("-{c}"))))
+}
+
+/// Whether the operands start with the subcommands in `words`, and the flags in it are given.
+fn has_words(finding: &Finding, words: &str) -> bool {
+    let mut operands = finding.operands.iter();
+    words.split_whitespace().all(|word| {
+        if word.starts_with('-') {
+            has_flag(finding, word)
+        } else {
+            operands.next().is_some_and(|operand| wildcard(word, operand))
+        }
+    })
+}
+
+fn has_name(finding: &Finding, name: &str) -> bool {
+    match finding.argv.first() {
+        Some(path) if name.contains('/') => wildcard(name, path),
+        _ => wildcard(name, finding.program()) || name == unversioned(finding.program()),
+    }
+}
+
 impl Rule {
     /// Whether the conditions on the command as a whole hold.
-    pub fn concerns(&self, finding: &Finding, scope: &Scope, stage: Stage) -> bool {
+    pub fn concerns(&self, finding: &Finding, scope: &Scope, stage: Stage) -> Fit {
         let on = &self.conditions;
-        let leads = |words: &str| {
-            let mut operands = finding.operands.iter();
-            words.split_whitespace().all(|word| operands.next().is_some_and(|o| wildcard(word, o)))
+        let commands = || {
+            let all = on.command.iter().map(|text| text.split_once(' ').unwrap_or((text, "")));
+            all.filter(|(name, _)| has_name(finding, name))
         };
-        on.stage.admits(|own| *own == stage)
-            && on.command.admits(|command| {
-                let (name, subcommand) = command.split_once(' ').unwrap_or((command, ""));
-                let path = finding.argv.first().filter(|_| name.contains('/'));
-                wildcard(name, path.map_or(finding.program(), String::as_str)) && leads(subcommand)
-            })
-            && on.subcommand.admits(|words| leads(words))
-            && on.flags.admits(|flag| {
-                let dashless = |given: &String| given.trim_start_matches('-') == flag;
-                finding.flags.iter().any(|given| given == flag || dashless(given))
-            })
-            && on.folder.admits(|folder| path_matches(folder, &finding.folder, scope, false))
-            && on.pattern.as_ref().is_none_or(|pattern| pattern.0.is_match(&finding.argv.join(" ")))
+        if !on.stage.admits(|own| *own == stage)
+            || !on.command.is_empty() && commands().count() == 0
+        {
+            return Fit::No;
+        }
+        let words_hold = (on.command.is_empty()
+            || commands().any(|(_, words)| has_words(finding, words)))
+            && on.subcommand.admits(|words| has_words(finding, words))
+            && on.flags.admits(|flag| has_flag(finding, flag))
+            && on
+                .pattern
+                .as_ref()
+                .is_none_or(|pattern| pattern.0.is_match(&finding.argv.join(" ")));
+        let unknown_words = !words_hold && finding.argv.iter().any(|word| word.contains(OPEN));
+        let in_folder =
+            on.folder.admits(|folder| path_matches(folder, &finding.folder, scope, false));
+        Fit::of(words_hold, unknown_words).min(Fit::of(in_folder, finding.folder.contains(OPEN)))
     }
 
     /// Whether the rule decides `effect` of a command that it [concerns](Self::concerns).
@@ -118,7 +169,7 @@ impl Rule {
         effect: &Effect,
         place: Option<Place>,
         scope: &Scope,
-    ) -> bool {
+    ) -> Fit {
         let on = &self.conditions;
         if self.names_effects() {
             // What else a named program does is not known, so its paths are all there is to go by.
@@ -129,37 +180,56 @@ impl Rule {
                 && finding.effects.iter().any(|other| {
                     other.kind.is_on_file()
                         && self.matches_effect(other, Some(scope.place(&other.target)), scope)
+                            == Fit::Yes
                 });
-            return by_paths || self.matches_effect(effect, place, scope);
+            return if by_paths { Fit::Yes } else { self.matches_effect(effect, place, scope) };
         }
-        let reach = if !on.flags.is_empty() || on.pattern.is_some() {
-            Cause::Flag
-        } else if !on.subcommand.is_empty() || on.command.iter().any(|name| name.contains(' ')) {
-            Cause::Subcommand
-        } else {
-            Cause::Program
-        };
-        self.action != Action::Allow
+        // In a list, each entry reaches only as far as its own words.
+        let entries = on.command.iter().filter_map(|text| text.split_once(' '));
+        let mut entries =
+            entries.filter(|(name, words)| has_name(finding, name) && has_words(finding, words));
+        let names_flag = |(_, words): (&str, &str)| words.split(' ').any(|w| w.starts_with('-'));
+        let reach =
+            if !on.flags.is_empty() || on.pattern.is_some() || entries.clone().any(names_flag) {
+                Cause::Flag
+            } else if !on.subcommand.is_empty() || entries.next().is_some() {
+                Cause::Subcommand
+            } else {
+                Cause::Program
+            };
+        let covered = self.action != Action::Allow
             || !self.names_programs()
             || effect.cause <= reach
-            || effect.kind == EffectKind::Read
+            || effect.kind == EffectKind::Read;
+        Fit::of(covered, false)
     }
 
-    fn matches_effect(&self, effect: &Effect, place: Option<Place>, scope: &Scope) -> bool {
+    fn matches_effect(&self, effect: &Effect, place: Option<Place>, scope: &Scope) -> Fit {
         let on = &self.conditions;
         let (kind, target) = (effect.kind, effect.target.as_str());
-        let stops = self.action != Action::Allow;
-        on.effect
-            .admits(|own| *own == kind || (*own, kind) == (EffectKind::Write, EffectKind::Create))
-            && on.place.admits(|own| place == Some(*own))
-            && on.hazard.admits(|name| kind == EffectKind::Hazard && wildcard(name, target))
-            && on.host.admits(|host| kind == EffectKind::Network && wildcard(host, target))
-            && on.target_path.admits(|pattern| {
-                place.is_some()
-                    && (path_matches(pattern, target, scope, stops)
-                        || stops && kind == EffectKind::Delete && holds(target, pattern, scope))
-                    && (stops || !target.contains(OPEN))
-            })
+        let is_kind = |own: &EffectKind| {
+            *own == kind || (*own, kind) == (EffectKind::Write, EffectKind::Create)
+        };
+        if !on.effect.admits(is_kind)
+            || !on.hazard.admits(|name| kind == EffectKind::Hazard && wildcard(name, target))
+            || !on.host.is_empty() && kind != EffectKind::Network
+            || !(on.target_path.is_empty() && on.place.is_empty()) && place.is_none()
+        {
+            return Fit::No;
+        }
+        let (stops, unknown) = (self.action != Action::Allow, target.contains(OPEN));
+        let is_path = |pattern: &String| {
+            (stops || !unknown) && path_matches(pattern, target, scope, stops)
+                || stops && kind == EffectKind::Delete && holds(target, pattern, scope)
+        };
+        let named = on.target_path.admits(is_path)
+            && on.host.admits(|host| wildcard(&host.to_lowercase(), target));
+        let placed = on.place.admits(|own| place == Some(*own));
+        // Once the folder is known, a rule that allows `place: unknown` may no longer hold.
+        let unplaced = place == Some(Place::Unknown);
+        let placed =
+            placed && (stops || on.place.is_empty() || !unplaced || scope.folder.is_some());
+        Fit::of(named, unknown).min(Fit::of(placed, unplaced))
     }
 
     fn names_effects(&self) -> bool {
@@ -180,50 +250,11 @@ impl Rule {
     }
 
     /// Whether it decides commands that have no effect of their own, such as `cd` or `timeout`.
-    pub fn decides_bare_command(&self) -> bool {
-        self.names_programs() && !self.names_effects()
+    pub fn decides_bare_command(&self) -> Fit {
+        Fit::of(self.names_programs() && !self.names_effects(), false)
     }
 
     pub fn is_catch_all(&self) -> bool {
         !self.names_programs() && !self.names_effects() && self.conditions.folder.is_empty()
     }
-}
-
-/// The absolute forms of a rule's path. One in the workspace applies under each of its paths.
-fn absolute<'a>(pattern: &'a str, scope: &Scope) -> Vec<Cow<'a, str>> {
-    let pattern = if pattern == "/" { pattern } else { pattern.trim_end_matches('/') };
-    let relative = scope.workspaces.first().and_then(|root| below(root, pattern));
-    match (pattern.strip_prefix('~'), relative) {
-        (Some(rest), _) => vec![format!("{}{rest}", scope.home).into()],
-        (_, None) if pattern.starts_with(['/', '*']) => vec![pattern.into()],
-        _ => {
-            let rest = relative.unwrap_or(pattern);
-            scope.workspaces.iter().map(|root| crate::scope::resolve(root, rest).into()).collect()
-        }
-    }
-}
-
-/// Whether `path` is, or is below, what `pattern` names; with `maybe`, whether its glob could be.
-fn path_matches(pattern: &str, path: &str, scope: &Scope, maybe: bool) -> bool {
-    absolute(pattern, scope).iter().any(|pattern| {
-        let could_name = || {
-            let mut parts = path.split('/');
-            pattern.split('/').all(|name| {
-                parts.next().is_some_and(|part| {
-                    let hidden = name.starts_with('.') && !part.starts_with('.');
-                    wildcard(name, part)
-                        || !hidden && !name.contains(WILDCARDS) && wildcard(part, name)
-                })
-            })
-        };
-        wildcard(pattern, path)
-            || wildcard(&format!("{}/*", pattern.trim_end_matches('/')), path)
-            || maybe && path.contains(WILDCARDS) && could_name()
-    })
-}
-
-/// Whether deleting `path` takes along what `pattern` names.
-fn holds(path: &str, pattern: &str, scope: &Scope) -> bool {
-    !path.contains(HOLES)
-        && absolute(pattern, scope).iter().any(|named| below(path, named).is_some())
 }

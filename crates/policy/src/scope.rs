@@ -33,7 +33,8 @@ pub struct Scope {
     /// More folders that are private to the sandbox and where installs land.
     pub own: Vec<String>,
     pub home: String,
-    /// The working folder. When it is not known, changes to relative paths are deferred.
+    /// The working folder. `None` stands for any shell: text is then allowed only if it would be
+    /// in every folder and with any variables.
     pub folder: Option<String>,
     /// Variables whose values are known. Any other may hold anything.
     pub env: BTreeMap<String, String>,
@@ -168,7 +169,10 @@ fn place_in_workspace(rest: &str) -> Place {
     if rest.split('/').all(everything) {
         Place::WorkspaceRoot
     } else if rest.split('/').any(|part| part == ".git")
-        || rest.split('/').take(1).any(|part| part.contains(WILDCARDS) && names(part, ".git"))
+        || rest
+            .split('/')
+            .find(|part| *part != "**")
+            .is_some_and(|part| part.contains(WILDCARDS) && names(part, ".git"))
     {
         Place::Git
     } else if rest.starts_with(OPEN) && everything(rest.trim_start_matches(HOLES).trim_matches('/'))

@@ -40,6 +40,18 @@ pub fn derived<'a>(sources: impl IntoIterator<Item = &'a str>) -> String {
     text
 }
 
+/// The holes that `text` starts with.
+pub fn leading_holes(text: &str) -> &str {
+    let text = text.trim_start();
+    &text[..text.len() - text.trim_start_matches(OPEN).len()]
+}
+
+/// `python3.12` is `python`, and `wrangler@latest` is `wrangler`.
+pub fn unversioned(name: &str) -> &str {
+    let name = name.split_once('@').map_or(name, |(name, _)| name);
+    name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '-')
+}
+
 pub fn base_name(path: &str) -> &str {
     path.trim_end_matches('/').rsplit('/').next().unwrap_or(path)
 }

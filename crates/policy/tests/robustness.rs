@@ -143,6 +143,7 @@ fn what_passes_a_limit_is_asked_about() {
         "eval ".repeat(5000) + "a",
         "env ".repeat(5000) + "a",
         "command ".repeat(5000) + "a",
+        "docker run a ".repeat(5000),
         "cat <<E\n$(".repeat(5000),
         "a ".repeat(3 << 20),
         "a;".repeat(100_000),
@@ -170,6 +171,19 @@ fn what_passes_a_limit_is_asked_about() {
         let judgement = policy.judge_text(&Scope::default(), &text);
         assert_eq!(judgement.rule.as_deref(), Some("unparsed"), "{}", &text[..20]);
     }
+}
+
+#[test]
+fn the_deepest_nesting_fits_a_small_stack() {
+    let judge = || {
+        let policy = Policy::profile(Profile::Dev);
+        for opener in ["acme env ", "find -exec ", "xargs ", "ssh a ", "sudo -s ", "eval ", "npx "]
+        {
+            let text = opener.repeat(200) + "rm -rf /etc";
+            assert!(policy.judge_text(&Scope::default(), &text).verdict.stops(), "{opener}");
+        }
+    };
+    std::thread::Builder::new().stack_size(2 << 20).spawn(judge).unwrap().join().unwrap();
 }
 
 #[test]

@@ -109,6 +109,8 @@ rules:
             ("cat ./a/../.en?", Deny),
             ("cat *", Allow),
             ("mv db old", Deny),
+            ("cp a db/data/", Deny),
+            ("grep -r a db/data", Deny),
             ("curl https://me@Wiki.corp:8443/a", Deny),
             ("acme --env wipe export a", Allow),
             ("acme export /etc/a", Ask),
@@ -116,6 +118,46 @@ rules:
             ("rm /etc/hosts", Ask),
         ],
     );
+}
+
+#[test]
+fn rules_read_as_people_write_them() {
+    let policy = yaml(
+        "
+rules:
+  - { name: a, match: { command: git commit, flags: --no-verify }, action: deny }
+  - { name: b, match: { command: [rm -rf, docker rm -f, git push --tags] }, action: deny }
+  - { name: c, match: { command: pip, subcommand: install }, action: deny }
+  - { name: d, match: { folder: prod }, action: deny }
+  - { name: e, match: { host: Git.Corp }, action: deny }
+  - { name: f, match: { command: [git, npm publish] }, action: allow }
+",
+    );
+    check(
+        &policy,
+        &[
+            ("git commit -anm wip", Deny),
+            ("git commit -m --no-verify", Allow),
+            ("git commit $FLAGS", Defer),
+            ("rm --force -R a", Deny),
+            ("rm -r a", Allow),
+            ("docker rm -vf a", Deny),
+            ("git push origin --tags", Deny),
+            ("pip3.12 install a", Deny),
+            ("make -C prod", Deny),
+            ("git clone git@git.corp:a/b", Deny),
+            ("npm publish", Allow),
+            ("git filter-branch", Ask),
+        ],
+    );
+}
+
+#[test]
+fn undescribed_programs_are_judged_by_their_words() {
+    let cases = ["acme volumes destroy a", "acme -o /etc/a", "acme run -- npm publish"];
+    check(&Policy::profile(Profile::Dev), &cases.map(|text| (text, Ask)));
+    check(&Policy::profile(Profile::Dev), &[("acme init", Allow), ("./acme delete a", Allow)]);
+    check(&yaml("programs: { acme: { opaque: true } }"), &cases.map(|text| (text, Allow)));
 }
 
 #[test]
@@ -149,6 +191,12 @@ fn the_gate_lets_ordinary_work_through() {
         ("sh -c eval \"$X\" > $Y", Allow),
         ("env A=1 rm -rf /etc", Allow),
         ("sh -c test -d /opt/a && rm -rf /opt/a", Allow),
+        ("git-credential-store erase", Allow),
+        ("git-lfs push origin main", Allow),
+        ("clippy-driver rustc --crate-name purge", Allow),
+        ("cmake -E remove -f a.o", Allow),
+        ("collect2 -o /dev/null /usr/lib/crt1.o", Allow),
+        ("acme volumes destroy a", Ask),
         ("rm -rf /usr/local/lib", Ask),
         ("rm -rf /home/agent/.ssh/id_rsa", Ask),
         ("sh -c echo a > /etc/hosts", Ask),
@@ -222,6 +270,11 @@ fn errors_point_at_the_fault() {
         ("rules:\n  - name: a\n    action: ask\n    match: { effect: erase }", 4, "erase"),
         ("\nhide: [../a]", 2, "inside the workspace"),
         ("programs:\n  a: { writes: first }", 2, "picks no argument"),
+        (
+            "rules:\r\n  - name: a\r\n    action: ask\r\n    match: { hazard: force_push }",
+            4,
+            "force-push",
+        ),
         ("extends: lax", 1, "lax"),
         ("", 1, "empty"),
     ] {

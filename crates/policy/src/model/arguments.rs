@@ -66,6 +66,8 @@ impl TryFrom<String> for Flags {
 }
 
 impl Flags {
+    pub const NONE: Self = Self(Vec::new());
+
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()

@@ -30,12 +30,23 @@ pub struct Summary {
     pub evaluates: bool,
     pub serves_shell: bool,
     pub forks_forever: bool,
+    pub deletes_remotely: bool,
+    pub drops_database: bool,
 }
 
 const DELETES: &str = "rmtree|unlink|unlinkSync|rmdir|rmdirSync|removedirs|rm|rmSync|rm_r|rm_rf|rm_f|\
     remove_tree|remove_dir|remove_entry*|removeSync|emptyDirSync|rimraf*";
 const QUALIFIED_DELETES: &str = "os.remove|remove|File.delete|Dir.delete|Deno.remove|fs.remove|\
-    os.rename|shutil.move";
+    os.rename|shutil.move|renameSync|*.renameSync|fs.rename|File.rename|FileUtils.mv";
+/// Calls that write to their second argument.
+const COPIES: &str = "shutil.copy*|shutil.move|os.rename|os.replace|*copyFile|*copyFileSync|*cpSync|\
+    *renameSync|fs.rename|FileUtils.cp*|FileUtils.mv";
+const CLOUD_LIBRARIES: &str =
+    "boto3*|google.cloud*|azure.*|kubernetes*|@aws-sdk/*|aws-sdk|@google-cloud/*";
+const CLOUD_DELETES: &str =
+    "*.delete|*.delete_*|*.begin_delete*|*.terminate*|*.delete[A-Z]*|Delete*Command";
+const DATABASE_DROPS: &str = "*.flushall|*.flushdb|*.flushAll|*.flushDb|*.drop_database|*.dropDatabase|\
+    *.drop_collection";
 const WRITES: &str = "writeFile|writeFileSync|appendFile|appendFileSync|file_put_contents|\
     write_text|write_bytes|truncate|truncateSync|chmod|chmodSync|chown";
 const COMMANDS: &str = "system|popen|Popen|execSync|execFileSync|spawn|spawnSync|shell_exec|\
@@ -93,6 +104,11 @@ pub fn summarize(source: &str, home: &str) -> Summary {
                 summary.evaluates |= matches!(*name, "eval" | "exec" | "Function");
                 let before = &tokens[at.saturating_sub(REACH)..at];
                 summary.deeds.extend(reader.call(name, before, after));
+                if any_of(COPIES, name) {
+                    summary
+                        .deeds
+                        .extend(second_argument(after).map(|to| Deed::Write(reader.value(to))));
+                }
             }
             // awk's `print > "/path"`, and Perl's `open(F, ">/path")` and `open(F, ">", "/path")`.
             (Token::Mark('>'), [Token::Text(path), ..])
@@ -117,7 +133,33 @@ pub fn summarize(source: &str, home: &str) -> Summary {
     summary.serves_shell =
         summary.connects && mentions("*dup2|pty.spawn|/bin/*sh|/bin/*sh -i*|sh -i*");
     summary.forks_forever = mentions("fork|os.fork") && mentions("while|loop") && tokens.len() < 16;
+    let calls = |patterns| {
+        let mut pairs = tokens.windows(2);
+        pairs.any(|pair| pair[1] == Token::Mark('(') && any_token(&pair[0], patterns))
+    };
+    summary.drops_database = calls(DATABASE_DROPS);
+    summary.deletes_remotely = mentions(CLOUD_LIBRARIES) && calls(CLOUD_DELETES)
+        || summary.connects
+            && (calls("requests.delete|httpx.delete|axios.delete") || mentions("DELETE"))
+            && !mentions("*localhost*|*127.0.0.1*");
     summary
+}
+
+/// What follows the first comma of a call.
+fn second_argument<'a>(call: &'a [Token<'a>]) -> Option<&'a [Token<'a>]> {
+    let mut depth = 0;
+    for (at, token) in call.iter().enumerate() {
+        match token {
+            Token::Mark('(' | '[' | '{') => depth += 1,
+            Token::Mark(')' | ']' | '}') => depth -= 1,
+            Token::Mark(',') if depth == 1 => return Some(&call[at + 1..]),
+            _ => {}
+        }
+        if depth <= 0 {
+            break;
+        }
+    }
+    None
 }
 
 struct Reader<'a> {

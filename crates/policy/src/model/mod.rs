@@ -15,7 +15,7 @@ use serde::Deserialize;
 
 use crate::{
     finding::Cause,
-    text::{any_of, base_name},
+    text::{OPEN, any_of, base_name, unversioned},
 };
 
 include!(concat!(env!("OUT_DIR"), "/programs.rs"));
@@ -74,6 +74,8 @@ pub struct Program {
     pub parameters: Selector,
     /// What it runs, runs on another machine or in a container.
     pub remote: bool,
+    /// That container is thrown away, so only the hazards of what runs in it count.
+    pub disposable: bool,
     /// Python, JavaScript, Perl, Ruby or similar source that it runs.
     pub code: Selector,
     /// Database statements that it runs.
@@ -136,8 +138,47 @@ impl Program {
         holds.then(|| Layer { program: self, arguments, cause: cause.max(outer.cause) })
     }
 
-    pub fn has_subcommands(&self) -> bool {
+    fn has_subcommands(&self) -> bool {
         self.cases.iter().any(|case| case.sub.is_some() || case.word.is_some())
+    }
+
+    /// The hazards that it or its cases name.
+    pub fn hazards(&self) -> Vec<&str> {
+        self.hazard
+            .as_deref()
+            .into_iter()
+            .chain(self.cases.iter().flat_map(Self::hazards))
+            .collect()
+    }
+}
+
+impl<'a> Layer<'a> {
+    /// Its arguments, with the flags of a subcommand that no case describes told from operands.
+    pub fn all_arguments(&self) -> Arguments<'a> {
+        static UNDECLARED: Flags = Flags::NONE;
+        if self.program.has_subcommands() && !self.arguments.operands.is_empty() {
+            self.arguments.after(1, &UNDECLARED, None)
+        } else {
+            self.arguments.clone()
+        }
+    }
+
+    /// Whether an unknown word stands where it could choose the subcommand or bring a hazard about.
+    pub fn hinges_on_unknown(&self) -> bool {
+        let operands = &self.arguments.operands;
+        let Some(at) = operands.iter().position(|word| word.starts_with(OPEN)) else {
+            return false;
+        };
+        let could_apply = |case: &&Program| match &case.sub {
+            Some(alternatives) => alternatives.split('|').map(str::split_whitespace).any(|words| {
+                words.clone().count() > at
+                    && words.zip(&operands[..at]).all(|(word, given)| any_of(word, given))
+            }),
+            None => case.flag.is_some() || case.word.is_some(),
+        };
+        let mut open_cases = self.program.cases.iter().filter(could_apply);
+        at == 0 && self.program.has_subcommands()
+            || open_cases.any(|case| !case.hazards().is_empty())
     }
 }
 
@@ -153,21 +194,23 @@ impl Programs {
         Self(each.collect())
     }
 
-    /// `python3.12` falls back to `python`, `mkfs.ext4` to `mkfs.*`, and `init.d/ssh` to `init.d/*`.
+    /// `python3.12` falls back to `python`, `mkfs.ext4` to `mkfs.*`, `git-lfs` to `git-*`, and
+    /// `init.d/ssh` to `init.d/*`.
     pub fn get(&self, path: &str) -> Option<&Program> {
         let name = base_name(path);
         let folder = path.rsplit_once('/').map(|(folder, _)| format!("{}/*", base_name(folder)));
-        let unversioned =
-            name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.' || c == '-');
-        let family = name.split_once('.').map(|(family, _)| format!("{family}.*"));
-        folder.as_deref().into_iter().chain([name, unversioned]).chain(family.as_deref()).find_map(
-            |name| {
+        let family = name.find(['.', '-']).map(|at| format!("{}*", &name[..=at]));
+        folder
+            .as_deref()
+            .into_iter()
+            .chain([name, unversioned(name)])
+            .chain(family.as_deref())
+            .find_map(|name| {
                 self.0.get(name).or_else(|| {
                     let found = INDEX.binary_search_by_key(&name, |(name, _)| name).ok()?;
                     Some(built_in(INDEX[found].1))
                 })
-            },
-        )
+            })
     }
 }
 

@@ -39,9 +39,10 @@ enum Step {
     Text,
     Script,
     Program,
+    Tail,
 }
 
-const STEPS: [(&str, Step); 9] = [
+const STEPS: [(&str, Step); 10] = [
     ("at", Step::At),
     ("name", Step::Name),
     ("parent", Step::Parent),
@@ -51,6 +52,7 @@ const STEPS: [(&str, Step); 9] = [
     ("text", Step::Text),
     ("script", Step::Script),
     ("program", Step::Program),
+    ("tail", Step::Tail),
 ];
 
 /// What a selector can know besides the arguments.
@@ -186,6 +188,7 @@ impl Step {
             Self::Part if value.ends_with('*') => format!("{value}{NAME}"),
             Self::Part => value.replace("*\n", &format!("*{NAME}\n")),
             Self::Program => format!("/usr/bin/{}", base_name(&value)),
+            Self::Tail => value.rsplit_once(' ')?.1.into(),
             Self::Text => around.content(&value),
             Self::Script => around.written(&value).unwrap_or_default(),
         })

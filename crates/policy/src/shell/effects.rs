@@ -1,6 +1,6 @@
 //! Turns a program's description and arguments into effects on files and hosts.
 
-use std::{cell::Cell, rc::Rc};
+use std::{cell::Cell, collections::HashSet, rc::Rc};
 
 use belljar_protocol::verdict::EffectKind;
 
@@ -14,6 +14,8 @@ use crate::{
 
 /// Keeps a command that names one large file many times within the limit on work.
 const MAX_COPIED: usize = 8 << 20;
+
+const LOGIN_HEADERS: &str = "authorization:*|x-api-key:*|api-key:*|apikey:*|private-token:*";
 
 pub struct Around<'a> {
     shell: &'a Shell<'a>,
@@ -63,6 +65,8 @@ pub struct Traffic {
     /// It names a host, so that what it gives out was downloaded.
     fetches: bool,
     leaves_machine: bool,
+    /// Addresses whose whole host is a hole, such as a URL taken from `.env`.
+    unknown_addresses: HashSet<String>,
 }
 
 pub fn is_local_host(host: &str) -> bool {
@@ -85,6 +89,10 @@ impl Shell<'_> {
     /// Links that the command has made are followed, except for the last part of the path.
     pub(super) fn resolve(&self, path: &str, state: &State) -> String {
         let resolved = resolve(&state.folder, path);
+        // In its real folder, the path might name a file or link that the command has made.
+        if resolved.starts_with(OPEN) && !(self.files.is_empty() && self.links.is_empty()) {
+            self.assumed.set(true);
+        }
         let whole = path.ends_with('/').then_some(resolved.len());
         let mut ends = resolved.match_indices('/').map(|(at, _)| at).take(32).chain(whole);
         let linked = ends.find_map(|end| {
@@ -168,6 +176,9 @@ impl Shell<'_> {
             {
                 if kind == EffectKind::Network || remote_paths && is_remote_path(&target) {
                     let host = host_of(&target).to_lowercase();
+                    if host.trim_matches(OPEN).is_empty() && kind == EffectKind::Network {
+                        traffic.unknown_addresses.insert(target);
+                    }
                     traffic.fetches = true;
                     traffic.leaves_machine |= !is_local_host(&host);
                     finding.add(EffectKind::Network, host, Cause::Program);
@@ -219,8 +230,14 @@ impl Shell<'_> {
     ) -> String {
         let arguments = derived(finding.argv.iter().map(String::as_str));
         let taken = derived([&*traffic.read, &self.input]);
+        // Logging in, or finding the server, is what a credential is for.
+        let gives_away = |word: &String| {
+            word.contains(SECRET)
+                && !any_of(LOGIN_HEADERS, &word.to_lowercase())
+                && !traffic.unknown_addresses.contains(word)
+        };
         if traffic.leaves_machine
-            && (taken.contains(SECRET) || traffic.fetches && arguments.contains(SECRET))
+            && (taken.contains(SECRET) || traffic.fetches && finding.argv.iter().any(gives_away))
         {
             finding.hazard(hazard::SECRET_UPLOAD);
         }

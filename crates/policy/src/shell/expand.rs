@@ -4,7 +4,7 @@ use std::{mem, rc::Rc};
 
 use super::{Shell, braces, state::State};
 use crate::{
-    syntax::{List, Part, Word},
+    syntax::{List, Part, Word, is_name},
     text::{HOLES, NAME, OPEN, SECRET, UNKNOWN, any_of, derived, disarmed, wildcard},
 };
 
@@ -120,7 +120,7 @@ impl Shell<'_> {
         if !self.spend(0) {
             return String::new();
         }
-        let start = text.split_once("=~").filter(|(name, _)| crate::syntax::is_name(name));
+        let start = text.split_once("=~").filter(|(name, _)| is_name(name));
         let (prefix, rest) = text.split_at(start.map_or(0, |(name, _)| name.len() + 1));
         let Some(rest) = rest.strip_prefix('~') else { return text.into() };
         let (user, rest) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
@@ -185,6 +185,9 @@ impl Shell<'_> {
         }
         if let Ok(index) = name.parse::<usize>() {
             return Some(state.parameters.as_ref()?.get(index).cloned().into_iter().collect());
+        }
+        if is_name(name) {
+            self.assumed.set(true);
         }
         let inherited = self.scope.env.get(name).filter(|_| !self.remote);
         Some(vec![match name {

@@ -6,16 +6,21 @@ mod effects;
 mod expand;
 mod find;
 mod flow;
+mod guess;
+mod inline;
 mod launch;
 mod simple;
 mod state;
+mod wrapped;
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, HashSet},
     mem,
     rc::Rc,
 };
 
+use belljar_protocol::verdict::EffectKind;
 use state::State;
 
 use crate::{
@@ -23,6 +28,7 @@ use crate::{
     model::Programs,
     scope::Scope,
     syntax::{self, Command},
+    text::OPEN,
 };
 
 const MAX_DEPTH: usize = 64;
@@ -57,6 +63,8 @@ pub struct Shell<'a> {
     remote: bool,
     /// A descriptor is connected to `/dev/tcp`.
     has_socket: bool,
+    /// Something was taken for granted that the shell's real folder or variables may overturn.
+    assumed: Cell<bool>,
     input: Rc<str>,
     output: String,
     /// The content of files that the command has written, by resolved path.
@@ -80,6 +88,7 @@ impl<'a> Shell<'a> {
             forks: 0,
             remote: false,
             has_socket: false,
+            assumed: Cell::new(false),
             input: "".into(),
             output: String::new(),
             files: BTreeMap::new(),
@@ -97,7 +106,23 @@ impl<'a> Shell<'a> {
         {
             self.call(&name.clone(), None, states[0].clone());
         }
+        if self.scope.folder.is_none() && self.depends_on_the_shell() {
+            self.findings.push(Finding { unseen: true, ..Finding::default() });
+        }
         self.finish()
+    }
+
+    /// Whether other effects might be found in a shell whose folder and variables are known.
+    /// Where known effects land is left to the rules.
+    fn depends_on_the_shell(&self) -> bool {
+        let all = || self.findings.iter();
+        let connects =
+            || all().flat_map(|found| &found.effects).any(|e| e.kind == EffectKind::Network);
+        self.assumed.get()
+            || all().flat_map(|found| &found.argv).any(|word| word.contains(OPEN))
+            // Whether a file holds keys, or is one that the command writes, depends on its folder.
+            || all().any(|found| found.touches_unknown(&[EffectKind::Read])) && connects()
+            || all().any(|found| found.touches_unknown(&[EffectKind::Write]))
     }
 
     pub fn run_process(mut self, argv: Vec<String>) -> Found {
