@@ -25,6 +25,7 @@ pub fn read(path: &Path, workspace: Option<&Path>) -> Result<Vec<(String, String
 }
 
 fn parse(text: &str) -> Result<Vec<(String, String)>> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     let mut lines = text.trim_start_matches('\u{feff}').lines().enumerate();
     let mut variables = Vec::new();
     while let Some((index, line)) = lines.next() {
@@ -97,7 +98,7 @@ mod tests {
 
     #[test]
     fn reads_files_as_people_save_them() {
-        let text = "\u{feff}# keys\r\nexport A=1\r\n\r\n B = two words # note\r\nC=\"x\\\"y\\n$HOME\" # c\r\nD='a\r\nb\\n'\r\nE=p#q$r\r\nF=";
+        let text = "\u{feff}# keys\r\nexport A=1\r\n\r\n B = two words # note\r\nC=\"x\\\"y\\n$HOME\" # c\r\nD='a\r\nb\\n'\r\nE=p#q$r\rF=";
         let expected = [
             ("A", "1"),
             ("B", "two words"),
