@@ -203,6 +203,42 @@ def test_two_runs_share_a_project(each_user):
             first.terminate()
 
 
+def test_what_a_second_run_installs_is_kept(each_user):
+    def listing(*script):
+        return sh(each_user, "; ".join(["cd /usr/local/lib/a", *script, "find . | sort"]))
+
+    sh(each_user, "mkdir -p /usr/local/lib/a/{both,replaced}")
+    listing("touch deleted both/first replaced/old")
+    seconds = unique_seconds()
+    with each_user.popen("run", "sleep", seconds) as first:
+        try:
+            eventually(lambda: processes_with(seconds))
+            seen = listing(
+                "rm -r deleted replaced",
+                "mkdir replaced locked",
+                "touch both/second replaced/new locked/f",
+                "chmod 555 both locked",
+            )
+        finally:
+            first.terminate()
+    assert "./both/second" in seen
+    assert listing() == seen
+    assert sh(each_user, "stat -c %a /usr/local/lib/a/{both,locked}") == "555\n555\n"
+
+
+def test_runs_and_gc_do_not_trip_over_each_other(belljar):
+    commands = [["gc"] if n % 4 == 3 else ["run", "true"] for n in range(60)]
+    with ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(lambda command: belljar.run(*command), commands))
+    assert [result.stderr for result in results if result.returncode] == []
+
+
+def test_gc_leaves_the_users_own_folders_beside_the_state(belljar):
+    files = [put(belljar, f"belljar/{name}/mine/f", "x") for name in ("projects", "sandboxes")]
+    assert belljar.run("gc").returncode == 0
+    assert all(file.exists() for file in files)
+
+
 def test_gc_takes_only_what_it_should(belljar):
     gone = belljar.mkdir("projects/gone")
     sh(belljar, "head -c 2M /dev/urandom > ~/f", cwd=gone)

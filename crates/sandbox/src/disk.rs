@@ -9,13 +9,22 @@ use std::{
 
 /// Takes the lock of `folder`, which is made if needed, unless another holds it.
 pub fn try_lock(folder: &Path) -> io::Result<Option<File>> {
-    fs::create_dir_all(folder)?;
-    let lock = File::open(folder)?;
+    let lock = open_folder(folder)?;
     match lock.try_lock() {
         // The holder before us may have removed the folder.
         Ok(()) => Ok((lock.metadata()?.nlink() > 0).then_some(lock)),
         Err(TryLockError::WouldBlock) => Ok(None),
         Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+/// Makes `folder` if needed, and again if its last user removes it meanwhile.
+pub fn open_folder(folder: &Path) -> io::Result<File> {
+    use io::ErrorKind::{AlreadyExists, NotFound};
+    let open = || fs::create_dir_all(folder).and_then(|()| File::open(folder));
+    match open() {
+        Err(error) if matches!(error.kind(), NotFound | AlreadyExists) => open(),
+        opened => opened,
     }
 }
 

@@ -73,7 +73,7 @@ impl Manager {
     /// By default removes only what nobody can use any more. Blocks.
     pub fn collect(&self, options: GcOptions) -> Result<Vec<Collected>> {
         let mut collector = Collector { options, collected: Vec::new() };
-        for folder in disk::children(&self.home().sandboxes()) {
+        for folder in disk::children(&self.home().sandboxes()).filter(|folder| is_ours(folder)) {
             let id = name(&folder);
             let last_used = folder.metadata().and_then(|found| found.modified());
             let Some(lock) = self.try_lock(&id)? else { continue };
@@ -88,7 +88,7 @@ impl Manager {
                 .take(format!("sandbox {id} ({reason})"), &folder, || self.erase_now(&id, &lock))?;
         }
 
-        for folder in disk::children(&self.home().projects()) {
+        for folder in disk::children(&self.home().projects()).filter(|folder| is_ours(folder)) {
             let project = Project { folder };
             let Ok(Some(_lock)) = disk::try_lock(&project.folder) else { continue };
             let origin = project.origin().unwrap_or_default();
@@ -149,6 +149,13 @@ impl Collector {
 /// Whether the sandbox is to be removed once nobody owns it.
 fn is_over(record: &SandboxRecord) -> bool {
     record.role == Role::Run || record.expired()
+}
+
+/// Whether Belljar named it. The state may share a folder with the user's own `projects`.
+fn is_ours(folder: &Path) -> bool {
+    let name = name(folder);
+    let id = name.strip_prefix("default-").unwrap_or(&name);
+    id == "default" || id.len() == 12 && id.bytes().all(|digit| digit.is_ascii_hexdigit())
 }
 
 fn name(folder: &Path) -> String {

@@ -10,6 +10,7 @@ mod gc;
 mod guard;
 mod home;
 mod hosted;
+mod layers;
 mod manager;
 mod native;
 mod network;

@@ -1,7 +1,8 @@
 //! What `belljar run` keeps for a project between runs: a home, and installed packages.
 //!
 //! Runs of one project share its home. A copy-on-write layer can have only one writer, so each run
-//! locks a numbered layer store; those after the first also see the first one's packages.
+//! locks a numbered layer store; those after the first also see the first one's packages. The next
+//! run that has the project to itself merges the stores.
 
 use std::{
     fs::{self, File},
@@ -11,7 +12,7 @@ use std::{
     time::SystemTime,
 };
 
-use crate::{Home, disk, native::Storage};
+use crate::{Home, disk, layers, native::Storage};
 
 /// A link to the project's folder on the host. It is never followed to write.
 const ORIGIN: &str = "origin";
@@ -47,8 +48,10 @@ impl Project {
 
     pub fn take_seat(&self, workspace: &Path) -> io::Result<Seat> {
         let shared = loop {
-            fs::create_dir_all(&self.folder)?;
-            let shared = File::open(&self.folder)?;
+            let shared = disk::open_folder(&self.folder)?;
+            if self.store(1).exists() && shared.try_lock().is_ok() {
+                self.gather_layers()?;
+            }
             shared.lock_shared()?;
             // It may have been discarded while we waited.
             if shared.metadata()?.nlink() > 0 {
@@ -60,7 +63,7 @@ impl Project {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
             _ => {}
         }
-        let store = |number: usize| self.folder.join(format!("layers-{number}"));
+        let store = |number| self.store(number);
         let mut number = 0;
         loop {
             if let Some(own) = disk::try_lock(&store(number))? {
@@ -74,5 +77,21 @@ impl Project {
             }
             number += 1;
         }
+    }
+
+    fn store(&self, number: usize) -> PathBuf {
+        self.folder.join(format!("layers-{number}"))
+    }
+
+    /// Moves what later runs installed into the first store. No run may be using the project.
+    fn gather_layers(&self) -> io::Result<()> {
+        let later: Vec<_> =
+            (1..).map(|number| self.store(number)).take_while(|store| store.exists()).collect();
+        // From the last, so that an interruption leaves no gap in the numbers.
+        for store in later.iter().rev() {
+            layers::merge(store, &self.store(0))?;
+            disk::remove(store)?;
+        }
+        Ok(())
     }
 }
