@@ -132,3 +132,13 @@ def test_completions_work_in_bash(belljar):
     script = belljar.run("completions", "bash").stdout
     script += "COMP_WORDS=(belljar doc) COMP_CWORD=1\n_belljar belljar doc belljar; echo $COMPREPLY"
     assert subprocess.check_output(["bash"], input=script, text=True) == "doctor\n"
+
+
+def test_a_work_tree_names_the_mount_that_git_needs(belljar):
+    commit = "git -c user.name=a -c user.email=a@b commit -q --allow-empty -m x"
+    setup = f"git init -q; {commit}; git worktree add -q ../tree"
+    subprocess.run(["sh", "-ec", setup], check=True, **belljar.process_options())
+    tree, mount = belljar.projects / "tree", f"{belljar.workspace}/.git:rw"
+    assert f'--mount "{mount}"' in refusal(belljar, "run", "git", "status", cwd=tree)
+    assert "--mount" not in belljar.run("run", "true", cwd=tree).stderr
+    sh(belljar, commit, "--mount", mount, cwd=tree)

@@ -5,6 +5,7 @@ import pty
 import signal
 import subprocess
 
+import pexpect
 import pytest
 
 from harness import PATIENCE, eventually
@@ -80,3 +81,28 @@ def test_losing_the_caller_hangs_up_and_then_kills(belljar):
         process.kill()
     eventually(lambda: sandbox.sh(f"[ -e /proc/{pid} ] || echo gone"))
     assert sandbox.sh("ls") == "hung-up\n"
+
+
+def test_a_signal_that_the_caller_ignores_does_not_reach_the_program(belljar):
+    script = "trap 'exit 42' TERM; echo up; sleep 300 & wait"
+    command = ["nohup", belljar.binary, "run", "--", "sh", "-c", script]
+    with subprocess.Popen(command, **belljar.process_options(stdout=subprocess.PIPE)) as process:
+        assert process.stdout.readline() == "up\n"
+        process.send_signal(signal.SIGHUP)
+        process.terminate()
+        assert process.wait(PATIENCE) == 42
+
+
+@pytest.mark.parametrize("pipeline", ["echo piped | {}", "{} | cat"])
+def test_a_program_in_a_pipeline_can_read_the_keyboard(belljar, pipeline):
+    program = "sh -c 'echo ask >&2; read key < /dev/tty; echo got-$key'"
+    command = pipeline.format(f"{belljar.binary} run -- {program}") + "; stty -a"
+    terminal = pexpect.spawn(
+        "sh", ["-c", command], env=belljar.env, cwd=belljar.workspace, timeout=PATIENCE
+    )
+    terminal.expect("ask")
+    eventually(lambda: not terminal.getecho())
+    terminal.send("yes\r")
+    terminal.expect("got-yes")
+    terminal.expect(" icanon ")
+    terminal.close()

@@ -2,13 +2,19 @@
 
 use std::{
     ffi::OsString,
+    fs::File,
+    future::pending,
     io::{self, IsTerminal},
     os::fd::{AsFd, BorrowedFd},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     thread,
 };
 
 use anyhow::{Context, Result};
+use belljar_linux::signals;
 use belljar_protocol::{
     AbsolutePath,
     frame::{self, Control, Frame},
@@ -26,7 +32,7 @@ use rustix::{
 use tokio::{
     runtime::Handle,
     signal::unix::{SignalKind, signal},
-    sync::{Semaphore, mpsc},
+    sync::{Notify, Semaphore, mpsc},
     task::spawn_blocking,
 };
 
@@ -48,7 +54,9 @@ impl Signals {
             let mut arrivals = signal(SignalKind::from_raw(number.as_raw()))?;
             Ok(stream::poll_fn(move |context| arrivals.poll_recv(context)).map(move |()| number))
         };
-        let all = FORWARDED.into_iter().chain([Signal::WINCH]).map(catch);
+        // One that our caller ignores, as `nohup` does, would be fatal inside.
+        let wanted = FORWARDED.into_iter().filter(|&number| !signals::is_ignored(number));
+        let all = wanted.chain([Signal::WINCH]).map(catch);
         Ok(Self(stream::select_all(all.collect::<io::Result<Vec<_>>>()?).boxed()))
     }
 
@@ -77,15 +85,21 @@ pub async fn run_process(
     let terminal = terminal::for_command();
     let (sandbox, input) = frame::channel();
     // Before any prompt, which puts back the mode that it found.
-    let _raw = terminal.filter(|terminal| terminal.stdin).map(|_| RawMode::enter()).transpose()?;
+    let keyboard = terminal.filter(|terminal| terminal.stdin);
+    let mut raw = keyboard.map(|_| RawMode::enter(io::stdin())).transpose()?;
 
     let window = Arc::new(Semaphore::new(INPUT_WINDOW));
     let (sender, room) = (sandbox.clone(), window.clone());
     let console = Console::default();
+    let (keys_wanted, input_is_keys) = (Arc::new(Notify::new()), Arc::new(AtomicBool::new(false)));
+    let is_keys = input_is_keys.clone();
     let forward_input = async move |bytes: Option<Vec<u8>>| {
         let Some(bytes) = bytes else {
             return sender.send(Frame::Control(Control::CloseInput)).await.is_ok();
         };
+        if is_keys.load(Ordering::Relaxed) {
+            return sender.send(Frame::Control(Control::Keys(bytes))).await.is_ok();
+        }
         let size = u32::try_from(bytes.len()).expect("at most READ_SIZE");
         room.acquire_many(size).await.map(|permit| permit.forget()).is_ok()
             && sender.send(Frame::Input(bytes.into())).await.is_ok()
@@ -96,36 +110,71 @@ pub async fn run_process(
             sandbox.send(Frame::Control(Control::Signal(number))).await.ok();
         }
     };
-    let on_control = move |control| {
-        if let Control::InputTaken(bytes) = control {
+    let want_keys = keys_wanted.clone();
+    let on_control = move |control| match control {
+        Control::InputTaken(bytes) => {
             window.add_permits(bytes.min(INPUT_WINDOW - window.available_permits()));
         }
+        Control::WantsKeys if terminal.is_some() => want_keys.notify_one(),
+        _ => {}
+    };
+    let lend_keyboard = async {
+        keys_wanted.notified().await;
+        if let (None, Some(tty)) = (&raw, prompt::foreground_terminal()) {
+            input_is_keys.store(io::stdin().is_terminal(), Ordering::Relaxed);
+            raw = Some(forward_keys(tty, console.clone(), sandbox.clone()).await?);
+        }
+        pending().await
     };
     let relay = async {
         let call = ProcessRun { argv, env, folder, terminal };
         let output = manager.open(id, call, Some(input)).await?.into_body();
-        read_input(console.clone(), forward_input);
+        read_input(io::stdin(), console.clone(), forward_input);
         show_output(output, sandbox.clone(), console.clone(), on_control).await
     };
     tokio::select! {
         code = relay => code,
+        failure = lend_keyboard => failure,
         never = prompt::attend(manager, id, &console) => never,
         never = forward_signals => never,
     }
 }
 
-/// Hands standard input to `take` from a thread, until `take` returns false. `None` is its end.
+/// Gives the keyboard to a program in a pipeline. Where it is standard input, it has a reader.
+async fn forward_keys(
+    tty: File,
+    console: Console,
+    sandbox: mpsc::Sender<Frame>,
+) -> Result<RawMode> {
+    let take = move || {
+        // Waits for a prompt to close, which puts back the mode that it found.
+        let keyboard = console.keyboard();
+        let raw = RawMode::enter(&tty)?;
+        drop(keyboard);
+        if !io::stdin().is_terminal() {
+            read_input(tty, console, async move |keys: Option<Vec<u8>>| match keys {
+                Some(keys) => sandbox.send(Frame::Control(Control::Keys(keys))).await.is_ok(),
+                None => false,
+            });
+        }
+        Ok(raw)
+    };
+    spawn_blocking(take).await?
+}
+
+/// Hands `source` to `take` from a thread, until `take` returns false. `None` is its end.
 pub fn read_input(
+    source: impl AsFd + Send + 'static,
     console: Console,
     mut take: impl AsyncFnMut(Option<Vec<u8>>) -> bool + Send + 'static,
 ) {
     let runtime = Handle::current();
     thread::spawn(move || {
-        let stdin = io::stdin();
-        let is_keyboard = stdin.is_terminal();
-        while !terminal::in_background() {
+        let source = source.as_fd();
+        let is_keyboard = source.is_terminal();
+        while !terminal::in_background(source) {
             let mut bytes = Vec::with_capacity(READ_SIZE);
-            let read = patiently(stdin.as_fd(), PollFlags::IN, |fd| {
+            let read = patiently(source, PollFlags::IN, |fd| {
                 // A read that blocked would take the keys of a prompt that opens meanwhile.
                 let _keyboard = is_keyboard.then(|| console.keyboard());
                 let mut keys = [PollFd::new(&fd, PollFlags::IN)];

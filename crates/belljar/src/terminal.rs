@@ -3,7 +3,7 @@
 use std::{
     fmt::Display,
     io::{self, IsTerminal, Write},
-    os::fd::AsFd,
+    os::fd::{AsFd, OwnedFd},
 };
 
 use belljar_protocol::{frame::TerminalSize, process::Terminal};
@@ -70,16 +70,16 @@ pub fn likes_colour() -> bool {
     std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
-/// Whether standard input is a terminal that reading would stop us on.
-pub fn in_background() -> bool {
-    tcgetpgrp(io::stdin()).is_ok_and(|foreground| foreground != getpgrp())
+/// Whether `source` is a terminal that reading would stop us on.
+pub fn in_background(source: impl AsFd) -> bool {
+    tcgetpgrp(source).is_ok_and(|foreground| foreground != getpgrp())
 }
 
-/// The terminal that a command gets. In a pipeline it gets no keyboard, which a pager further on
-/// may be using.
+/// The terminal that a command gets. In a pipeline it gets the keyboard only once it waits for a
+/// key, as a pager further on may be using it.
 pub fn for_command() -> Option<Terminal> {
     let (stdout, stderr) = (io::stdout().is_terminal(), io::stderr().is_terminal());
-    let stdin = stdout && io::stdin().is_terminal() && !in_background();
+    let stdin = stdout && io::stdin().is_terminal() && !in_background(io::stdin());
     (stdout || stderr).then(|| Terminal { size: size(), stdin, stdout, stderr })
 }
 
@@ -97,22 +97,23 @@ pub fn size_of(terminal: impl AsFd) -> TerminalSize {
 }
 
 /// While it lives, keys reach the sandbox as they are typed, Ctrl-C included.
-pub struct RawMode(Termios);
+pub struct RawMode(OwnedFd, Termios);
 
 impl RawMode {
-    pub fn enter() -> io::Result<Self> {
-        let before = tcgetattr(io::stdin())?;
+    pub fn enter(terminal: impl AsFd) -> io::Result<Self> {
+        let terminal = terminal.as_fd().try_clone_to_owned()?;
+        let before = tcgetattr(&terminal)?;
         let mut raw = before.clone();
         raw.make_raw();
-        tcsetattr(io::stdin(), OptionalActions::Drain, &raw)?;
-        Ok(Self(before))
+        tcsetattr(&terminal, OptionalActions::Drain, &raw)?;
+        Ok(Self(terminal, before))
     }
 }
 
 impl Drop for RawMode {
     fn drop(&mut self) {
         // Flushed, so that no answer to a query from the sandbox is left for the user's shell.
-        tcsetattr(io::stdin(), OptionalActions::Flush, &self.0).ok();
+        tcsetattr(&self.0, OptionalActions::Flush, &self.1).ok();
     }
 }
 

@@ -12,6 +12,7 @@ pub mod jail;
 pub mod mount_table;
 pub mod network;
 pub mod seccomp;
+pub mod signals;
 pub mod spawn;
 mod sys;
 

@@ -36,6 +36,10 @@ pub enum Control {
     Resize(TerminalSize),
     /// To the guest.
     Signal(i32),
+    /// To the guest: what was typed, for a terminal that is not standard input.
+    Keys(Vec<u8>),
+    /// From the guest, once: the process waits for [`Self::Keys`].
+    WantsKeys,
     /// From the guest: this many more bytes of input were taken.
     InputTaken(usize),
     /// From the guest, first on a shell's terminal.

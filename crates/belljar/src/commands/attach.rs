@@ -1,3 +1,5 @@
+use std::io;
+
 use anyhow::{Context, Result};
 use belljar_protocol::{
     frame::{self, Frame},
@@ -40,13 +42,13 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
     let attach = ShellAttach { session_id: Some(args.session), size, replay: true };
     let output = manager.open(&id, attach, Some(input)).await?.into_body();
     terminal::tell("attached; Ctrl-] leaves the shell running");
-    let raw = RawMode::enter()?;
+    let raw = RawMode::enter(io::stdin())?;
 
     // The reader's end drops `reading`, which is the signal to leave.
     let (reading, detached) = oneshot::channel::<()>();
     let keys = sandbox.clone();
     let console = Console::default();
-    streams::read_input(console.clone(), async move |bytes: Option<Vec<u8>>| {
+    streams::read_input(io::stdin(), console.clone(), async move |bytes: Option<Vec<u8>>| {
         let (Some(mut bytes), _) = (bytes, &reading) else { return false };
         let detach = bytes.iter().position(|&key| key == DETACH_KEY);
         bytes.truncate(detach.unwrap_or(bytes.len()));

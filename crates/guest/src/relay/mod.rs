@@ -1,6 +1,7 @@
 //! `process.run`: one process, with its streams, signals and exit code relayed.
 
 mod streams;
+mod work_tree;
 
 use std::{
     cell::Cell,
@@ -72,6 +73,11 @@ impl Relay {
         self.running.update(|count| count + 1);
         tokio::task::spawn_local(async move {
             let caller = Output::new(frames);
+            // A person is told at once, and a script only when git may have failed.
+            let mut about_git = work_tree::advice().map(Control::Notice).map(Frame::Control);
+            if let Some(notice) = about_git.take_if(|_| run.terminal.is_some()) {
+                caller.send(notice).await;
+            }
             let (status, code) = tokio::select! {
                 biased;
                 end = relay.carry_out(&run, streams, input, &caller, &action) => end,
@@ -81,6 +87,9 @@ impl Relay {
                 for notice in guard.report().await {
                     caller.send(Frame::Control(Control::Notice(notice))).await;
                 }
+            }
+            if let Some(notice) = about_git.filter(|_| code == work_tree::GIT_FAILURE) {
+                caller.send(notice).await;
             }
             if let Some(advice) = action.advice(Some(code)) {
                 caller.send(Frame::Control(Control::Notice(advice))).await;

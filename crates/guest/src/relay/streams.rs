@@ -1,7 +1,14 @@
 //! Carries a process's streams and signals to and from its caller.
 
 use std::{
-    cell::RefCell, convert::Infallible, future::pending, io, os::fd::OwnedFd, time::Duration,
+    cell::RefCell,
+    convert::Infallible,
+    ffi::OsString,
+    future::pending,
+    io,
+    os::{fd::OwnedFd, unix::ffi::OsStringExt},
+    path::PathBuf,
+    time::Duration,
 };
 
 use belljar_protocol::{
@@ -12,19 +19,26 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use rustix::{
     process::{Signal, kill_process, kill_process_group},
+    pty::ptsname,
     termios::{SpecialCodeIndex, tcgetattr, tcgetpgrp},
 };
-use tokio::sync::{Notify, mpsc};
+use tokio::{
+    sync::{Notify, mpsc},
+    task::spawn_blocking,
+};
 
 use crate::{
     guard::{Action, Caller, Sample},
     process_tree,
     pty::Channel,
+    shell::input_probe::waits_for_input,
     workload::Child,
 };
 
 /// How long a process has to end after its caller hung up.
 const HANG_UP_GRACE: Duration = Duration::from_secs(2);
+/// The kernel has no event for a process that waits on a terminal.
+const KEY_PROBE_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The caller's frames.
 pub trait Input: Stream<Item = io::Result<Frame>> + Unpin {}
@@ -115,6 +129,7 @@ impl Streams {
         let terminal = terminal.as_ref();
         let shown: fn(Bytes) -> Frame =
             if stdout.is_some() { Frame::ErrorOutput } else { Frame::Output };
+        let without_keys = terminal.filter(|_| stdin.is_some());
         let output_closed = Notify::new();
         let (queue, queued) = mpsc::unbounded_channel();
 
@@ -138,6 +153,7 @@ impl Streams {
                 () = obey(input, queue, &output_closed, child, terminal, action) => {}
                 () = feed(queued, stdin, terminal, output) => {}
                 () = output.closed() => {}
+                never = ask_for_keys(without_keys, child, output) => match never {},
             }
         };
         tokio::select! {
@@ -168,6 +184,20 @@ async fn forward(
     }
 }
 
+/// A pager, or a prompt for a password, reads the terminal even where its input is a pipe.
+async fn ask_for_keys(terminal: Option<&Channel>, child: &Child, output: &Output) -> Infallible {
+    let Some(terminal) = terminal else { return pending().await };
+    loop {
+        tokio::time::sleep(KEY_PROBE_INTERVAL).await;
+        let (Ok(group), Ok(name)) = (tcgetpgrp(terminal), ptsname(terminal, [])) else { continue };
+        let (top, path) = (child.pid, PathBuf::from(OsString::from_vec(name.into_bytes())));
+        if spawn_blocking(move || waits_for_input(top, group, &path)).await.unwrap_or(false) {
+            output.send(Frame::Control(Control::WantsKeys)).await;
+            return pending().await;
+        }
+    }
+}
+
 /// Acts on the caller's frames, and never waits for the process. Returns if the connection breaks.
 async fn obey(
     mut input: impl Input,
@@ -182,6 +212,10 @@ async fn obey(
         match frame {
             Ok(Frame::Input(bytes)) => _ = queue.as_ref().map(|queue| queue.send(bytes)),
             Ok(Frame::Control(Control::CloseInput)) => queue = None,
+            Ok(Frame::Control(Control::Keys(keys))) => {
+                // As on any terminal, keys are lost once its buffer is full.
+                let _ = terminal.map(|terminal| rustix::io::write(terminal, &keys));
+            }
             Ok(Frame::Control(Control::CloseOutput)) => output_closed.notify_one(),
             Ok(Frame::Control(Control::Resize(size))) => {
                 let _ = terminal.map(|terminal| terminal.resize(size));

@@ -11,7 +11,7 @@ mod driver;
 mod echo;
 mod exec;
 mod exports;
-mod input_probe;
+pub mod input_probe;
 mod observe;
 mod plain;
 mod pool;
