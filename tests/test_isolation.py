@@ -55,7 +55,8 @@ def test_home_state_and_neighbours_are_out_of_sight(each_user):
 def test_only_public_parts_of_the_system_show(each_user):
     private = "/etc/shadow /etc/ssh /etc/ssl/private /etc/environment /etc/apt /var/lib/dpkg /boot"
     assert sh(each_user, f"ls -d {private} 2>/dev/null || true") == ""
-    assert sh(each_user, "find /run /var/log /mnt /srv -mindepth 1") == "/run/gitconfig\n"
+    found = sh(each_user, "find /run /var/log /mnt /srv -mindepth 1")
+    assert found.split() == ["/run/gitconfig", "/mnt/user-data"]
     assert sh(each_user, "find /dev -type b") == ""
     assert sh(each_user, "cut -d: -f1 /etc/passwd").split() == ["root", "agent", "nobody"]
 

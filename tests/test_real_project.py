@@ -47,3 +47,11 @@ def test_upload_test_edit_fail_undo(client):
 
     assert edit(command="undo_edit", path=found.file).success
     assert run_tests().exit_code == 0
+
+
+def test_deerflows_folder_needs_no_approval(client):
+    made = client.shell.exec_command(
+        command="mkdir -p /mnt/user-data/outputs && echo a > /mnt/user-data/outputs/a"
+    )
+    assert made.data.exit_code == 0, made.data.output
+    assert client.file.write_file(file="/mnt/user-data/uploads/b", content="b").success

@@ -119,7 +119,8 @@ impl Manager {
 
 /// What the policy needs to know of a sandbox's folders.
 fn scope(resolved: &Resolved, own: Vec<String>) -> Scope {
-    let names = [WORKSPACE.to_owned(), "/home/gem".to_owned()];
+    // Programs written for AIO, such as DeerFlow, work in the last two.
+    let names = [WORKSPACE, "/home/gem", "/mnt/user-data"].map(String::from);
     let host_path = resolved.workspace.iter().map(|folder| folder.display().to_string());
     let mounts = resolved.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.target);
     let volumes =

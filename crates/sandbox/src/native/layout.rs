@@ -28,7 +28,8 @@ const SYSTEM_SETTINGS: &[&str] = &["/usr/etc", "/usr/local/etc"];
 /// Made the workload's own, so that `make install` works.
 const INSTALL_FOLDERS: &[&str] = &["bin", "include", "lib", "libexec", "sbin", "share"];
 const DEVICES: &[&str] = &["full", "null", "random", "tty", "urandom", "zero"];
-const FOLDERS: &[&str] = &["mnt", "srv", "var/cache", "var/lib/belljar", "var/log", "var/tmp"];
+const FOLDERS: &[&str] =
+    &["mnt/user-data", "srv", "var/cache", "var/lib/belljar", "var/log", "var/tmp"];
 const LINKS: &[(&str, &str)] = &[
     ("dev/fd", "/proc/self/fd"),
     ("dev/ptmx", "pts/ptmx"),

@@ -73,7 +73,7 @@ fn replay(
 ) -> Option<(String, Verdict, Judgement)> {
     let scope = |folder: Option<&String>| {
         let mut scope = Scope::default();
-        scope.workspaces.push("/home/gem".into());
+        scope.workspaces.extend(["/home/gem", "/mnt/user-data"].map(String::from));
         scope.workspaces.extend(event.workspace.iter().map(|path| path.display().to_string()));
         // Only a sandbox that still exists can tell its mounts.
         if let Ok(Some(record)) = manager.store().sandbox(&event.sandbox) {
