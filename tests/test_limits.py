@@ -98,3 +98,27 @@ def test_the_memory_budget_counts_what_sandboxes_use(belljar):
     assert "budget.memory" in refused.text
     large.stop()
     server.create()
+
+
+def test_many_small_processes_at_the_memory_limit_leave_the_sandbox_alive(belljar):
+    if not has_cgroup(belljar):
+        assert "cannot be enforced" in refusal(belljar, "create", "--memory", "48M")
+        return
+    sandbox = belljar.run("create", "--memory", "48M").stdout.strip()
+    belljar.run("exec", sandbox, "touch", "/tmp/kept")
+    # Each is far smaller than the guest.
+    crowd = "x=$(seq 50000); for i in $(seq 300); do (y=$x$i; sleep 2; :) & done; wait"
+    crowded = belljar.run("exec", sandbox, "sh", "-c", crowd)
+    assert crowded.returncode == 137, crowded.stderr
+    assert belljar.run("exec", sandbox, "ls", "/tmp/kept").returncode == 0
+
+
+@pytest.mark.unjudged
+def test_files_in_memory_cannot_take_all_of_it(belljar):
+    if not has_cgroup(belljar):
+        assert "cannot be enforced" in refusal(belljar, "run", "--memory", "64M", "true")
+        return
+    script = "for d in /tmp /dev/shm /run; do cat /dev/zero 2>&1 > $d/f || true; done"
+    assert sh(belljar, script, "--memory", "64M").count("No space left") == 3
+    flags = ["--memory", "64M", "--scratch", "64M"]
+    assert "limits.scratch" in refusal(belljar, "run", *flags, "true")

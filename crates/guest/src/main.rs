@@ -65,6 +65,8 @@ fn launch() -> Result<()> {
         Side::Launcher(first) => report(&Startup::Cloned(first.as_raw_pid())),
         Side::Inside => {
             drop(jail);
+            // Started from a descriptor, it would go by that number.
+            rustix::thread::set_name(c"belljar-guest").ok();
             let config: GuestConfig = Startup::decode(&mut stream).map_err(Error::unavailable)?;
             fs::write(GIT_SETTINGS, &config.git_settings).map_err(Error::unavailable)?;
             lifecycle::run(config, stream, || report(&Startup::Ready))?;

@@ -4,7 +4,7 @@ use std::{
     cell::RefCell,
     collections::{BTreeMap, HashMap},
     ffi::{CString, OsStr},
-    io,
+    fs, io,
     os::fd::{BorrowedFd, RawFd},
     path::{Path, PathBuf},
     rc::Rc,
@@ -122,6 +122,7 @@ impl Workload {
             Some(git_guard) => git_guard.starting(|| spawn.start_behind_gate()),
             None => spawn.start_behind_gate(),
         }?;
+        make_expendable(pid);
         guard::watch(self.guard.clone(), self.network.clone(), listener, program.origin.clone());
         let (sender, exit) = watch::channel(None);
         self.children.borrow_mut().insert(pid, sender);
@@ -147,6 +148,23 @@ impl Workload {
                 waiters.send_replace(status.exit_status().or(by_signal));
             }
         }
+    }
+}
+
+/// Has the out-of-memory killer take `pid` and its children before the guest, whose end is that of
+/// the whole sandbox. Only the host's root could lower the guest's own score.
+fn make_expendable(pid: Pid) {
+    const MAX_EARLY_FORKS: usize = 256;
+    let mut pending = vec![pid.as_raw_pid().to_string()];
+    // This waits for `execve` to finish. Until then the process is undumpable, as the guest is.
+    fs::read(format!("/proc/{}/stat", pending[0])).ok();
+    // It may have forked by now, but its children still wait at the gate to execute anything.
+    for _ in 0..MAX_EARLY_FORKS {
+        let Some(pid) = pending.pop() else { break };
+        // It adds the whole limit to each process's size, so the largest still goes first.
+        fs::write(format!("/proc/{pid}/oom_score_adj"), "1000").ok();
+        let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children"));
+        pending.extend(children.unwrap_or_default().split_whitespace().map(String::from));
     }
 }
 

@@ -36,6 +36,8 @@ const CHECKS_PER_IDLE_TIMEOUT: u32 = 4;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
 /// Long enough to move a full `/tmp` to a slow disk.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_mins(2);
+const ABRUPT_END: &str = "a sandbox's first process hung, or was killed by a signal or for lack of \
+                          memory; its /tmp and shells were not saved";
 
 pub struct Owned {
     guest: SendRequest<Body>,
@@ -137,7 +139,10 @@ impl Owned {
         }
         self.usage().stopping = true;
 
-        let report = self.ask(Shutdown {}, SHUTDOWN_TIMEOUT).await.unwrap_or_default();
+        let report = self.ask(Shutdown {}, SHUTDOWN_TIMEOUT).await.unwrap_or_else(|| {
+            tracing::warn!("{ABRUPT_END}");
+            ShutdownReport::default()
+        });
         self.network.linger().await;
         process.end().await;
         if !channel.is_terminated() {

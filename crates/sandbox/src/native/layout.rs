@@ -13,6 +13,7 @@ use belljar_protocol::{HOME, WORKSPACE};
 
 use super::{
     Launch, etc,
+    limits::InForce,
     toolchains::{Toolchains, View},
 };
 use crate::{
@@ -47,7 +48,7 @@ pub struct Layout<'a> {
 }
 
 impl Layout<'_> {
-    pub fn mounts(&self, toolchains: &Toolchains, scratch: u64) -> Vec<Mount> {
+    pub fn mounts(&self, toolchains: &Toolchains, limits: &InForce) -> Vec<Mount> {
         let mut root = etc::written();
         if self.launch.resolved.network.ssh_agent {
             let known = Content::File(ssh_agent::known_hosts());
@@ -57,7 +58,7 @@ impl Layout<'_> {
         root.extend(
             LINKS.iter().map(|(path, target)| Entry::new(path, Content::Link(target.into()))),
         );
-        let mut mounts = kernel_mounts(scratch);
+        let mut mounts = kernel_mounts(limits);
 
         let system = SYSTEM.iter().map(|folder| (PathBuf::from(folder), true));
         for (path, layered) in system.chain(etc::shown().into_iter().map(|path| (path, false))) {
@@ -182,16 +183,18 @@ impl Layout<'_> {
     }
 }
 
-fn kernel_mounts(scratch: u64) -> Vec<Mount> {
+fn kernel_mounts(limits: &InForce) -> Vec<Mount> {
+    // No kill frees these three, so together they leave room for the guest and a command.
+    let (scratch, rest) = (limits.scratch, limits.memory_beside_scratch());
     let devices = DEVICES.iter().map(|name| Path::new("/dev").join(name));
     let mut mounts: Vec<_> = devices.map(|node| at(&node, Kind::Device(node.clone()))).collect();
     mounts.extend([
         at("/proc", Kind::Processes),
         at("/sys", Kind::System),
         at("/dev/pts", Kind::Terminals),
-        at("/dev/shm", Kind::Memory { bytes: scratch }),
+        at("/dev/shm", Kind::Memory { bytes: scratch.min(rest / 2) }),
         at("/tmp", Kind::Memory { bytes: scratch }),
-        at("/run", Kind::Memory { bytes: scratch.min(64 << 20) }),
+        at("/run", Kind::Memory { bytes: scratch.min(rest / 16).min(64 << 20) }),
     ]);
     mounts
 }

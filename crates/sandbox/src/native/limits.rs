@@ -36,6 +36,11 @@ impl InForce {
             scratch: asked.scratch.map_or(half(memory), |size| size.0),
         }
     }
+
+    /// At least a quarter. Where the memory limit is a cgroup's, a larger `/tmp` is refused.
+    pub fn memory_beside_scratch(&self) -> u64 {
+        self.memory.saturating_sub(self.scratch).max(self.memory / 4)
+    }
 }
 
 impl From<InForce> for Limits {
@@ -51,6 +56,15 @@ impl From<InForce> for Limits {
 
 /// The limits on processes and scratch space need no cgroup.
 pub fn check_enforceable(asked: &Limits, cgroup: &Cgroup) -> Result<()> {
+    let limits = InForce::new(*asked);
+    let most = limits.memory - limits.memory_beside_scratch();
+    if limits.scratch > most && cgroup.memory.is_some() {
+        let cause = format!(
+            "/tmp counts as memory, so it can be at most {}, three quarters of the memory limit",
+            ByteSize(most).rounded()
+        );
+        return Err(Error::invalid("limits.scratch", cause));
+    }
     let lacking = if asked.memory.is_some() && cgroup.memory.is_none() {
         "memory"
     } else if asked.cpus.is_some() && cgroup.cpu.is_none() {

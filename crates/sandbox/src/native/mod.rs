@@ -147,8 +147,7 @@ impl Native {
             // Ids repeat between state folders, which can share a parent group.
             cgroup: self.cgroup().child(&format!("belljar-{}-{}", launch.id, random_id(4))),
             layer_stores: launch.storage.layer_stores.clone(),
-            mounts: Layout { launch, host_mounts: &host_mounts }
-                .mounts(&toolchains, limits.scratch),
+            mounts: Layout { launch, host_mounts: &host_mounts }.mounts(&toolchains, &limits),
             seeds: toolchains.seeds.clone(),
         };
         launcher.enter(&jail, launch.hidden, &limits)?;
