@@ -90,6 +90,8 @@ def test_mounts_are_read_only_unless_asked(each_user):
         ("/no/such:/m", "/no/such: No such file"),
         (".:relative", "not an absolute path"),
         (".:/", "the sandbox needs that path"),
+        (".:/var/lib:rw", "the sandbox needs that path"),
+        (".:/run:rw", "the sandbox needs that path"),
         (".:/a/../proc", 'contains ".."'),
     ],
 )

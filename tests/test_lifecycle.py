@@ -47,6 +47,14 @@ def test_scratch_files_come_back_as_they_were(each_user):
     assert os.listdir(each_user.workspace) == ["kept"]
 
 
+def test_a_folder_mounted_at_tmp_keeps_its_files(each_user):
+    mine = put(each_user, "data/mine", "x")
+    sandbox = each_user.run("create", "--mount", f"{mine.parent}:/tmp:rw").stdout.strip()
+    assert each_user.run("exec", sandbox, "touch", "/tmp/new").returncode == 0
+    assert each_user.run("rm", sandbox).returncode == 0
+    assert sorted(os.listdir(mine.parent)) == ["mine", "new"]
+
+
 def test_an_idle_sandbox_stops_and_comes_back(server):
     with server.create(idle_timeout="0.4s") as sandbox:
         shell = sandbox.sdk.shell

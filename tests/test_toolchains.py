@@ -43,6 +43,8 @@ def test_credentials_beside_a_toolchain_are_hidden(each_user):
         ".nvm/versions/node/v1/etc/npmrc",
         "conda/.condarc",
         "conda/envs/a/pip.conf",
+        "conda/envs/a/conda-meta/state",
+        "conda/etc/conda/activate.d/env_vars.sh",
         ".local/share/uv/credentials/credentials.toml",
         ".npmrc",
     ):
@@ -94,6 +96,30 @@ def test_a_link_in_the_workspace_cannot_widen_the_view(each_user):
     (each_user.workspace / "bin").symlink_to(private.parent)
     env = on_path(each_user, "projects/main/bin")
     assert sh(each_user, f"cat {private} bin/run 2>/dev/null || true", env=env) == ""
+
+
+def test_a_link_in_a_writable_mount_cannot_widen_the_view(belljar):
+    private = put(belljar, "home/private/run", "s3cret", 0o755)
+    tools = belljar.mkdir("home/tools")
+    (tools / "link").symlink_to(private)
+    env, script = on_path(belljar, "home/tools"), f"cat {private} 2>/dev/null || true"
+    assert sh(belljar, script, "--mount", f"{tools}:/tools:rw", env=env) == ""
+
+
+def test_another_projects_virtual_environment_cannot_widen_the_view(belljar):
+    private = put(belljar, "home/private/key", "s3cret")
+    put(belljar, "projects/other/.venv/pyvenv.cfg", "")
+    put(belljar, "projects/other/.venv/bin/tool", SCRIPT.format("tool"), 0o755)
+    (belljar.projects / "other/.venv/lib").symlink_to(private.parent)
+    env = on_path(belljar, "projects/other/.venv/bin")
+    assert sh(belljar, f"tool; cat {private} 2>/dev/null || true", env=env) == "tool\n"
+
+
+def test_a_git_from_the_workspace_never_runs_on_the_host(belljar):
+    mark = belljar.folder / "ran"
+    put(belljar, "projects/main/.venv/bin/git", f"#!/bin/sh\ntouch {mark}\n", 0o755)
+    sh(belljar, "true", env=on_path(belljar, "projects/main/.venv/bin"))
+    assert not mark.exists()
 
 
 def test_a_virtual_environment_from_the_host_works(each_user):

@@ -46,7 +46,7 @@ pub fn run(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce()) -
     if config.resumable {
         // `run` has no use for the shell, so a machine without it is still of use.
         shell::configured_dialect(&config)?;
-        scratch::restore();
+        config.own_scratch.then(scratch::restore);
     }
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
@@ -106,7 +106,8 @@ impl Guest {
             let mut report = ShutdownReport::default();
             report.notices.extend(self.git_guard.iter().flat_map(|guard| guard.last_report()));
             let sessions = self.services.iter().map(|service| service.save());
-            let files = self.workload.config.resumable.then(scratch::save);
+            let GuestConfig { resumable, own_scratch, .. } = self.workload.config;
+            let files = (resumable && own_scratch).then(scratch::save);
             for error in sessions.chain(files).filter_map(io::Result::err) {
                 report.notices.push(format!("not all of the sandbox's state was saved: {error}"));
             }

@@ -56,6 +56,8 @@ pub struct GuestConfig {
     pub max_sessions: usize,
     /// Whether shells and `/tmp` are kept for the next start.
     pub resumable: bool,
+    /// False where a host folder or volume is mounted at `/tmp`: its files must stay where they are.
+    pub own_scratch: bool,
     /// The text of [`GIT_SETTINGS`].
     pub git_settings: String,
     /// Host folders that the workload can write, at their paths in the sandbox.

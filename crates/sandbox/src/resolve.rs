@@ -14,6 +14,8 @@ use belljar_protocol::{
 
 use crate::{Home, Settings, guard::policies, home::resolve_existing, network::Access};
 
+/// Where a guest keeps its own files.
+pub const GUEST_STATE: &str = "/var/lib/belljar";
 const MAX_LABELS: usize = 64;
 const MAX_LABEL_LENGTH: usize = 1024;
 const MAX_MOUNTS: usize = 64;
@@ -183,6 +185,18 @@ impl Resolved {
         Ok(resolved)
     }
 
+    /// Where its mounts and volumes appear.
+    pub fn targets(&self) -> impl Iterator<Item = &AbsolutePath> {
+        let mounts = self.mounts.iter().map(|mount| &mount.target);
+        mounts.chain(self.volumes.iter().map(|volume| &volume.target))
+    }
+
+    /// The host paths that its workload can change.
+    pub fn writable(&self) -> Vec<&Path> {
+        let mounts = self.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.source);
+        self.workspace.iter().chain(mounts).map(PathBuf::as_path).collect()
+    }
+
     fn check_targets(&self) -> Result<()> {
         if self.mounts.len() + self.volumes.len() > MAX_MOUNTS {
             return Err(Error::invalid(
@@ -227,7 +241,9 @@ fn target_objection(target: &AbsolutePath) -> Option<&'static str> {
         Some("it contains \"..\"")
     } else if target.parent().is_none()
         || target.starts_with("/proc")
-        || **target == *Path::new("/dev")
+        || ["/dev", "/run", "/var/run"].iter().any(|ours| **target == *Path::new(ours))
+        || target.starts_with(GUEST_STATE)
+        || Path::new(GUEST_STATE).starts_with(&**target)
     {
         Some("the sandbox needs that path")
     } else {

@@ -59,7 +59,7 @@ impl Native {
             }
             (false, _) => Finding::lacking(topic, Check::Limited, without, limits::CGROUP_REMEDY),
         };
-        let toolchains = Toolchains::find(&Host::this(), protected, None);
+        let toolchains = Toolchains::find(&Host::this(), protected, None, &[]);
         let shown: Vec<_> =
             toolchains.views.iter().map(|view| view.path.display().to_string()).collect();
         vec![

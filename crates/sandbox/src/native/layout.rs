@@ -19,6 +19,7 @@ use super::{
 use crate::{
     network::{ssh_agent, trust},
     project::digest,
+    resolve::GUEST_STATE,
 };
 
 /// The host's programs and libraries. Most are links into `/usr`.
@@ -123,7 +124,7 @@ impl Layout<'_> {
         let path = self.launch.resolved.workspace.as_ref()?;
         let taken = mounts.iter().any(|mount| mount.target.starts_with(path))
             || [WORKSPACE, "/home/gem", "/proc", "/sys"].iter().any(|ours| path.starts_with(ours))
-            || Path::new("/var/lib/belljar").starts_with(path);
+            || Path::new(GUEST_STATE).starts_with(path);
         (!taken).then(|| at(path, Kind::Alias(WORKSPACE.into())))
     }
 

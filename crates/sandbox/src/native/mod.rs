@@ -131,11 +131,13 @@ impl Native {
         let mut launcher = Launcher::spawn(self.guest.load()?, launch.folder)?;
         launch.make_folders()?;
 
+        let writable = resolved.writable();
         let toolchains = match launch.settings.toolchains {
             true => Toolchains::find(
                 &toolchains::Host::this(),
                 launch.protected,
                 resolved.workspace.as_deref(),
+                &writable,
             ),
             false => Toolchains::default(),
         };
@@ -153,15 +155,17 @@ impl Native {
         launcher.enter(&jail, launch.hidden, &limits)?;
         let config = GuestConfig {
             git_settings: match &resolved.workspace {
-                Some(workspace) => git_identity::settings(workspace),
-                None => {
-                    self.git_settings.get_or_init(|| git_identity::settings(Path::new("/"))).clone()
-                }
+                Some(workspace) => git_identity::settings(workspace, &writable),
+                None => self
+                    .git_settings
+                    .get_or_init(|| git_identity::settings(Path::new("/"), &writable))
+                    .clone(),
             },
             env: environment::for_workload(launch, &toolchains),
             shell: resolved.shell.clone(),
             max_sessions: launch.settings.max_sessions,
             resumable: launch.resumable,
+            own_scratch: !resolved.targets().any(|target| **target == *Path::new("/tmp")),
             host_folders: launch.host_folders(),
             host_ports: resolved.network.host_ports.clone(),
             ssh_agent: resolved.network.ssh_agent,

@@ -76,6 +76,9 @@ pub const SECRETS: &[&str] = &[
     "urls.txt",
 ];
 
+/// Where conda's manual has people keep an environment's secret variables, from its top.
+pub const CONDA_VARIABLES: &[&str] = &["conda-meta/state", "etc/conda/activate.d/env_vars.sh"];
+
 /// Folders of a toolchain, from its top; `*` is every entry.
 pub const SECRET_PLACES: &[&str] = &[
     "",

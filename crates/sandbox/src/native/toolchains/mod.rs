@@ -70,17 +70,25 @@ struct Search<'a> {
     host: &'a Host,
     protected: &'a Protected,
     workspace: Option<&'a Path>,
+    /// The workload can change these, so no link in them may choose what else is shown.
+    writable: &'a [&'a Path],
     managers: Vec<(&'static Manager, PathBuf)>,
     found: Toolchains,
 }
 
 impl Toolchains {
-    pub fn find(host: &Host, protected: &Protected, workspace: Option<&Path>) -> Self {
+    pub fn find(
+        host: &Host,
+        protected: &Protected,
+        workspace: Option<&Path>,
+        writable: &[&Path],
+    ) -> Self {
         let managers = MANAGERS.iter().filter_map(|manager| Some((manager, host.folder(manager)?)));
         let mut search = Search {
             host,
             protected,
             workspace,
+            writable,
             managers: managers.collect(),
             found: Self::default(),
         };
@@ -103,7 +111,6 @@ impl Toolchains {
 impl Search<'_> {
     /// Returns whether the sandbox shows the folder.
     fn add_path_entry(&mut self, entry: &Path) -> bool {
-        // The workload can change the workspace, so nothing in it may choose what else is shown.
         if self.in_workspace(entry) {
             return true;
         }
@@ -163,7 +170,10 @@ impl Search<'_> {
         };
         for part in ["bin", "lib", "lib64", "pyvenv.cfg"].map(|part| settings.with_file_name(part))
         {
-            self.resolve(&part).map(|part| self.add_view(&part));
+            // It may lie in another sandbox's workspace, whose links must not lead us out of it.
+            if part.canonicalize().is_ok_and(|real| real.parent() == part.parent()) {
+                self.resolve(&part).map(|part| self.add_view(&part));
+            }
         }
         self.add_program(&folder.join("python"));
         self.shows(folder)
@@ -243,8 +253,12 @@ impl Search<'_> {
                 if self.in_workspace(&resolved) {
                     return None;
                 }
-                if let Ok(target) = fs::read_link(&resolved) {
-                    break target;
+                match fs::read_link(&resolved) {
+                    Ok(_) if self.writable.iter().any(|top| resolved.starts_with(top)) => {
+                        return None;
+                    }
+                    Ok(target) => break target,
+                    Err(_) => {}
                 }
             };
             self.found.links.insert(resolved.clone(), target.clone());

@@ -8,7 +8,7 @@ use std::{
 use belljar_linux::jail::{Content, Entry};
 use toml::{Table, Value};
 
-use super::known::{SECRET_PLACES, SECRETS};
+use super::known::{CONDA_VARIABLES, SECRET_PLACES, SECRETS};
 use crate::disk;
 
 const CARGO_SETTINGS: [&str; 2] = ["config", "config.toml"];
@@ -23,7 +23,10 @@ pub fn hidden(root: &Path) -> Vec<PathBuf> {
         // Also backups, such as `credentials.toml.bak`.
         SECRETS.contains(&name) || name.starts_with("credentials")
     });
-    top.chain(found).collect()
+    let environments = ["", "envs/*"].iter().flat_map(|pattern| expand(root, pattern));
+    let variables =
+        environments.flat_map(|top| CONDA_VARIABLES.iter().map(move |name| top.join(name)));
+    top.chain(found).chain(variables.filter(|file| file.exists())).collect()
 }
 
 /// Folders that match `pattern`. Links are left out: what they lead to is matched where it lies.
