@@ -1,6 +1,7 @@
 //! The command line, and the wiring of Belljar's parts.
 
 mod approval;
+mod changes;
 mod commands;
 mod env_file;
 mod options;
@@ -14,7 +15,8 @@ use anyhow::Result;
 use belljar_sandbox::{GuestExecutable, Home, Manager, Settings};
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
-    approvals, attach, create, doctor, exec, gc, init, log, ls, own, policy, run, select, serve,
+    approvals, attach, checkpoints, create, diff, doctor, exec, gc, init, log, ls, own, policy,
+    run, select, serve, undo,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -62,6 +64,14 @@ enum Command {
     Deny(approvals::Deny),
     /// Show what sandboxes did in this folder, or verify the log
     Log(Box<log::Args>),
+    /// Show what the last step, or another, changed in this folder
+    Diff(diff::Args),
+    /// Take back the last step that changed something in this folder, or others
+    Undo(undo::Args),
+    /// Take a checkpoint of this folder now, and print its id
+    Checkpoint(checkpoints::Take),
+    /// List this folder's checkpoints
+    Checkpoints(checkpoints::List),
     /// Write the settings file, with every default shown
     Init(init::Args),
     /// Check what this machine supports, and how to mend what it lacks
@@ -118,6 +128,10 @@ async fn dispatch(command: Command) -> Result<u8> {
         Command::Attach(args) => return attach::run(&manager()?, args).await,
         Command::Doctor => return doctor::run(&manager()?).await,
         Command::Policy(args) => return policy::run(&args),
+        Command::Undo(args) => return undo::run(&manager()?, args).await,
+        Command::Diff(args) => diff::run(&manager()?, args).await?,
+        Command::Checkpoint(args) => checkpoints::take(&manager()?, args).await?,
+        Command::Checkpoints(args) => checkpoints::list(&manager()?, args).await?,
         Command::Serve(args) => serve::run(manager()?, args).await?,
         Command::Create(args) => create::run(&manager()?, args).await?,
         Command::Ls(args) => ls::run(&manager()?, &args)?,

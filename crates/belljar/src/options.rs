@@ -57,6 +57,9 @@ pub struct SandboxOptions {
     /// The size of /tmp [default: half of the memory]
     #[arg(long, value_name = "SIZE")]
     scratch: Option<ByteSize>,
+    /// Leave paths out of checkpoints, in the syntax of .gitignore
+    #[arg(long, value_name = "PATTERN")]
+    exclude: Vec<String>,
     /// A label to find the sandbox by
     #[arg(short, long = "label", value_name = "NAME=VALUE", value_parser = label)]
     labels: Vec<(String, String)>,
@@ -88,6 +91,7 @@ impl SandboxOptions {
             labels: self.labels.into_iter().collect(),
             mounts: self.mounts,
             volumes: self.volumes,
+            exclude: self.exclude,
             ..SandboxSpec::default()
         })
     }

@@ -28,6 +28,7 @@ use crate::{
     scratch,
     service::Service,
     shell::{self, Shells},
+    tracker::Tracker,
     workload::Workload,
 };
 
@@ -63,6 +64,8 @@ async fn serve(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce(
     let failed = |error| Error::unavailable(format_args!("the guest cannot start: {error}"));
     let guard = Guard::new();
     let git_guard = GitGuard::start(&config.host_folders, guard.reports.clone()).map_err(failed)?;
+    let tracker =
+        Tracker::new(&config, git_guard.clone(), guard.reports.clone()).map_err(failed)?;
     let network = Network::start(guard.clone(), &config).map_err(failed)?;
     let workload =
         Workload::new(config, guard.clone(), git_guard.clone(), network.clone()).map_err(failed)?;
@@ -75,11 +78,22 @@ async fn serve(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce(
     ];
     let guest = Rc::new(Guest { workload, services, git_guard, ended: OnceCell::new() });
     let mut routes = Routes::new(guard.clone());
+    if let Some(tracker) = tracker {
+        guard.tracker.get_or_init(|| tracker).clone().register(&mut routes);
+    }
     guard.register(&mut routes);
     routes.json(&guest, async |guest, GetActivity {}| {
         Ok(Reply::ok(Activity { busy: guest.services.iter().any(|service| service.busy()) }))
     });
-    routes.json(&guest, async |guest, Shutdown {}| Ok(Reply::ok(guest.end())));
+    routes.json(&guest, async |guest, Shutdown {}| {
+        let mut report = guest.end();
+        if let Some(tracker) = guest.workload.guard.tracker()
+            && let Err(error) = tracker.finish().await
+        {
+            report.notices.push(format!("the last changes are in no checkpoint: {error}"));
+        }
+        Ok(Reply::ok(report))
+    });
     network.register(&mut routes);
     routes.git_guard.clone_from(&guest.git_guard);
     guest.services.iter().for_each(|service| service.clone().register(&mut routes));

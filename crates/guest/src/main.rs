@@ -22,6 +22,7 @@ mod service;
 mod shell;
 mod sparse;
 mod spool;
+mod tracker;
 mod truncate;
 mod workload;
 

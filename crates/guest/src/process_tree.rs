@@ -7,10 +7,18 @@ use std::{
     fs,
 };
 
-use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open};
+use belljar_protocol::tracker::Moment;
+use rustix::{
+    param::clock_ticks_per_second,
+    process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open},
+    time::{ClockId, clock_gettime},
+};
 use tokio::io::Interest;
 
 use crate::pty::register;
+
+/// Within this many clock ticks of a moment, ids tell which processes came after it.
+const NEAR: i64 = 100;
 
 /// A process, told apart from a later one with the same id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -95,6 +103,46 @@ fn while_stopped(
     stopped.iter().rev().for_each(|process| send(process.pid, Signal::CONT));
     send(root, Signal::CONT);
     stopped
+}
+
+pub fn find(pid: Pid) -> Option<Process> {
+    inspect(pid).map(|(process, _)| process)
+}
+
+/// Kills the processes that started after `since`, and returns their names once they have ended.
+pub async fn end_since(since: Moment, is_spared: impl Fn(Pid) -> bool) -> Vec<String> {
+    let [real, boot] = [ClockId::Realtime, ClockId::Boottime]
+        .map(clock_gettime)
+        .map(|time| time.tv_sec * 1_000_000_000 + time.tv_nsec);
+    let ticks = (since.nanoseconds - real + boot)
+        / (1_000_000_000 / clock_ticks_per_second().cast_signed());
+    let is_later = |process: &Process| match process.started.cast_signed() - ticks {
+        // A command is forked a little before its step begins.
+        near if near.abs() <= NEAR => process.pid.as_raw_pid() > since.pid,
+        later => later > 0,
+    };
+    let mut doomed = Vec::new();
+    for _ in 0..32 {
+        let before = doomed.len();
+        for process in descendants(Pid::INIT, &[]) {
+            if is_later(&process) && !is_spared(process.pid) && !doomed.contains(&process) {
+                _ = kill_process(process.pid, Signal::STOP);
+                doomed.push(process);
+            }
+        }
+        if doomed.len() == before {
+            break;
+        }
+    }
+    let name = |process: &Process| {
+        fs::read_to_string(format!("/proc/{}/comm", process.pid.as_raw_pid())).ok()
+    };
+    let names = doomed.iter().filter_map(name).map(|name| name.trim_end().into()).collect();
+    doomed.iter().for_each(|process| _ = kill_process(process.pid, Signal::KILL));
+    for process in doomed {
+        process.ended().await;
+    }
+    names
 }
 
 pub fn parent(pid: Pid) -> Option<Pid> {

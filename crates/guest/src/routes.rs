@@ -3,7 +3,7 @@
 use std::{collections::HashMap, rc::Rc, sync::Arc};
 
 use belljar_protocol::{
-    Error, Operation, Reply, Result,
+    Error, Operation, Reply, Result, Subject,
     guard::Pass,
     wire::{self, Body},
 };
@@ -13,6 +13,7 @@ use http::{Request, Response};
 use crate::{
     git_guard::GitGuard,
     guard::{Action, Guard},
+    tracker::Kind,
 };
 
 type Handler = Box<dyn Fn(Body, Option<Pass>) -> LocalBoxFuture<'static, Result<Response<Body>>>>;
@@ -60,8 +61,13 @@ impl Routes {
         serve: impl AsyncFn(&Rc<S>, O, Body, Rc<Action>) -> Result<Response<Body>> + Copy + 'static,
     ) {
         let both = Rc::new((service.clone(), self.guard.clone()));
-        self.with_pass(&both, async move |both, operation, input, pass| {
+        self.with_pass(&both, async move |both, operation: O, input, pass| {
             let action = Action::new(&both.1, pass);
+            match operation.subject() {
+                Subject::Script(text) => action.plan(Kind::Script, text).await,
+                Subject::Program(argv) => action.plan(Kind::Program, &argv.join(" ")).await,
+                _ => action.plan(Kind::Script, O::INFO.name).await,
+            }
             let answer = serve(&both.0, operation, input, action.clone()).await;
             answer.inspect_err(|error| action.end("failed", None, error.to_string()))
         });
@@ -73,16 +79,18 @@ impl Routes {
         service: &Rc<S>,
         serve: impl AsyncFn(&Rc<S>, O, Body, Option<Pass>) -> Result<Response<Body>> + Copy + 'static,
     ) {
-        let (service, git_guard) = (service.clone(), self.git_guard.clone());
+        let shared = (service.clone(), self.guard.clone(), self.git_guard.clone());
         let handler: Handler = Box::new(move |body, pass| {
-            let (service, git_guard) = (service.clone(), git_guard.clone());
+            let (service, guard, git_guard) = shared.clone();
             Box::pin(async move {
                 let (operation, input) = wire::parameters(body).await?;
+                let step = guard.before_call(&operation, pass).await?;
                 let call = serve(&service, operation, input, pass);
-                match git_guard {
+                let answer = match git_guard {
                     Some(guard) => guard.around(O::INFO, call).await,
                     None => call.await,
-                }
+                };
+                guard.after_call(O::INFO, step, answer).await
             })
         });
         self.handlers.insert(O::INFO.name, handler);

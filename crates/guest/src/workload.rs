@@ -123,6 +123,9 @@ impl Workload {
             None => spawn.start_behind_gate(),
         }?;
         make_expendable(pid);
+        if let Some(tracker) = self.guard.tracker() {
+            tracker.spawned(pid, &name.to_string_lossy(), program.origin.is_named());
+        }
         guard::watch(self.guard.clone(), self.network.clone(), listener, program.origin.clone());
         let (sender, exit) = watch::channel(None);
         self.children.borrow_mut().insert(pid, sender);

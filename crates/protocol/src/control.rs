@@ -8,7 +8,7 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{AbsolutePath, Error, operation::operations, wire};
+use crate::{AbsolutePath, Error, operation::operations, tracker::TrackerConfig, wire};
 
 operations! {
     /// Tell whether a command that a caller started is still running.
@@ -66,6 +66,8 @@ pub struct GuestConfig {
     pub host_ports: Vec<u16>,
     /// Whether the user's SSH agent is lent.
     pub ssh_agent: bool,
+    /// `None` turns checkpoints off.
+    pub tracker: Option<TrackerConfig>,
     /// The most processes and threads of the workload.
     pub max_processes: u64,
     /// A bound on each process's memory, where no cgroup bounds their sum.

@@ -10,6 +10,7 @@ use strum::{IntoStaticStr, VariantNames};
 
 use crate::{
     approval::Approval,
+    checkpoint::{Cause, ChangedEntry, Counts},
     guard::{Ending, Process},
     network::Way,
     verdict::{Judgement, Verdict},
@@ -93,6 +94,15 @@ pub enum Detail {
         /// The key's fingerprint.
         key: String,
         purpose: String,
+    },
+    /// What an action, or someone else, changed in the workspace.
+    Changes {
+        /// Holds the workspace after these changes.
+        checkpoint: String,
+        cause: Cause,
+        counts: Counts,
+        /// The first few.
+        paths: Vec<ChangedEntry>,
     },
     /// What was typed on a terminal and shown by it.
     Input {

@@ -60,6 +60,9 @@ pub enum Report {
     Process { ticket: u64, action: Option<u64>, process: Process },
     /// May this name be looked up, or this connection be made?
     Network { ticket: u64, action: Option<u64>, wish: Wish },
+    /// May `subject` go ahead, although no checkpoint could be taken? Unless it `waits`, it is
+    /// refused while a person decides, and asked again.
+    Unsaved { ticket: u64, action: Option<u64>, subject: String, reason: String, waits: bool },
     /// What was waiting for this ruling is gone.
     Withdrawn { ticket: u64 },
     /// Input that a terminal showed. What it did not show, such as a password, is never reported.

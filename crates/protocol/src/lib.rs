@@ -2,6 +2,7 @@
 
 pub mod approval;
 pub mod bash;
+pub mod checkpoint;
 pub mod context;
 pub mod control;
 mod error;
@@ -16,6 +17,7 @@ mod reply;
 pub mod sandbox;
 pub mod shell;
 mod subject;
+pub mod tracker;
 mod values;
 pub mod verdict;
 pub mod wire;
@@ -40,6 +42,8 @@ pub fn visit_operations(visitor: &mut impl Visitor) {
     control::visit(visitor);
     guard::visit(visitor);
     approval::visit(visitor);
+    tracker::visit(visitor);
+    checkpoint::visit(visitor);
     context::visit(visitor);
     process::visit(visitor);
     shell::visit(visitor);

@@ -38,6 +38,8 @@ pub struct SandboxSpec {
     pub labels: Labels,
     pub mounts: Vec<Mount>,
     pub volumes: Vec<Volume>,
+    /// Paths that checkpoints leave out, in the syntax of `.gitignore`.
+    pub exclude: Vec<String>,
     /// The program behind `/v1/shell`.
     pub shell: Option<String>,
     /// The sandbox is deleted this long after its creation.

@@ -4,7 +4,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    approval, bash, context, control, file, guard, network, network::proxy, process, shell,
+    approval, bash, checkpoint, context, control, file, guard, network, network::proxy, process,
+    shell, tracker,
 };
 
 pub enum Subject<'a> {
@@ -46,6 +47,8 @@ no_subject!(
     bash::BashKill,
     bash::BashOutput,
     bash::BashSessions,
+    checkpoint::CreateCheckpoint,
+    checkpoint::Undo,
     context::GetContext,
     control::GetActivity,
     control::Shutdown,
@@ -77,6 +80,9 @@ no_subject!(
     shell::ShellUpdateSession,
     shell::ShellView,
     shell::ShellWait,
+    tracker::Restore,
+    tracker::Settle,
+    tracker::TrackerChannel,
 );
 
 /// For each operation, what it does to the path in each field, then perhaps its summary.

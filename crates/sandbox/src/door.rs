@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use belljar_protocol::{
-    Code, Error, Operation, Reply, Result, Shape, Visitor,
+    Code, Effect, Error, Operation, Reply, Result, Shape, Visitor,
     guard::{Ending, Pass},
     visit_operations,
     wire::{self, Body},
@@ -26,11 +26,13 @@ const ACTOR: &str = "belljar-actor";
 pub struct Visit {
     pub lease: Lease,
     pub actor: Arc<str>,
+    /// The number of the call's action, once it is admitted.
+    pub action: Option<u64>,
 }
 
 /// The answer's body holds the lease, so the sandbox stays awake while it streams.
 pub async fn pass<O: Operation>(
-    visit: Visit,
+    mut visit: Visit,
     operation: O,
     input: Option<Body>,
 ) -> Result<Response<Body>> {
@@ -45,9 +47,14 @@ pub async fn pass<O: Operation>(
         action: pass.filter(|_| ends_here).map(|pass| pass.action),
     };
 
+    visit.action = pass.map(|pass| pass.action);
     let answer = match hosted::serve(&visit, operation) {
         Ok(served) => served.await,
         Err(operation) => {
+            if let (Some(checkpoints), Effect::Changes) = (&visit.lease.checkpoints, O::INFO.effect)
+            {
+                checkpoints.finish_interrupted(&visit).await;
+            }
             let mut request = wire::request(&operation, input);
             drop(operation);
             pass.into_iter().for_each(|pass: Pass| pass.write(request.headers_mut()));
@@ -141,7 +148,7 @@ pub async fn pass_on(lease: Lease, request: Request<Body>) -> Result<Response<Bo
 
     let name = wire::name(&request).to_owned();
     let actor = request.headers().get(ACTOR).map_or(&b""[..], HeaderValue::as_bytes);
-    let visit = Visit { lease, actor: String::from_utf8_lossy(actor).into() };
+    let visit = Visit { lease, actor: String::from_utf8_lossy(actor).into(), action: None };
     let mut dispatch = Dispatch { name, call: Some((visit, request.into_body())), answer: None };
     visit_operations(&mut dispatch);
     let unknown =

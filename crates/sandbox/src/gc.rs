@@ -16,9 +16,11 @@ use crate::{Manager, blocking, disk, native, project::Project};
 /// Other processes make sandboxes too, and nothing announces theirs.
 const LONGEST_SLEEP: Duration = Duration::from_mins(1);
 
+const ORPHAN_LIFETIME: Duration = Duration::from_hours(30 * 24);
+
 #[derive(Debug, Clone, Copy, Default)]
 pub struct GcOptions {
-    /// Also remove stopped sandboxes and project homes that were not used for this long.
+    /// Also remove stopped sandboxes, and projects' homes and checkpoints, that were not used for this long.
     pub unused_for: Option<Duration>,
     /// Also remove volumes that no sandbox or setting names.
     pub volumes: bool,
@@ -101,6 +103,8 @@ impl Manager {
             collector.take(what, &project.folder, || remove(&project.folder))?;
         }
 
+        self.collect_histories(&mut collector)?;
+
         if options.volumes {
             let records = self.store().sandboxes(None)?;
             let named = records.iter().flat_map(|record| &record.spec.volumes);
@@ -120,6 +124,43 @@ impl Manager {
             collector.collected.push(Collected { what: "old events in the log".into(), bytes });
         }
         Ok(collector.collected)
+    }
+
+    /// A folder that is gone may have gone by mistake, so its history stays for a while.
+    fn collect_histories(&self, collector: &mut Collector) -> Result<()> {
+        let sandboxes = self.store().sandboxes(None)?;
+        let of_sandboxes = sandboxes.iter().filter(|record| record.spec.workspace.is_none());
+        let mut kept: Vec<_> = of_sandboxes
+            .map(|record| (self.history_folder(record), format!("sandbox {}", record.id)))
+            .collect();
+        for (folder, project, changed) in self.project_histories() {
+            let is_gone = project.try_exists().is_ok_and(|exists| !exists)
+                && changed.elapsed().is_ok_and(|age| age >= ORPHAN_LIFETIME);
+            let is_used =
+                sandboxes.iter().any(|record| record.spec.workspace.as_ref() == Some(&project));
+            let is_due = (is_gone || collector.is_old(changed)) && !is_used;
+            match is_due.then(|| disk::try_lock(&folder)) {
+                Some(Ok(Some(_lock))) => {
+                    let reason = if is_gone { "the folder is gone" } else { "unused" };
+                    collector.take(
+                        format!("checkpoints of {} ({reason})", project.display()),
+                        &folder,
+                        || remove(&folder),
+                    )?;
+                }
+                _ => kept.push((folder, project.display().to_string())),
+            }
+        }
+        for (folder, name) in kept.into_iter().filter(|(folder, _)| folder.exists()) {
+            match self.collect_history(&folder, collector.options.dry_run) {
+                Ok(0) => {}
+                Ok(bytes) => collector
+                    .collected
+                    .push(Collected { what: format!("old checkpoints of {name}"), bytes }),
+                Err(error) => tracing::warn!("checkpoints of {name}: {error}"),
+            }
+        }
+        Ok(())
     }
 }
 

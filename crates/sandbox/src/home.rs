@@ -73,6 +73,10 @@ impl Home {
         self.state.join("projects")
     }
 
+    pub(crate) fn histories(&self) -> PathBuf {
+        self.state.join("history")
+    }
+
     pub(crate) fn volumes(&self) -> PathBuf {
         self.state.join("volumes")
     }

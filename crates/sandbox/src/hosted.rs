@@ -10,6 +10,7 @@ use belljar_protocol::{
 use futures_util::future::BoxFuture;
 use http::Response;
 
+use crate::checkpoints;
 use crate::{door::Visit, network::proxy_api};
 
 type Answer = BoxFuture<'static, Result<Response<Body>>>;
@@ -31,6 +32,8 @@ pub fn serve<O: Operation>(visit: &Visit, operation: O) -> Result<Answer, O> {
     offer.json(proxy_api::remove_upstream);
     offer.json(proxy_api::health);
     offer.streaming(proxy_api::diagnose);
+    offer.json(checkpoints::create);
+    offer.json(checkpoints::undo);
     offer.answer.ok_or_else(|| offer.operation.expect("nobody took it"))
 }
 

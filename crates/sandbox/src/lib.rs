@@ -3,6 +3,7 @@
 
 mod audit;
 mod budget;
+mod checkpoints;
 mod control;
 mod disk;
 mod door;
@@ -20,6 +21,7 @@ mod resolve;
 mod settings;
 
 pub use audit::{EventPage, EventQuery, Recorder, redacted};
+pub use checkpoints::{Checkpoints, PatchStyle, Timeline, Workspace};
 pub use gc::{Collected, GcOptions};
 pub use guard::policies::{
     accept as accept_policy, default_choice as default_policy, load as load_policy,

@@ -24,6 +24,7 @@ use tokio::{
 };
 
 use crate::{
+    checkpoints::Checkpoints,
     control, door,
     guard::Guard,
     native::GuestProcess,
@@ -43,6 +44,8 @@ pub struct Owned {
     guest: SendRequest<Body>,
     pub guard: Arc<Guard>,
     pub network: Arc<Network>,
+    /// `None` if they are turned off.
+    pub checkpoints: Option<Arc<Checkpoints>>,
     pub cgroup: Cgroup,
     usage: Mutex<Usage>,
     stop_requested: Notify,
@@ -76,12 +79,14 @@ impl Owned {
         guest: SendRequest<Body>,
         guard: Arc<Guard>,
         network: Arc<Network>,
+        checkpoints: Option<Arc<Checkpoints>>,
         cgroup: Cgroup,
     ) -> Arc<Self> {
         Arc::new(Self {
             guest,
             guard,
             network,
+            checkpoints,
             cgroup,
             usage: Mutex::new(Usage { leases: 0, last: Instant::now(), stopping: false }),
             stop_requested: Notify::new(),

@@ -21,6 +21,7 @@ use crate::Home;
 pub struct Settings {
     pub sandbox: SandboxSettings,
     pub server: ServerSettings,
+    pub checkpoints: CheckpointSettings,
     pub budget: Budget,
     pub log: LogSettings,
 }
@@ -55,6 +56,26 @@ pub struct ServerSettings {
     pub allowed_origins: Vec<String>,
     pub jwt_public_key: Option<String>,
     pub ticket_lifetime: Span,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CheckpointSettings {
+    pub enabled: bool,
+    pub exclude: Vec<String>,
+    pub max_size: ByteSize,
+    pub budget: ByteSize,
+}
+
+impl Default for CheckpointSettings {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            exclude: Vec::new(),
+            max_size: ByteSize(10 << 30),
+            budget: ByteSize(10 << 30),
+        }
+    }
 }
 
 /// When no further sandbox is started.

@@ -1,6 +1,7 @@
 //! Belljar's state, in one SQLite database that several processes use at once.
 
 mod approvals;
+pub mod content;
 mod events;
 mod journal;
 mod keys;

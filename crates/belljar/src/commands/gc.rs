@@ -10,7 +10,7 @@ use crate::terminal::printable;
 /// processes left, and the homes of projects whose folder is gone.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also remove stopped sandboxes, and projects' homes and packages, unused for this long
+    /// Also remove stopped sandboxes, and projects' homes, packages and checkpoints, unused for this long
     #[arg(long, value_name = "TIME")]
     unused_for: Option<Span>,
     /// Also remove volumes that no sandbox or setting names

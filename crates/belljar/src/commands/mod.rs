@@ -2,7 +2,9 @@
 
 pub mod approvals;
 pub mod attach;
+pub mod checkpoints;
 pub mod create;
+pub mod diff;
 pub mod doctor;
 pub mod exec;
 pub mod gc;
@@ -14,3 +16,4 @@ pub mod policy;
 pub mod run;
 pub mod select;
 pub mod serve;
+pub mod undo;

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use belljar_sandbox::Manager;
 
 use crate::{
+    changes,
     options::SandboxOptions,
     prompt,
     streams::{self, Signals},
@@ -37,9 +38,15 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
             || File::create_new(manager.home().state().join("warned")).is_ok()
     };
     sandbox.warnings.iter().filter(is_news).for_each(terminal::tell);
-    let outcome =
-        streams::run_process(manager, &sandbox.id, args.command, BTreeMap::new(), None, signals)
-            .await;
+    let checkpoints = manager.checkpoints(&sandbox.id);
+    let outcome = tokio::select! {
+        biased;
+        never = changes::show_progress(checkpoints.as_deref()) => match never {},
+        outcome = streams::run_process(manager, &sandbox.id, args.command, BTreeMap::new(), None, signals) => outcome,
+    };
     manager.finish(&sandbox.id).await.notices.iter().for_each(terminal::tell);
+    if let Some(Err(error)) = checkpoints.as_deref().map(changes::summarize) {
+        terminal::tell(error);
+    }
     outcome
 }

@@ -16,7 +16,10 @@ mod tree;
 use std::{
     io,
     mem::take,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, atomic::Ordering},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicUsize, Ordering},
+    },
     time::Duration,
 };
 
@@ -44,6 +47,7 @@ pub struct GitGuard {
     ledger: Mutex<Ledger>,
     calls: Calls,
     called: Notify,
+    interventions: AtomicUsize,
     for_agent: Mutex<Vec<String>>,
     for_person: Mutex<Vec<String>>,
     log: UnboundedSender<Report>,
@@ -63,6 +67,7 @@ impl GitGuard {
             ledger: Mutex::new(ledger),
             calls: Calls::default(),
             called: Notify::new(),
+            interventions: AtomicUsize::new(0),
             for_agent: Mutex::default(),
             for_person: Mutex::default(),
             log,
@@ -113,6 +118,29 @@ impl GitGuard {
         started
     }
 
+    /// Does `work` on files between two checks. What it changes counts as the sandbox's doing, or
+    /// with `for_user` as the user's, unless a process ran meanwhile.
+    pub async fn during<T>(self: &Arc<Self>, for_user: bool, work: impl Future<Output = T>) -> T {
+        self.check(Occasion::End).await;
+        let calls = usize::from(!for_user);
+        self.calls.begun.fetch_add(calls, Ordering::SeqCst);
+        let outcome = work.await;
+        self.calls.ended.fetch_add(calls, Ordering::SeqCst);
+        self.check(Occasion::Call).await;
+        self.called.notify_one();
+        outcome
+    }
+
+    /// Holds back now what it would at its next check, or with `all` at any.
+    pub async fn settle(self: &Arc<Self>, all: bool) {
+        self.check(if all { Occasion::End } else { Occasion::Call }).await;
+    }
+
+    /// Counts the changes that were held back.
+    pub fn interventions(&self) -> usize {
+        self.interventions.load(Ordering::SeqCst)
+    }
+
     /// Checks everything, and returns what the person has not been told yet.
     pub async fn report(self: &Arc<Self>) -> Vec<String> {
         self.check(Occasion::End).await;
@@ -158,6 +186,7 @@ impl GitGuard {
         let notices = capabilities::with(Power::OverrideFileModes, check).unwrap_or_else(|error| {
             vec![format!("could not check for changed git hooks and settings: {error}.")]
         });
+        self.interventions.fetch_add(notices.len(), Ordering::SeqCst);
         for notice in notices {
             _ = self.log.send(Report::Notice { text: notice.clone() });
             for mut list in [&self.for_agent, &self.for_person].map(lock) {

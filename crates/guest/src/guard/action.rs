@@ -15,7 +15,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
-use super::{Guard, Question};
+use super::{Guard, Question, step::Stage};
 
 /// The exit code of a command that was not allowed to run.
 pub const REFUSED: i32 = 126;
@@ -26,7 +26,8 @@ const PROMPTLY: Duration = Duration::from_millis(300);
 const LONGEST_JOIN: Duration = Duration::from_secs(25);
 
 pub struct Action {
-    guard: Rc<Guard>,
+    pub(super) guard: Rc<Guard>,
+    pub(super) stage: RefCell<Stage>,
     pass: Cell<Option<Pass>>,
     folder: RefCell<Option<String>>,
     ended: Cell<bool>,
@@ -75,6 +76,7 @@ impl Action {
     pub fn new(guard: &Rc<Guard>, pass: Option<Pass>) -> Rc<Self> {
         Rc::new(Self {
             guard: guard.clone(),
+            stage: RefCell::default(),
             pass: Cell::new(pass),
             folder: RefCell::default(),
             ended: Cell::new(false),
@@ -103,6 +105,7 @@ impl Action {
     /// Whether it may start only after [`Self::clearance`].
     pub fn is_held(&self) -> bool {
         self.pass.get().is_some_and(|pass| pass.held)
+            || matches!(*self.stage.borrow(), Stage::Planned(_))
     }
 
     pub fn begins_in(&self, folder: &Path) {
@@ -116,7 +119,9 @@ impl Action {
         folder: &Path,
         env: BTreeMap<String, String>,
     ) -> Result<(), String> {
-        let Some(action) = self.number().filter(|_| self.is_held()) else { return Ok(()) };
+        let Some(Pass { action, held: true }) = self.pass.get() else {
+            return self.begin_planned().await;
+        };
         let real = folder.canonicalize().ok();
         let judged = real.as_deref().unwrap_or(folder).to_string_lossy().into();
         self.decision(self.guard.ask(|ticket| Report::Command {
@@ -130,7 +135,7 @@ impl Action {
             let folder = folder.display();
             return Err(format!("belljar: not run, as {folder} was moved or removed meanwhile."));
         }
-        Ok(())
+        self.begin_planned().await
     }
 
     /// Asks what `report` makes of a ticket and the action's number. Cancelling withdraws it.
@@ -248,6 +253,7 @@ impl Action {
 
     /// Only the first end counts.
     pub fn end(&self, status: &str, exit_code: Option<i32>, output: String) {
+        self.stage.replace(Stage::Ended);
         if let (false, Some(action)) = (self.ended.replace(true), self.number()) {
             let ending =
                 Ending { status: status.into(), exit_code, folder: self.folder.take(), output };

@@ -53,6 +53,11 @@ impl Origin {
         self.jobs.replace(living_groups.iter().map(|group| (*group, owner(group))).collect());
     }
 
+    /// Whether a caller's command started the program, where a shell is started ahead of any.
+    pub fn is_named(&self) -> bool {
+        self.current.borrow().number().is_some()
+    }
+
     fn action_of(&self, process: Pid) -> Rc<Action> {
         let jobs = self.jobs.borrow();
         let first = Some(process).filter(|_| !jobs.is_empty());
@@ -125,21 +130,23 @@ impl Gate {
             return self.listener.answer(&stopped, Err(Errno::PERM));
         }
         let action = self.origin.action_of(stopped.thread);
-        let all_allowed = async {
+        let cleared = async {
             for process in &processes {
                 let question = self.guard.ask(|ticket| Report::Process {
                     ticket,
                     action: action.number(),
                     process: process.clone(),
                 });
-                if let Err(reason) = action.decision(question).await {
-                    if let Some(client) = self.client(&stopped) {
-                        client.tell(&reason).await;
-                    }
-                    return Err(Errno::PERM);
-                }
+                action.decision(question).await?;
             }
-            Ok(())
+            action.before_exec(&processes[0]).await
+        };
+        let all_allowed = async {
+            let Err(reason) = cleared.await else { return Ok(()) };
+            if let Some(client) = self.client(&stopped) {
+                client.tell(&reason).await;
+            }
+            Err(Errno::PERM)
         };
         let answer = tokio::select! {
             biased;

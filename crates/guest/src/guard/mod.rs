@@ -5,9 +5,10 @@ mod client;
 mod gate;
 mod program;
 mod sample;
+mod step;
 
 use std::{
-    cell::{Cell, RefCell},
+    cell::{Cell, OnceCell, RefCell},
     collections::HashMap,
     rc::Rc,
 };
@@ -27,12 +28,14 @@ pub use self::{
     gate::{Origin, watch},
     sample::Sample,
 };
-use crate::{routes::Routes, service::Service};
+use crate::{routes::Routes, service::Service, tracker::Tracker};
 
 pub struct Guard {
     pub reports: mpsc::UnboundedSender<Report>,
     /// Until the owner opens the channel. Reports queue in it, and whoever asked waits.
     unopened: Cell<Option<Body>>,
+    /// Set at the start, unless checkpoints are off.
+    pub tracker: OnceCell<Rc<Tracker>>,
     broken: Cell<bool>,
     last_ticket: Cell<u64>,
     asking: RefCell<HashMap<u64, mpsc::UnboundedSender<Decision>>>,
@@ -57,6 +60,7 @@ impl Guard {
         Rc::new(Self {
             reports,
             unopened: Cell::new(Some(body)),
+            tracker: OnceCell::new(),
             broken: Cell::new(false),
             last_ticket: Cell::new(0),
             asking: RefCell::default(),
@@ -90,6 +94,10 @@ impl Guard {
     /// False once the owner no longer listens. Nothing may start then.
     pub fn is_connected(&self) -> bool {
         !self.broken.get() && !self.reports.is_closed()
+    }
+
+    pub fn tracker(&self) -> Option<&Rc<Tracker>> {
+        self.tracker.get()
     }
 
     pub fn report(&self, report: Report) {

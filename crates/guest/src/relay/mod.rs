@@ -95,6 +95,9 @@ impl Relay {
                 caller.send(Frame::Control(Control::Notice(advice))).await;
             }
             action.end(status, Some(code), caller.sample());
+            if let Some(tracker) = relay.workload.guard.tracker() {
+                tracker.caught_up().await;
+            }
             relay.running.update(|count| count - 1);
             caller.send(Frame::Control(Control::Exit(code))).await;
         });

@@ -37,6 +37,15 @@ impl Recorder {
         self.log.queue(self.event(actor, action, &detail));
     }
 
+    /// The first `limit` events of any sandbox that `selection` names. Blocks.
+    pub(crate) fn read(
+        &self,
+        selection: belljar_store::Selection,
+        limit: usize,
+    ) -> Result<Vec<belljar_protocol::event::Event>> {
+        Ok(self.log.page(&super::EventQuery { selection, text: None, limit })?.events)
+    }
+
     /// `value` as JSON, without the secrets that were registered.
     pub(crate) fn storable(&self, value: &impl Serialize) -> String {
         let json = serde_json::to_string(value).expect("protocol types have string keys");

@@ -295,6 +295,9 @@ fn extends_to(grant: &Judgement, asked: &Judgement) -> bool {
     fn program(command: &JudgedCommand) -> Option<&str> {
         command.argv.first()?.rsplit('/').next().filter(|name| !name.contains('…'))
     }
+    if [grant, asked].into_iter().all(super::unsaved::is_about_checkpoint) {
+        return true;
+    }
     let (granted, programs) = (stopped_programs(grant), stopped_programs(asked));
     let same_programs = programs.iter().all(|name| name.is_some() && granted.contains(name));
     // Text that could not be parsed has no commands, and so nothing to compare.

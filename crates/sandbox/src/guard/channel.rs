@@ -72,6 +72,16 @@ impl Channel {
                 let question = self.judge_process(action, process);
                 self.rule(ticket, action, question);
             }
+            Report::Unsaved { ticket, action, subject, reason, waits } => {
+                let question = self.guard.unsaved(action, &subject, &reason);
+                match waits {
+                    true => self.rule(ticket, action, Ok(Some(question))),
+                    false => {
+                        let decision = self.guard.ask_without_waiting(question);
+                        _ = self.rulings.send(Ruling { ticket, decision });
+                    }
+                }
+            }
             Report::Network { ticket, action, wish } => {
                 self.network.take(ticket, action, wish, self.rulings.clone());
             }

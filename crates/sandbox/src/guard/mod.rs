@@ -5,6 +5,7 @@ pub mod approvals;
 mod channel;
 mod files;
 pub mod policies;
+mod unsaved;
 pub mod words;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -206,7 +206,8 @@ impl Manager {
     ) -> Result<Response<Body>> {
         match self.reach(id).await? {
             Reached::Here(lease) => {
-                door::pass(Visit { lease, actor: self.1.clone() }, operation, input).await
+                door::pass(Visit { lease, actor: self.1.clone(), action: None }, operation, input)
+                    .await
             }
             Reached::ThroughOwner(owner) => {
                 door::send_to_owner(owner, &self.1, operation, input).await
@@ -297,11 +298,11 @@ impl Manager {
             .map_or(Ok(None), |file| policies::admit(self.home(), file, writable))
     }
 
-    fn is_running(&self, id: &str) -> bool {
+    pub(crate) fn is_running(&self, id: &str) -> bool {
         self.runs(id) || control::is_owned(&self.folder(id))
     }
 
-    fn record(&self, id: &str) -> Result<SandboxRecord> {
+    pub(crate) fn record(&self, id: &str) -> Result<SandboxRecord> {
         let record = self.store().sandbox(id)?.filter(|record| !record.expired());
         record.ok_or_else(|| Error::not_found(format_args!("there is no sandbox {id:?}")))
     }
@@ -337,7 +338,7 @@ impl Manager {
         self.home().sandboxes().join(id)
     }
 
-    fn owned(&self, id: &str) -> Option<Arc<Owned>> {
+    pub(crate) fn owned(&self, id: &str) -> Option<Arc<Owned>> {
         self.all_owned().get(id).cloned()
     }
 

@@ -56,6 +56,7 @@ impl Manager {
             protected: &self.0.protected,
             hidden: policy.current(&recorder).hidden(),
             trust: &Trust::find(&self.home().state().join("trust"))?,
+            tracker: self.tracker_config(record),
             resumable: lasting,
         })?;
         let guest = match Handle::current().block_on(control::handshake(stream)) {
@@ -72,7 +73,8 @@ impl Manager {
         let access = resolved.network.clone();
         let network = Network::new(guard.clone(), guest.clone(), access, self.settings(), &folder);
         let channel = guard.serve(guest.clone(), network.clone());
-        let owned = Owned::new(guest, guard, network, process.cgroup().clone());
+        let checkpoints = self.start_checkpoints(record, &guard, &guest);
+        let owned = Owned::new(guest, guard, network, checkpoints, process.cgroup().clone());
         let lease = owned.lease().expect("nobody else knows of it yet");
         let time_left = |end| Timestamp::now().duration_until(end).try_into().unwrap_or_default();
         let tenure = Tenure {

@@ -23,7 +23,7 @@ use std::{
 use belljar_linux::{Step, cgroup::Cgroup, jail::Jail, mount_table};
 use belljar_protocol::{
     AbsolutePath, Error, Result, USER_ID, WORKSPACE, control::GuestConfig, random_id,
-    sandbox::Limits,
+    sandbox::Limits, tracker::TrackerConfig,
 };
 pub use diagnosis::{Check, Finding};
 pub use executable::GuestExecutable;
@@ -67,6 +67,7 @@ pub struct Launch<'a> {
     /// Patterns of workspace paths to cover.
     pub hidden: &'a [String],
     pub trust: &'a Trust,
+    pub tracker: Option<TrackerConfig>,
     pub resumable: bool,
 }
 
@@ -169,6 +170,7 @@ impl Native {
             host_folders: launch.host_folders(),
             host_ports: resolved.network.host_ports.clone(),
             ssh_agent: resolved.network.ssh_agent,
+            tracker: launch.tracker.clone(),
             max_processes: limits.processes,
             max_process_memory: jail.cgroup.memory.is_none().then_some(limits.memory),
         };

@@ -1,6 +1,7 @@
 //! `/api`: managing sandboxes from outside.
 
 mod approvals;
+mod checkpoints;
 mod events;
 mod keys;
 mod projects;
@@ -26,6 +27,7 @@ const MAX_PAGE: usize = 1000;
 
 pub fn add_routes(endpoints: &mut Endpoints) {
     sandboxes::add_routes(endpoints);
+    checkpoints::add_routes(endpoints);
     keys::add_routes(endpoints);
     events::add_routes(endpoints);
     approvals::add_routes(endpoints);

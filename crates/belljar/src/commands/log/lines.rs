@@ -8,6 +8,7 @@ use std::{
 use belljar_protocol::{
     ByteSize,
     approval::Approval,
+    checkpoint::Cause,
     event::{Detail, Event},
     guard::Ending,
     network::{Endpoint, Way},
@@ -18,6 +19,7 @@ use serde_json::Value;
 
 use crate::{
     approval::{answered, state},
+    changes::counted,
     terminal::{duration, printable, shell_words},
 };
 
@@ -227,6 +229,10 @@ fn line(event: &Event, result: Option<&Event>) -> Line {
         }
         Detail::Policy { source, error: Some(error), .. } => {
             Line { colour: RED, ..plain("edit refused", format!("{source}: {error}")) }
+        }
+        Detail::Changes { checkpoint, cause, counts, .. } => {
+            let whose = if *cause == Cause::Outside { "on the host: " } else { "└ " };
+            plain(&format!("checkpoint {checkpoint}"), format!("{whose}{}", counted(*counts)))
         }
         Detail::Policy { source, .. } => plain("loaded", source.clone()),
         Detail::Sandbox { change } => plain(change, format!("by {}", event.actor)),

@@ -1,0 +1,120 @@
+//! `belljar undo`.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use belljar_protocol::checkpoint::{Undo, Undone};
+use belljar_sandbox::Manager;
+
+use crate::{
+    changes::{self, Place},
+    terminal::{self, printable},
+};
+
+const LISTED: usize = 40;
+
+/// Your own edits stay. A file that both you and the sandbox changed is named and left alone, and
+/// the exit code is then 1.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Take back only what is at or below these paths
+    paths: Vec<std::path::PathBuf>,
+    /// Take back all that sandboxes did after this checkpoint
+    #[arg(long, value_name = "CHECKPOINT", group = "what")]
+    to: Option<String>,
+    /// Take back this step, or with A..B those after A and up to B
+    #[arg(long, value_name = "STEP", group = "what")]
+    step: Option<String>,
+    /// Take back the whole of the last run
+    #[arg(long, group = "what")]
+    run: bool,
+    /// Take back the last undo
+    #[arg(long, group = "what")]
+    redo: bool,
+    /// Also overwrite files that were changed since
+    #[arg(short, long)]
+    force: bool,
+    /// With --to: take back your own edits too
+    #[arg(long, requires = "to")]
+    exact: bool,
+    /// Only list what would change
+    #[arg(short = 'n', long)]
+    dry_run: bool,
+    /// Print the outcome as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    place: Place,
+}
+
+pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
+    let workspace = args.place.workspace(manager)?;
+    let mut changes = changes::selection(&workspace, args.step.as_deref(), args.run, &args.paths)?;
+    changes.since = changes.since.or(args.to.clone());
+    let Args { redo, force, exact, dry_run, .. } = args;
+    let undone = manager.call_on(&workspace, Undo { changes, redo, force, exact, dry_run }).await?;
+    let mut out = io::stdout().lock();
+    match args.json {
+        true => terminal::write_json(&mut out, &undone)?,
+        false => show(&mut out, &undone, &args)?,
+    }
+    Ok(u8::from(!undone.conflicts.is_empty() || !undone.problems.is_empty()))
+}
+
+fn show(out: &mut impl Write, undone: &Undone, args: &Args) -> io::Result<()> {
+    let Undone { steps, saved, checkpoint, changes, conflicts, problems, ended, irreversible } =
+        undone;
+    let what = match &steps[..] {
+        [step] => format!("step {}: {}", step.id, changes::one_line(&step.title)),
+        steps => format!("{} steps", steps.len()),
+    };
+    match (changes.paths.is_empty(), args.dry_run) {
+        (true, _) => writeln!(out, "No file to change for {what}")?,
+        (false, true) => writeln!(out, "Would take back {what}")?,
+        (false, false) => writeln!(out, "Took back {what}")?,
+    }
+    let limit = if args.dry_run { usize::MAX } else { LISTED };
+    changes::list(out, changes, ["restored", "reverted", "removed"], limit)?;
+    if !ended.is_empty() {
+        writeln!(out, "Ended: {}", printable(&ended.join(", ")))?;
+    }
+    for effect in irreversible {
+        writeln!(out, "Cannot be taken back: {}", printable(effect))?;
+    }
+    for problem in problems {
+        writeln!(
+            out,
+            "Not restored: {}: {}",
+            printable(&problem.path),
+            printable(&problem.reason)
+        )?;
+    }
+    for path in conflicts {
+        writeln!(
+            out,
+            "Conflict: {} has been changed since, and was left as it is",
+            printable(path)
+        )?;
+    }
+    if !conflicts.is_empty() {
+        let again = match (&args.to, &steps[..]) {
+            (None, [step]) => format!("`belljar undo --step {} --force`", step.id),
+            (None, [first, .., last]) if args.run => {
+                format!(
+                    "`belljar undo --step {}..{} --force`",
+                    first.id.parse().unwrap_or(1_u64) - 1,
+                    last.id
+                )
+            }
+            _ => "The same with --force".into(),
+        };
+        writeln!(out, "{again} overwrites conflicts.")?;
+    }
+    if checkpoint.is_some() {
+        writeln!(
+            out,
+            "Checkpoint {saved} holds what was there; `belljar undo --redo` brings it back."
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,217 @@
+//! What the workload's processes have been doing: whether they ran, wrote, or map files.
+
+use std::{
+    collections::{HashMap, HashSet},
+    fs,
+    mem::MaybeUninit,
+    os::{fd::OwnedFd, unix::fs::MetadataExt},
+    time::Duration,
+};
+
+use belljar_linux::{
+    capabilities::{self, Power},
+    cpu_time::cpu_time,
+};
+use belljar_protocol::tracker::Moment;
+use jiff::Timestamp;
+use rustix::{
+    fs::{Mode, OFlags, RawDir, SeekFrom},
+    process::Pid,
+};
+
+use super::{
+    kin::{Kin, Member, Starts},
+    scan::Found,
+};
+
+/// Pages stay dirty for about half of this, and are charged only to whoever dirtied them first.
+const WRITTEN_BACK: i64 = 60_000_000_000;
+
+pub struct Census {
+    folder: OwnedFd,
+    load: OwnedFd,
+    processes: HashMap<Pid, Seen>,
+}
+
+struct Seen {
+    member: Member,
+    cpu: Option<Duration>,
+    /// The inodes that it can write to through memory, which raises no event.
+    mapped: Vec<u64>,
+}
+
+/// Who has run since the last census.
+#[derive(Default, Clone, Copy)]
+pub struct Ran {
+    /// A shell that the guest started.
+    pub session: bool,
+    /// Any other process.
+    pub other: bool,
+    /// One that starts commands.
+    pub driver: bool,
+}
+
+impl Census {
+    pub fn new() -> std::io::Result<Self> {
+        let open = |path| rustix::fs::open(path, OFlags::CLOEXEC, Mode::empty());
+        Ok(Self { folder: open("/proc")?, load: open("/proc/loadavg")?, processes: HashMap::new() })
+    }
+
+    pub fn moment(&self) -> Moment {
+        let mut line = [0; 128];
+        let length = rustix::io::pread(&self.load, &mut line, 0).unwrap_or(0);
+        let last =
+            str::from_utf8(&line[..length]).ok().and_then(|line| line.split_whitespace().last());
+        Moment { nanoseconds: now(), pid: last.and_then(|pid| pid.parse().ok()).unwrap_or(0) }
+    }
+
+    /// Adds to `written` the inodes that may have been written through memory. `leaving` is about to
+    /// drop its mappings, which are copies of its parent's.
+    pub fn take(&mut self, kin: &mut Kin, leaving: Option<Pid>, written: &mut HashSet<u64>) -> Ran {
+        let (mut ran, mut before) = (Ran::default(), std::mem::take(&mut self.processes));
+        let mut note = |seen: &Seen| {
+            written.extend(&seen.mapped);
+            ran.session |= seen.is_session();
+            ran.other |= !seen.is_session();
+            ran.driver |= seen.member.starts != Starts::Nothing;
+        };
+        for pid in self.pids() {
+            let (member, cpu) = (kin.get(pid), cpu_time(pid).ok());
+            let seen = match before.remove(&pid) {
+                Some(old) if old.cpu == cpu => old,
+                old => {
+                    let mapped =
+                        if member.shell || Some(pid) == leaving { Vec::new() } else { mapped(pid) };
+                    let seen = Seen { member, cpu, mapped };
+                    old.iter().chain([&seen]).for_each(&mut note);
+                    seen
+                }
+            };
+            self.processes.insert(pid, seen);
+        }
+        before.values().for_each(note);
+        kin.retain(|pid| self.processes.contains_key(pid));
+        ran
+    }
+
+    fn pids(&self) -> Vec<Pid> {
+        let (mut pids, mut buffer) = (Vec::new(), [MaybeUninit::uninit(); 8 << 10]);
+        rustix::fs::seek(&self.folder, SeekFrom::Start(0)).ok();
+        let mut entries = RawDir::new(&self.folder, &mut buffer);
+        while let Some(Ok(entry)) = entries.next() {
+            let number = entry.file_name().to_str().ok().and_then(|name| name.parse().ok());
+            pids.extend(number.and_then(Pid::from_raw).filter(|pid| !pid.is_init()));
+        }
+        pids
+    }
+
+    pub fn mapped(&self) -> HashSet<u64> {
+        self.processes.values().flat_map(|seen| seen.mapped.iter().copied()).collect()
+    }
+
+    /// All but the guest's own shells.
+    pub fn workers(&self) -> impl Iterator<Item = (Pid, Member)> {
+        self.processes
+            .iter()
+            .filter(|(_, seen)| !seen.is_session())
+            .map(|(pid, seen)| (*pid, seen.member))
+    }
+
+    pub fn writes(&self) -> Option<Writes> {
+        let time = now();
+        let each = || self.processes.keys().map(|pid| Some((*pid, io_counts(*pid)?))).collect();
+        let counts = capabilities::with(Power::InspectProcesses, each).ok().flatten()?;
+        Some(Writes { time, counts })
+    }
+}
+
+impl Seen {
+    fn is_session(&self) -> bool {
+        self.member.root && self.member.shell
+    }
+}
+
+/// For each process with its ended children: bytes written to anything, and bytes of pages dirtied.
+pub struct Writes {
+    time: i64,
+    counts: HashMap<Pid, [u64; 2]>,
+}
+
+impl Writes {
+    /// Whether `found` holds more new content than the workload has written between `self` and `now`.
+    pub fn cannot_explain(&self, now: &Self, found: &[Found], pages_count: bool) -> bool {
+        if self.counts.keys().any(|pid| !now.counts.contains_key(pid)) {
+            return false;
+        }
+        let [bytes, pages] = [0, 1].map(|which| {
+            let sum =
+                |writes: &Self| writes.counts.values().map(|counts| counts[which]).sum::<u64>();
+            sum(now).saturating_sub(sum(self))
+        });
+        let (mut least, mut dirtied) = (0, false);
+        for found in found.iter().filter(|found| found.bytes > 0) {
+            let Some(new) = found.new.filter(|new| (self.time..=now.time).contains(&new.mtime))
+            else {
+                continue;
+            };
+            match found.in_place() {
+                // It may only have been touched.
+                Some((old, _)) if old.size == new.size => {}
+                Some((old, _)) => {
+                    least += new.size.saturating_sub(old.size).clamp(1, found.bytes);
+                    dirtied |= self.time - old.ctime > WRITTEN_BACK;
+                }
+                None => (least, dirtied) = (least + found.bytes, true),
+            }
+        }
+        least > bytes + pages || pages_count && dirtied && pages == 0
+    }
+}
+
+/// Those of `inodes` that one of `processes` has as its output, or appends to.
+pub fn logs(processes: &[Pid], inodes: &HashSet<u64>) -> HashSet<u64> {
+    let of = |pid: &Pid| {
+        let folder = format!("/proc/{}", pid.as_raw_pid());
+        let descriptors = fs::read_dir(format!("{folder}/fd")).into_iter().flatten().flatten();
+        descriptors.filter_map(move |entry| {
+            let file = fs::metadata(entry.path())
+                .ok()
+                .filter(|file| file.is_file() && inodes.contains(&file.ino()))?;
+            let number = entry.file_name().into_string().ok()?;
+            let info = fs::read_to_string(format!("{folder}/fdinfo/{number}")).ok()?;
+            let flags = i32::from_str_radix(field(&info, "flags:")?, 8).ok()?;
+            (matches!(&*number, "1" | "2") || flags & libc::O_APPEND != 0).then_some(file.ino())
+        })
+    };
+    capabilities::with(Power::InspectProcesses, || processes.iter().flat_map(of).collect())
+        .unwrap_or_default()
+}
+
+fn io_counts(pid: Pid) -> Option<[u64; 2]> {
+    let text = fs::read_to_string(format!("/proc/{}/io", pid.as_raw_pid())).ok()?;
+    Some([field(&text, "wchar:")?.parse().ok()?, field(&text, "write_bytes:")?.parse().ok()?])
+}
+
+fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim)
+}
+
+/// By inode alone: a path can be another name, and on some filesystems the device is not `stat`'s.
+fn mapped(pid: Pid) -> Vec<u64> {
+    let read = || fs::read(format!("/proc/{}/maps", pid.as_raw_pid()));
+    let maps =
+        capabilities::with(Power::InspectProcesses, read).and_then(|read| read).unwrap_or_default();
+    let maps = String::from_utf8_lossy(&maps);
+    let inode = |line: &str| {
+        let mut fields = line.split_ascii_whitespace();
+        fields.nth(1).filter(|access| matches!(access.as_bytes(), [_, b'w', _, b's']))?;
+        let (inode, path) = (fields.nth(2)?, fields.next()?);
+        let is_memory = ["/dev/", "/memfd:", "/SYSV"].iter().any(|start| path.starts_with(start));
+        inode.parse().ok().filter(|_| !(is_memory && line.ends_with(" (deleted)")))
+    };
+    maps.lines().filter_map(inode).collect()
+}
+
+pub fn now() -> i64 {
+    Timestamp::now().as_nanosecond().try_into().unwrap_or(i64::MAX)
+}

@@ -1,0 +1,404 @@
+//! Decides when to commit, and in whose name. It serves one request at a time, in their order.
+
+use std::{io, rc::Rc, sync::Arc, time::Duration};
+
+use belljar_protocol::{
+    tracker::{Author, Busy, Message, Moment, Restore, Restored, Settle, Settled, Step},
+    wire::Body,
+};
+use rustix::process::Pid;
+use tokio::{
+    sync::{mpsc::UnboundedReceiver, oneshot},
+    time::{Instant, sleep_until},
+};
+
+use super::{
+    Pending, Plan, Tracker,
+    census::{self, Census, Ran, Writes},
+    kin::{Member, Starts},
+    scan::Found,
+    steps::{Kind, Owner, Running, Steps},
+    watch::Hint,
+    workspace::{Findings, Workspace},
+};
+use crate::{git_guard::GitGuard, process_tree};
+
+/// While something runs, the workspace is looked at after the first of these, then at the second.
+const FIRST_PATROL: Duration = Duration::from_millis(100);
+const PATROL: Duration = Duration::from_secs(1);
+/// Patrols take at most one part in this many of the time.
+const PATROL_SHARE: u32 = 50;
+const KEEP_WATCHER: Duration = Duration::from_mins(1);
+
+type Done<T> = oneshot::Sender<io::Result<T>>;
+
+pub enum Request {
+    /// Without `Done`, the step begins with no checkpoint.
+    Begin(u64, Plan, Option<Done<()>>),
+    End(u64, Option<Pending>),
+    /// Keys are about to reach a shell or a command.
+    Input(Done<()>),
+    Settle(Settle, Done<Settled>),
+    Restore(Restore, Body, Done<Restored>),
+    /// The workload is dead.
+    Finish(Done<()>),
+}
+
+#[derive(Default)]
+struct Occasion {
+    ended: Option<Running>,
+    /// Dropped once a reply may go out.
+    pending: Option<Pending>,
+    executing: Option<Pid>,
+    restored: bool,
+}
+
+pub struct Driver {
+    tracker: Rc<Tracker>,
+    workspace: Workspace,
+    census: Census,
+    git_guard: Option<Arc<GitGuard>>,
+    steps: Steps,
+    /// Since the last commit, or look that found nothing.
+    ran: Ran,
+    /// As of the last patrol, unless a step has begun or ended since.
+    writes: Option<Writes>,
+    /// A session's shell may be doing what was typed.
+    typed: bool,
+    /// Until the first commit: when a step of a dead owner's had stopped.
+    first: Option<Option<i64>>,
+    /// Whose changes could not be committed.
+    owed: Option<Author>,
+    told_busy: bool,
+    /// What the last look took.
+    cost: Duration,
+}
+
+impl Driver {
+    pub fn new(
+        tracker: Rc<Tracker>,
+        workspace: Workspace,
+        census: Census,
+        git_guard: Option<Arc<GitGuard>>,
+    ) -> Self {
+        Self {
+            tracker,
+            workspace,
+            census,
+            git_guard,
+            steps: Steps::default(),
+            ran: Ran::default(),
+            writes: None,
+            typed: false,
+            first: Some(None),
+            owed: None,
+            told_busy: false,
+            cost: Duration::ZERO,
+        }
+    }
+
+    pub async fn run(mut self, mut requests: UnboundedReceiver<Request>) {
+        let (mut pause, mut last) = (FIRST_PATROL, Instant::now());
+        let timer = sleep_until(last);
+        tokio::pin!(timer);
+        loop {
+            let patrols = self.steps.last().is_some() || self.census.workers().next().is_some();
+            let wait = if patrols { pause.max(self.cost * PATROL_SHARE) } else { KEEP_WATCHER };
+            self.tell_busy(wait, pause == PATROL).await;
+            timer.as_mut().reset(last + wait);
+            tokio::select! {
+                biased;
+                Some(request) = requests.recv() => {
+                    let is_last = matches!(request, Request::Finish(_));
+                    self.serve(request).await;
+                    if is_last {
+                        return;
+                    }
+                    pause = FIRST_PATROL;
+                }
+                () = &mut timer, if patrols || self.workspace.is_watched() => match patrols {
+                    true => {
+                        self.patrol().await;
+                        pause = PATROL;
+                    }
+                    false => self.workspace.give_back().await,
+                },
+                else => return,
+            }
+            last = Instant::now();
+        }
+    }
+
+    async fn serve(&mut self, request: Request) {
+        match request {
+            Request::Begin(number, plan, done) => {
+                let executing = if let Kind::Command(pid) = plan.kind { Some(pid) } else { None };
+                let ended = executing.and_then(|_| self.steps.end_brief());
+                let saved = match done {
+                    Some(_) => {
+                        self.capture(Occasion { ended, executing, ..Occasion::default() }).await
+                    }
+                    None => Ok(()),
+                };
+                if saved.is_ok() {
+                    self.begin(number, plan);
+                    self.tell_busy(FIRST_PATROL.max(self.cost * PATROL_SHARE), false).await;
+                }
+                _ = done.map(|done| done.send(saved));
+            }
+            Request::End(number, _) if !self.steps.has(number) => {}
+            Request::End(number, pending) => {
+                // A brief command's changes are not its program's.
+                if let Some(ended) = self.steps.end_brief() {
+                    self.capture(Occasion { ended: Some(ended), ..Occasion::default() }).await.ok();
+                }
+                let Some(ended) = self.steps.end(number) else { return };
+                self.typed &= ended.kind != Kind::Script;
+                self.capture(Occasion { ended: Some(ended), pending, ..Occasion::default() })
+                    .await
+                    .ok();
+                self.writes = None;
+                self.workspace.remember(false).await;
+            }
+            Request::Input(done) => {
+                _ = done.send(self.capture(Occasion::default()).await);
+                self.typed = true;
+            }
+            Request::Settle(settle, done) => _ = done.send(self.settle(&settle).await),
+            Request::Restore(restore, edits, done) => {
+                _ = done.send(self.restore(&restore, edits).await)
+            }
+            Request::Finish(done) => {
+                let ended = self.steps.last().cloned();
+                let saved = match self.workspace.is_greeted() {
+                    true => self.capture(Occasion { ended, ..Occasion::default() }).await,
+                    false => Ok(()),
+                };
+                self.steps = Steps::default();
+                self.workspace.remember(true).await;
+                if saved.is_ok() {
+                    self.tell_busy(Duration::ZERO, false).await;
+                }
+                _ = done.send(saved.and(self.workspace.hang_up().await));
+            }
+        }
+    }
+
+    fn begin(&mut self, number: u64, Plan { kind, action, title }: Plan) {
+        let mut began = self.census.moment();
+        if let Kind::Command(pid) = kind {
+            began.pid = pid.as_raw_pid() - 1;
+        }
+        let is_elder = |(pid, member): &(Pid, Member)| match kind {
+            Kind::Command(own) => *pid != own && member.starts == Starts::Nothing,
+            _ => true,
+        };
+        let elders = self.census.workers().filter(is_elder).map(|(pid, _)| pid).collect();
+        self.steps.begin(Running { step: Step { number, action, title, began }, kind, elders });
+        self.writes = None;
+    }
+
+    async fn patrol(&mut self) {
+        let began = Instant::now();
+        let saved = self.capture(Occasion::default()).await;
+        self.cost = began.elapsed();
+        self.writes = self.census.writes().filter(|_| saved.is_ok() && self.tracker.shared);
+        self.workspace.remember(false).await;
+    }
+
+    async fn tell_busy(&mut self, wait: Duration, again: bool) {
+        let step = self.steps.last().filter(|_| self.tracker.shared);
+        if step.is_some() != self.told_busy || again && step.is_some() {
+            let until = census::now()
+                .saturating_add((wait + PATROL).as_nanos().try_into().unwrap_or(i64::MAX));
+            let busy = step.map(|running| Busy { step: running.step.clone(), until });
+            self.told_busy = busy.is_some();
+            self.workspace.tell(&Message::Busy(busy)).await.ok();
+        }
+    }
+
+    async fn settle(&mut self, settle: &Settle) -> io::Result<Settled> {
+        let ended = match settle.end_processes_since {
+            Some(since) => self.end_processes(since, settle.spare_programs).await,
+            None => Vec::new(),
+        };
+        self.capture(Occasion::default()).await?;
+        Ok(Settled { round: self.workspace.round, now: self.census.moment(), ended })
+    }
+
+    async fn end_processes(&mut self, since: Moment, spare_programs: bool) -> Vec<String> {
+        let shells_are_idle = !self.steps.any(Kind::Script) && !self.typed;
+        let is_spared = |pid| {
+            let member = self.tracker.kin.borrow().get(pid);
+            member.root
+                && (member.shell && shells_are_idle && !member.program
+                    || member.program && spare_programs)
+        };
+        process_tree::end_since(since, is_spared).await
+    }
+
+    async fn restore(&mut self, restore: &Restore, edits: Body) -> io::Result<Restored> {
+        if restore.round != self.workspace.round {
+            return Ok(Restored::Stale);
+        }
+        let work = self.workspace.restore(edits);
+        let outcome = match &self.git_guard {
+            Some(guard) => guard.during(restore.vetted, work).await,
+            None => work.await,
+        };
+        self.steps.break_off();
+        self.capture(Occasion { restored: true, ..Occasion::default() }).await?;
+        let (problems, surprises) = outcome?;
+        for path in surprises {
+            self.workspace.dirty.add(path, Hint { deep: true, written: true });
+        }
+        Ok(Restored::Done { round: self.workspace.round, problems })
+    }
+
+    async fn capture(&mut self, mut occasion: Occasion) -> io::Result<()> {
+        let was_greeted = self.workspace.is_greeted();
+        match self.try_capture(&mut occasion).await {
+            Err(_) if was_greeted && !self.workspace.is_greeted() => {
+                self.try_capture(&mut occasion).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn try_capture(&mut self, occasion: &mut Occasion) -> io::Result<()> {
+        let must_commit = !self.workspace.is_greeted() || self.first.is_some() || occasion.restored;
+        if !self.workspace.is_greeted() {
+            let interrupted = self.workspace.greet().await?;
+            self.first = self.first.map(|_| interrupted);
+        }
+        let ran = self.census.take(
+            &mut self.tracker.kin.borrow_mut(),
+            occasion.executing,
+            &mut self.workspace.dirty.inodes,
+        );
+        self.ran.other |= ran.other || ran.session && (self.typed || self.steps.last().is_some());
+        self.ran.driver |= ran.driver;
+        let worked = self.ran.other || occasion.ended.is_some() || self.steps.any(Kind::Call);
+        if !(worked
+            || must_commit
+            || self.tracker.shared
+            || self.owed.is_some()
+            || !self.workspace.dirty.is_empty())
+        {
+            return Ok(());
+        }
+
+        let findings = self.find(occasion.ended.is_some(), worked).await;
+        let mut findings = match findings {
+            Ok(findings) if findings.found.is_empty() && !must_commit => {
+                (self.ran, self.owed) = (Ran::default(), None);
+                return Ok(());
+            }
+            Ok(findings) => findings,
+            Err(error) => {
+                self.owed = occasion
+                    .ended
+                    .clone()
+                    .map(|ended| Author::Step(ended.step))
+                    .or(self.owed.take());
+                return Err(error);
+            }
+        };
+        let (author, noise) = self.attribute(occasion, &mut findings, worked);
+        self.owed = Some(author.clone()).filter(|author| matches!(author, Author::Step(_)));
+        if !noise.is_empty() {
+            let noise =
+                Findings { bytes: noise.iter().map(|found| found.bytes).sum(), found: noise };
+            let saved = self
+                .workspace
+                .commit(noise, Author::Background, (false, self.census.mapped()), || ())
+                .await;
+            saved.inspect_err(|_| self.workspace.postpone(&findings.found))?;
+        }
+        let as_found = occasion.pending.is_some();
+        let read = || drop(occasion.pending.take());
+        self.workspace.commit(findings, author, (as_found, self.census.mapped()), read).await?;
+        (self.ran, self.owed, self.first) = (Ran::default(), None, None);
+        Ok(())
+    }
+
+    /// What the git guard is about to hold back belongs in no checkpoint, least of all a vetted one.
+    async fn find(&mut self, ended: bool, worked: bool) -> io::Result<Findings> {
+        let held = self.git_guard.as_ref().map(|guard| guard.interventions());
+        let began = Instant::now();
+        let findings = self.workspace.find().await?;
+        self.cost = if self.workspace.is_watched() { Duration::ZERO } else { began.elapsed() };
+        let in_git = |path: &[u8]| memchr::memmem::find(path, b".git").is_some();
+        let is_due = match worked {
+            true => ended && findings.found.iter().any(|found| in_git(&found.path)),
+            false => !findings.found.is_empty() && self.first.is_none(),
+        };
+        if let Some(guard) = self.git_guard.as_ref().filter(|_| is_due) {
+            guard.settle(!worked).await;
+            if held != Some(guard.interventions()) {
+                self.ran.other = true;
+                self.workspace.postpone(&findings.found);
+                return self.workspace.find().await;
+            }
+        }
+        Ok(findings)
+    }
+
+    /// Also takes out what was written in the background meanwhile.
+    fn attribute(
+        &mut self,
+        occasion: &Occasion,
+        findings: &mut Findings,
+        worked: bool,
+    ) -> (Author, Vec<Found>) {
+        let found = &mut findings.found;
+        let is_outsiders = || {
+            let (Some(before), None) = (&self.writes, &occasion.ended) else { return false };
+            let unexplained =
+                |now: Writes| before.cannot_explain(&now, found, self.workspace.counts_writes());
+            !self.steps.any(Kind::Call) && self.census.writes().is_some_and(unexplained)
+        };
+        let author = match (self.first, &self.owed) {
+            (Some(interrupted), _) => {
+                let is_recent = |ctime| interrupted.is_some_and(|end| ctime > end);
+                let recent =
+                    found.iter().filter(|found| found.new.is_some_and(|new| is_recent(new.ctime)));
+                Some(Author::Earlier {
+                    recent: recent.map(|found| found.path.clone().into()).collect(),
+                })
+            }
+            _ if occasion.restored => Some(Author::Restore),
+            (_, Some(owed)) if occasion.ended.is_none() => Some(owed.clone()),
+            _ if self.tracker.shared && !worked && !self.ran.other => {
+                Some(Author::Outside { vetted: true })
+            }
+            _ if is_outsiders() => Some(Author::Outside { vetted: false }),
+            _ => None,
+        };
+        if let Some(author) = author {
+            return (author, Vec::new());
+        }
+        let edits = || {
+            let elders =
+                self.census.workers().filter(|(_, member)| member.starts == Starts::Nothing);
+            (self.tracker.next_number(), self.census.moment(), elders.map(|(pid, _)| pid).collect())
+        };
+        let owner = match &occasion.ended {
+            Some(ended) if ended.kind != Kind::Program => Owner::Foreground(ended.clone()),
+            Some(ended) => self.steps.owner_with(ended.clone(), edits),
+            None => self.steps.owner(self.ran.driver.then_some(edits)),
+        };
+        let author = match owner {
+            Owner::Foreground(running) => {
+                // On a host folder, a write between steps may well be the user's.
+                let noise =
+                    self.steps.take_noise(&running, found, 1 + u8::from(self.tracker.shared));
+                return (Author::Step(running.step), noise);
+            }
+            Owner::Earlier(step) => Author::Step(step),
+            Owner::Nobody => Author::Background,
+        };
+        self.steps.note_noise(found);
+        (author, Vec::new())
+    }
+}

@@ -1,0 +1,245 @@
+//! Takes a checkpoint before and after every step, and restores files. See `docs/undo.md`.
+//!
+//! The tracker knows stamps and the owner knows contents. When nothing has changed, the owner is not
+//! asked.
+
+mod census;
+mod driver;
+mod index;
+mod kin;
+mod place;
+mod read;
+mod restore;
+mod scan;
+mod steps;
+mod watch;
+mod workspace;
+
+use std::{
+    cell::{Cell, RefCell},
+    io,
+    rc::Rc,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use belljar_protocol::{
+    Error, Reply, Result, WORKSPACE,
+    control::GuestConfig,
+    guard::{Process, Report},
+    tracker::{MAX_TITLE, Restore, Settle, TrackerChannel, TrackerConfig},
+    wire::{self, Body},
+};
+use http::Response;
+use rustix::process::Pid;
+use tokio::{
+    sync::{
+        mpsc::{self, UnboundedReceiver, UnboundedSender},
+        oneshot, watch as signal,
+    },
+    task::spawn_local,
+};
+
+pub use self::steps::Kind;
+use self::{
+    census::Census,
+    driver::{Driver, Request},
+    kin::Kin,
+    place::Place,
+    workspace::Workspace,
+};
+use crate::{git_guard::GitGuard, process_tree, routes::Routes, service::Service};
+
+/// A command that ends sooner is ended by the next one's start, which spares one look.
+const BRIEF: Duration = Duration::from_millis(5);
+
+pub struct Tracker {
+    requests: UnboundedSender<Request>,
+    /// Until the owner opens the channel. Requests queue meanwhile.
+    unopened: Cell<Option<Box<Unopened>>>,
+    /// The workspace is a host folder, which others change too.
+    shared: bool,
+    kin: RefCell<Kin>,
+    last_number: Cell<u64>,
+    /// Ended steps whose changes are not read yet.
+    pending: signal::Sender<usize>,
+}
+
+struct Unopened {
+    config: TrackerConfig,
+    place: Place,
+    census: Census,
+    requests: UnboundedReceiver<Request>,
+    git_guard: Option<Arc<GitGuard>>,
+    notices: UnboundedSender<Report>,
+}
+
+/// A step that is about to begin.
+#[derive(Clone)]
+pub struct Plan {
+    pub kind: Kind,
+    action: Option<u64>,
+    pub title: String,
+}
+
+impl Plan {
+    pub fn new(kind: Kind, action: Option<u64>, title: &str) -> Self {
+        Self { kind, action, title: title[..title.floor_char_boundary(MAX_TITLE)].into() }
+    }
+}
+
+/// Ends when it is dropped.
+pub struct Step {
+    tracker: Rc<Tracker>,
+    number: u64,
+}
+
+impl Drop for Step {
+    fn drop(&mut self) {
+        let pending = self.tracker.shared.then(|| Pending::new(&self.tracker.pending));
+        _ = self.tracker.requests.send(Request::End(self.number, pending));
+    }
+}
+
+pub struct Pending(signal::Sender<usize>);
+
+impl Pending {
+    fn new(count: &signal::Sender<usize>) -> Self {
+        count.send_modify(|count| *count += 1);
+        Self(count.clone())
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.0.send_modify(|count| *count -= 1);
+    }
+}
+
+impl Service for Tracker {
+    fn register(self: Rc<Self>, routes: &mut Routes) {
+        let unsaved =
+            |error| Error::refused(format_args!("the workspace as it is cannot be saved: {error}"));
+        routes.streaming(&self, async |tracker, TrackerChannel {}, input| tracker.open(input));
+        routes.json(&self, async move |tracker, settle: Settle| {
+            tracker.ask(|done| Request::Settle(settle, done)).await.map(Reply::ok).map_err(unsaved)
+        });
+        routes.streaming(&self, async |tracker, restore: Restore, edits| {
+            let restored = tracker.ask(|done| Request::Restore(restore, edits, done)).await;
+            Ok(wire::json_response(&Reply::ok(restored.map_err(Error::failed)?)))
+        });
+    }
+}
+
+impl Tracker {
+    /// `None` if checkpoints are off.
+    pub fn new(
+        guest: &GuestConfig,
+        git_guard: Option<Arc<GitGuard>>,
+        notices: UnboundedSender<Report>,
+    ) -> io::Result<Option<Rc<Self>>> {
+        let Some(config) = guest.tracker.clone() else { return Ok(None) };
+        let (sender, requests) = mpsc::unbounded_channel();
+        let (place, census) = (Place::open(&config.exclude)?, Census::new()?);
+        Ok(Some(Rc::new(Self {
+            requests: sender,
+            unopened: Some(Box::new(Unopened {
+                config,
+                place,
+                census,
+                requests,
+                git_guard,
+                notices,
+            }))
+            .into(),
+            shared: guest.host_folders.iter().any(|folder| folder.as_str() == WORKSPACE),
+            kin: RefCell::default(),
+            last_number: Cell::new(0),
+            pending: signal::Sender::new(0),
+        })))
+    }
+
+    fn open(self: &Rc<Self>, answers: Body) -> Result<Response<Body>> {
+        let unopened =
+            self.unopened.take().ok_or_else(|| Error::refused("the channel opens only once"))?;
+        let Unopened { config, place, census, requests, git_guard, notices } = *unopened;
+        let (owner, body) = wire::channel();
+        let workspace = Workspace::new(place, &config, (owner, answers), notices);
+        spawn_local(Driver::new(self.clone(), workspace, census, git_guard).run(requests));
+        Ok(wire::response("application/octet-stream", body))
+    }
+
+    /// Takes a checkpoint, and begins the step unless that fails.
+    pub async fn begin(self: &Rc<Self>, plan: Plan) -> io::Result<Step> {
+        // Made first, so that it also ends if this is cancelled.
+        let step = Step { tracker: self.clone(), number: self.next_number() };
+        self.ask(|done| Request::Begin(step.number, plan, Some(done))).await.map(|()| step)
+    }
+
+    pub fn begin_unsaved(self: &Rc<Self>, plan: Plan) -> Step {
+        let step = Step { tracker: self.clone(), number: self.next_number() };
+        _ = self.requests.send(Request::Begin(step.number, plan, None));
+        step
+    }
+
+    /// Keys are never held back, as they may be what stops a command.
+    pub async fn before_input(&self) {
+        self.ask(Request::Input).await.ok();
+    }
+
+    /// Returns once what the ended steps did can no longer be mixed up with what a caller does next.
+    pub async fn caught_up(&self) {
+        if *self.pending.borrow() > 0 {
+            _ = self.pending.subscribe().wait_for(|count| *count == 0).await;
+        }
+    }
+
+    /// Commits the last changes of a workload that is dead.
+    pub async fn finish(&self) -> io::Result<()> {
+        self.ask(Request::Finish).await
+    }
+
+    /// `relayed` is a caller's program, as opposed to a shell of the guest's.
+    pub fn spawned(&self, pid: Pid, program: &str, relayed: bool) {
+        self.kin.borrow_mut().spawned(pid, program, relayed);
+    }
+
+    /// Hears of every `execve`. Returns the step that it begins, if it does and `may`.
+    pub fn executes(&self, process: &Process, action: Option<u64>, may: bool) -> Option<Plan> {
+        let pid = Pid::from_raw(process.pid)?;
+        let parent = || may.then(|| process_tree::parent(pid)).flatten();
+        let begins = self.kin.borrow_mut().executes(pid, &process.program, &process.argv, parent);
+        begins.then(|| Plan::new(Kind::Command(pid), action, &process.argv.join(" ")))
+    }
+
+    fn next_number(&self) -> u64 {
+        self.last_number.update(|last| last + 1);
+        self.last_number.get()
+    }
+
+    async fn ask<T>(
+        &self,
+        request: impl FnOnce(oneshot::Sender<io::Result<T>>) -> Request,
+    ) -> io::Result<T> {
+        let (done, outcome) = oneshot::channel();
+        _ = self.requests.send(request(done));
+        outcome.await.map_err(|_| io::Error::other("the change tracker has stopped"))?
+    }
+}
+
+impl Step {
+    /// Keeps the step going until its process has ended.
+    pub fn follow(self, pid: Pid) {
+        spawn_local(async move {
+            tokio::time::sleep(BRIEF).await;
+            if let Some(process) = process_tree::find(pid) {
+                process.ended().await;
+            }
+            drop(self);
+        });
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

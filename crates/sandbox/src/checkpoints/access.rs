@@ -1,0 +1,257 @@
+//! A workspace's history from any process, whether or not a sandbox is running.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use belljar_protocol::{
+    Error, Operation, Result,
+    checkpoint::{Cause, Changes, Checkpoint, Selection},
+    sandbox::SandboxSpec,
+    tracker::Settle,
+};
+use belljar_store::{
+    SandboxRecord,
+    content::{Change, OnConflict},
+};
+
+use super::{
+    Checkpoints, PatchStyle, failed,
+    journal::{self, Entry, History, Journal, Record},
+    patch,
+    plan::{self, Paths},
+    report, thin,
+};
+use crate::{Manager, blocking, disk, project};
+
+/// A link to the project's folder on the host. It is never followed to write.
+pub const ORIGIN: &str = "origin";
+
+#[derive(Debug, Clone)]
+pub enum Workspace {
+    /// A host folder, whose history all of its sandboxes and runs share.
+    Project(PathBuf),
+    /// That of the sandbox with this id.
+    Sandbox(String),
+}
+
+/// A history as it was when it was read. Its methods block.
+pub struct Timeline(Option<History>);
+
+impl Manager {
+    pub(crate) fn history_folder(&self, record: &SandboxRecord) -> PathBuf {
+        match &record.spec.workspace {
+            Some(project) => self.project_history(project),
+            None => self.folder(&record.id).join("history"),
+        }
+    }
+
+    fn project_history(&self, project: &Path) -> PathBuf {
+        self.home().histories().join(project::digest(project))
+    }
+
+    fn history_of(&self, workspace: &Workspace) -> Result<PathBuf> {
+        match workspace {
+            Workspace::Project(project) => Ok(self.project_history(project)),
+            Workspace::Sandbox(id) => Ok(self.history_folder(&self.record(id)?)),
+        }
+    }
+
+    /// The nearest folder at or above `folder` that has a history.
+    pub fn project_around<'a>(&self, folder: &'a Path) -> Option<&'a Path> {
+        folder.ancestors().find(|folder| self.project_history(folder).exists())
+    }
+
+    /// The checkpoints of a sandbox that this process runs, unless they are turned off.
+    pub fn checkpoints(&self, id: &str) -> Option<Arc<Checkpoints>> {
+        self.owned(id)?.checkpoints.clone()
+    }
+
+    /// With what a running sandbox has changed up to now.
+    pub async fn timeline(&self, workspace: &Workspace) -> Result<Timeline> {
+        let timeline = self.read_timeline(workspace).await?;
+        let Some(id) = self.running_on(workspace, &timeline)? else { return Ok(timeline) };
+        // If the present cannot be saved, the past can still be shown.
+        self.call(&id, Settle::default()).await.ok();
+        self.read_timeline(workspace).await
+    }
+
+    async fn read_timeline(&self, workspace: &Workspace) -> Result<Timeline> {
+        let folder = self.history_of(workspace)?;
+        let read = move || folder.exists().then(|| History::open(&folder)).transpose();
+        let mut history = blocking(move || read().map_err(failed)).await?;
+        history.iter_mut().for_each(History::release);
+        Ok(Timeline(history))
+    }
+
+    /// Of several, the one that made the last step, as it has the processes.
+    fn running_on(&self, workspace: &Workspace, timeline: &Timeline) -> Result<Option<String>> {
+        let ids = match workspace {
+            Workspace::Sandbox(id) => vec![id.clone()],
+            Workspace::Project(project) => {
+                let last = timeline
+                    .0
+                    .iter()
+                    .flat_map(journal::records)
+                    .rfind(|record| record.origin.cause == Cause::Step);
+                let mut records = self.store().sandboxes(None)?;
+                records.retain(|record| record.spec.workspace.as_ref() == Some(project));
+                records.sort_by_key(|record| last.is_none_or(|last| last.sandbox != record.id));
+                records.into_iter().map(|record| record.id).collect()
+            }
+        };
+        Ok(ids.into_iter().find(|id| self.is_running(id)))
+    }
+
+    /// Has a sandbox of the workspace serve `operation`. For a project without one, one is started
+    /// for the call, as only a guest touches the files.
+    pub async fn call_on<O: Operation>(
+        &self,
+        workspace: &Workspace,
+        operation: O,
+    ) -> Result<O::Output> {
+        let project = match workspace {
+            Workspace::Sandbox(id) => return Ok(self.call(id, operation).await?.data),
+            Workspace::Project(project) => project,
+        };
+        let timeline = self.read_timeline(workspace).await?;
+        if let Some(id) = self.running_on(workspace, &timeline)? {
+            return Ok(self.call(&id, operation).await?.data);
+        }
+        let exclude = timeline.0.as_ref().map(journal::excluded).unwrap_or_default().into();
+        let spec = SandboxSpec {
+            workspace: Some(project.clone()),
+            exclude,
+            unattended: Some(true),
+            ..SandboxSpec::default()
+        };
+        let id = self.create_for_run(spec, false).await?.id;
+        let reply = self.call(&id, operation).await;
+        self.finish(&id).await.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
+        Ok(reply?.data)
+    }
+
+    /// Lets a named checkpoint thin out like any other.
+    pub async fn forget_name(&self, workspace: &Workspace, name: String) -> Result<()> {
+        let Timeline(history) = self.read_timeline(workspace).await?;
+        let mut history =
+            history.ok_or_else(|| Error::not_found("this workspace has no checkpoints"))?;
+        blocking(move || {
+            history.hold().map_err(failed)?;
+            let named = Journal::of(&history).find("name", &name)?;
+            if named.origin.cause == Cause::Start {
+                return Err(Error::refused("a workspace's starting state always stays"));
+            }
+            let (id, mut entries) = (named.id, history.entries().to_vec());
+            for entry in &mut entries {
+                if let Entry::Record(record) = entry {
+                    record.origin.name.take_if(|_| record.id == id);
+                }
+            }
+            history.rewrite(entries, None).map_err(failed)
+        })
+        .await
+    }
+
+    /// Each project's history: its folder, the project's, and when it last changed.
+    pub(crate) fn project_histories(&self) -> impl Iterator<Item = (PathBuf, PathBuf, SystemTime)> {
+        disk::children(&self.home().histories()).map(|folder| {
+            let changed = disk::children(&folder)
+                .filter_map(|file| file.symlink_metadata().ok()?.modified().ok())
+                .max();
+            let project = fs::read_link(folder.join(ORIGIN)).unwrap_or_default();
+            (folder, project, changed.unwrap_or_else(SystemTime::now))
+        })
+    }
+
+    /// Drops what no checkpoint needs, if that is a tenth or more. Returns the bytes. Blocks.
+    pub(crate) fn collect_history(&self, folder: &Path, dry_run: bool) -> io::Result<u64> {
+        let (mut history, budget) = (History::open(folder)?, self.settings().checkpoints.budget.0);
+        let needed =
+            thin::survey(&mut history, budget, &[], true)?.1.map_or(0, |reachable| reachable.bytes);
+        let spare = Some(history.bytes().saturating_sub(needed))
+            .filter(|spare| *spare > history.bytes() / 10);
+        if spare.is_some() && !dry_run {
+            thin::thin(&mut history, budget, &[], true)?;
+        }
+        Ok(spare.unwrap_or(0))
+    }
+}
+
+impl Checkpoints {
+    /// All that this sandbox has changed and that is not undone. Blocks.
+    pub fn summary(&self) -> Result<Changes> {
+        let mut session = self.session();
+        let Some(history) = session.as_mut().map(|session| &mut session.history) else {
+            return Ok(Changes::default());
+        };
+        let journal = Journal::of(history);
+        let records = journal.run_of(&self.setup.sandbox).into_iter().cloned().collect::<Vec<_>>();
+        Ok(report::changes(&net_changes(history, &records).map_err(failed)?))
+    }
+}
+
+impl Timeline {
+    /// Oldest first.
+    pub fn checkpoints(&self, after: u64, limit: usize) -> Vec<Checkpoint> {
+        let Some(journal) = self.0.as_ref().map(Journal::of) else { return Vec::new() };
+        journal
+            .records
+            .iter()
+            .filter(|record| record.id > after)
+            .take(limit)
+            .map(|record| journal.describe(record))
+            .collect()
+    }
+
+    pub fn changes(&mut self, selection: &Selection) -> Result<Changes> {
+        Ok(report::changes(&self.diff(selection)?))
+    }
+
+    /// The outer error is the selection's, and the inner one that of reading or writing.
+    pub fn write_patch(
+        &mut self,
+        selection: &Selection,
+        style: PatchStyle,
+        out: &mut impl Write,
+    ) -> Result<io::Result<()>> {
+        let changes = self.diff(selection)?;
+        Ok(self
+            .0
+            .iter_mut()
+            .try_for_each(|history| patch::write(&mut history.objects, &changes, style, out)))
+    }
+
+    /// Between two checkpoints it is all that differs. Of steps, it is only what they did.
+    fn diff(&mut self, selection: &Selection) -> Result<Vec<Change>> {
+        let history =
+            self.0.as_mut().ok_or_else(|| Error::not_found("this workspace has no checkpoints"))?;
+        let (paths, journal) = (Paths::new(&selection.paths)?, Journal::of(history));
+        let records: Vec<_> = journal.select(selection, false)?.into_iter().cloned().collect();
+        let changes = match &selection.since {
+            Some(since) => {
+                let [from, to] =
+                    journal.range(since, selection.until.as_deref())?.map(|record| record.tree);
+                history.objects.diff(from, to)
+            }
+            None => net_changes(history, &records),
+        };
+        Ok(changes
+            .map_err(failed)?
+            .into_iter()
+            .filter(|change| paths.holds(&change.path))
+            .collect())
+    }
+}
+
+fn net_changes(history: &mut History, records: &[Record]) -> io::Result<Vec<Change>> {
+    let Some(last) = records.last() else { return Ok(Vec::new()) };
+    history.objects.scratch(|objects| {
+        let (before, _) = plan::revert(objects, last.tree, records, OnConflict::Overwrite)?;
+        objects.diff(before, last.tree)
+    })
+}

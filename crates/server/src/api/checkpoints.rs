@@ -1,0 +1,213 @@
+//! `/api/sandboxes/{id}`: checkpoints, diffs and undo.
+
+use std::io;
+
+use axum::{Json, body::Body, extract::State, response::IntoResponse};
+use belljar_protocol::{
+    Code, Error,
+    Method::{Delete, Get, Post},
+    Result,
+    checkpoint::{Changes, Checkpoint, CreateCheckpoint, Selection, Undo, Undone},
+    sandbox::Page,
+    wire::MAX_JSON,
+};
+use belljar_sandbox::{PatchStyle, Timeline, Workspace};
+use http::{StatusCode, header};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{MAX_PAGE, Managed, page_size};
+use crate::{
+    app,
+    endpoint::{Endpoint, Endpoints},
+    failure::{Answer, Failure},
+    parameters::{self, PathValues, Query},
+};
+
+const MAX_BODY: usize = 1 << 20;
+
+pub fn add_routes(endpoints: &mut Endpoints) {
+    const ALL: &str = "/api/sandboxes/{id}/checkpoints";
+    let about = "Take a checkpoint of the workspace now.";
+    let endpoint =
+        Endpoint::new("checkpoints.create", Post, ALL, about).status(StatusCode::CREATED);
+    endpoints.add(endpoint.parameters::<CreateCheckpoint>().reply::<Checkpoint>(), create);
+    let endpoint = Endpoint::new(
+        "checkpoints.list",
+        Get,
+        ALL,
+        "List the workspace's checkpoints, oldest first.",
+    );
+    endpoints.add(endpoint.parameters::<Paging>().reply::<Page<Checkpoint>>(), list);
+    let about = "Take a checkpoint's name away, so that it can be thinned out.";
+    let endpoint = Endpoint::new(
+        "checkpoints.forget",
+        Delete,
+        "/api/sandboxes/{id}/checkpoints/{name}",
+        about,
+    );
+    endpoints.add(endpoint.reply::<Forgotten>(), forget);
+    let about = "List what a step or a range changed.";
+    let endpoint = Endpoint::new("checkpoints.diff", Get, "/api/sandboxes/{id}/diff", about);
+    endpoints.add(endpoint.parameters::<Compared>().reply::<Changes>(), diff);
+    let about = "What a step or a range changed, as a patch for `git apply`.";
+    let endpoint = Endpoint::new("checkpoints.patch", Get, "/api/sandboxes/{id}/patch", about);
+    endpoints.add(endpoint.parameters::<Compared>().raw_reply(PATCH), patch);
+    let about = "Take back the last step, or other changes. Edits made on the host stay.";
+    let endpoint = Endpoint::new("checkpoints.undo", Post, "/api/sandboxes/{id}/undo", about);
+    endpoints.add(endpoint.parameters::<Undo>().reply::<Undone>(), undo);
+    let about =
+        "Take back all that sandboxes did since a checkpoint, and end the processes started since.";
+    let endpoint =
+        Endpoint::new("checkpoints.rollback", Post, "/api/sandboxes/{id}/rollback", about);
+    endpoints.add(endpoint.parameters::<Rollback>().reply::<Undone>(), rollback);
+}
+
+const PATCH: &str = "text/x-diff";
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Paging {
+    /// The `next` of the page before.
+    after: Option<u64>,
+    /// The most items in the page; 100 by default.
+    #[schemars(range(min = 1, max = MAX_PAGE))]
+    limit: Option<usize>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Compared {
+    /// The step that this checkpoint belongs to. The last step by default.
+    step: Option<String>,
+    /// All after this checkpoint.
+    since: Option<String>,
+    /// With `since`: nothing after this checkpoint.
+    until: Option<String>,
+    /// All that the sandbox of the last step did.
+    run: bool,
+    /// Only at or below this path.
+    path: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Rollback {
+    /// Its id or name.
+    checkpoint: String,
+    /// Also overwrite files that someone else has changed since.
+    #[serde(default)]
+    force: bool,
+    /// Take back edits made on the host too.
+    #[serde(default)]
+    exact: bool,
+    /// Only tell what would change.
+    #[serde(default)]
+    dry_run: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Forgotten {
+    name: String,
+}
+
+async fn read<T: DeserializeOwned>(body: Body) -> Result<T> {
+    parameters::from_fields(parameters::json_fields(body, MAX_BODY).await?)
+}
+
+async fn create(Managed(id, admin): Managed, body: Body) -> Answer<(StatusCode, Json<Checkpoint>)> {
+    let call: CreateCheckpoint = read(body).await?;
+    Ok((StatusCode::CREATED, Json(admin.manager.call(&id, call).await?.data)))
+}
+
+async fn list(sandbox: Managed, Query(paging): Query<Paging>) -> Answer<Json<Page<Checkpoint>>> {
+    let size = page_size(paging.limit).map_err(Failure::in_query)?;
+    let mut items = with_timeline(sandbox, move |timeline| {
+        Ok(timeline.checkpoints(paging.after.unwrap_or(0), size + 1))
+    })
+    .await?;
+    let next = (items.len() > size).then(|| items[size - 1].id.clone());
+    items.truncate(size);
+    Ok(Json(Page { items, next }))
+}
+
+async fn forget(Managed(id, admin): Managed, mut path: PathValues) -> Answer<Json<Forgotten>> {
+    let name = path.take("name").expect("the route has a {name}");
+    admin.manager.forget_name(&Workspace::Sandbox(id), name.clone()).await?;
+    Ok(Json(Forgotten { name }))
+}
+
+async fn diff(sandbox: Managed, Query(compared): Query<Compared>) -> Answer<Json<Changes>> {
+    Ok(Json(with_timeline(sandbox, |timeline| timeline.changes(&compared.selection())).await?))
+}
+
+async fn patch(sandbox: Managed, Query(compared): Query<Compared>) -> Answer<impl IntoResponse> {
+    let patch = with_timeline(sandbox, |timeline| {
+        let mut patch = Bounded(Vec::new());
+        timeline.write_patch(&compared.selection(), PatchStyle::ForGit, &mut patch)?.map_err(
+            |error| match error.kind() {
+                io::ErrorKind::FileTooLarge => {
+                    Error::new(Code::TooLarge, "the patch is over 256M; ask for a part by `path`")
+                }
+                _ => Error::failed(error),
+            },
+        )?;
+        Ok(patch.0)
+    });
+    let headers = [(header::CONTENT_TYPE, PATCH), (header::CONTENT_SECURITY_POLICY, "sandbox")];
+    Ok((headers, patch.await?))
+}
+
+async fn undo(
+    State(app): app::State,
+    Managed(id, admin): Managed,
+    body: Body,
+) -> Answer<Json<Undone>> {
+    let call: Undo = read(body).await?;
+    Ok(Json(
+        app.uninterrupted(admin, async move |manager| manager.call(&id, call).await).await?.data,
+    ))
+}
+
+async fn rollback(
+    State(app): app::State,
+    Managed(id, admin): Managed,
+    body: Body,
+) -> Answer<Json<Undone>> {
+    let Rollback { checkpoint, force, exact, dry_run } = read(body).await?;
+    let changes = Selection { since: Some(checkpoint), ..Selection::default() };
+    let call = Undo { changes, redo: false, force, exact, dry_run };
+    let undone = app.uninterrupted(admin, async move |manager| manager.call(&id, call).await).await;
+    let rename = |error: Error| Error { field: error.field.map(|_| "checkpoint".into()), ..error };
+    Ok(Json(undone.map_err(rename)?.data))
+}
+
+async fn with_timeline<T: Send + 'static>(
+    Managed(id, admin): Managed,
+    work: impl FnOnce(&mut Timeline) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let mut timeline = admin.manager.timeline(&Workspace::Sandbox(id)).await?;
+    tokio::task::spawn_blocking(move || work(&mut timeline)).await.map_err(Error::failed)?
+}
+
+impl Compared {
+    fn selection(self) -> Selection {
+        let Self { step, since, until, run, path } = self;
+        Selection { step, since, until, run, paths: path.into_iter().collect() }
+    }
+}
+
+struct Bounded(Vec<u8>);
+
+impl io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > MAX_JSON {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
