@@ -88,6 +88,14 @@ open("last", "w").write("2")
     assert nothing.returncode == 1 and "no step to take back" in nothing.stderr
 
 
+def test_a_redirection_belongs_to_its_command(belljar):
+    write(belljar.workspace, {"f": "precious"})
+    sh(belljar, "ls; seq 3 > f; seq 2 > new; ls")
+    ok(belljar, "undo")
+    ok(belljar, "undo")
+    assert texts(belljar.workspace) == {"f": "precious"}
+
+
 def test_a_build_is_one_step(belljar):
     write(belljar.workspace, {"Makefile": "all: a b c\na b c:\n\ttouch $@ && true\n"})
     sh(belljar, "make; true")
@@ -187,8 +195,9 @@ mkdir d; : > d/empty; echo 2 >> 'a b'; echo x > "$(printf 'd/\377\t"é')"; print
 def on_terminal(belljar, *args):
     ours, theirs = pty.openpty()
     with belljar.popen(*args, stdout=theirs, stderr=theirs, env={"TERM": "xterm"}) as process:
-        os.close(theirs)
         process.wait(PATIENCE)
+        os.write(theirs, b".")
+        os.close(theirs)
         with open(ours, "rb", buffering=0) as screen:
             return screen.read(1 << 16).decode()
 
@@ -199,7 +208,7 @@ def test_a_run_ends_with_a_summary_and_a_diff_cannot_steer_the_terminal(belljar)
     assert "4 added" in shown and "read them first: .envrc, .husky/pre-push\r" in shown
     shown = on_terminal(belljar, "diff", "--run")
     assert "\x1b[32m+\ufffd]0;x\ufffd\x1b[0m" in shown
-    assert on_terminal(belljar, "run", "--", "true") == ""
+    assert on_terminal(belljar, "run", "--", "true") == "."
 
 
 def test_only_early_cache_tags_and_excludes_leave_something_out(belljar):
@@ -284,7 +293,7 @@ def test_without_a_checkpoint_nothing_runs_unasked(install):
     write(belljar.workspace, {"data/big": "x" * 2_000_000, "small": "0"})
     result = belljar.run("run", "--", "rm", "small")
     assert result.returncode == 126 and (belljar.workspace / "small").exists()
-    assert "data/big (1.9M)" in result.stderr and "--exclude" in result.stderr
+    assert "data/big (1.9 MiB)" in result.stderr and "--exclude" in result.stderr
     sh(belljar, "rm small", "--exclude", "/data")
     ok(belljar, "undo")
     assert (belljar.workspace / "small").exists()

@@ -123,7 +123,9 @@ while True:
 
 
 def test_edits_on_the_host_are_saved_before_a_step_and_survive(belljar, project):
-    os.link(belljar.workspace / "f", belljar.folder / "f")
+    write(belljar.folder, {"f": "linked"})
+    (belljar.workspace / "f").unlink()
+    os.link(belljar.folder / "f", belljar.workspace / "f")
     start = post(project, "checkpoints")["id"]
     project.sh("touch made")
     write(belljar.workspace, {"d/mine": "user"})
@@ -191,9 +193,9 @@ def test_a_person_can_let_an_action_run_without_a_checkpoint(install):
     sandbox.sh("head -c 2000000 /dev/urandom > big")
 
     def approve():
-        [request] = server.http.get("/api/approvals", params={"state": "pending"}).json()["items"]
-        assert "big (1.9M)" in request["judgement"]["reason"]
-        server.http.post(f"/api/approvals/{request['id']}", json={"choice": "once"}).raise_for_status()
+        [request] = server.http.get("/api/approvals").json()["items"]
+        assert "big (1.9 MiB)" in request["judgement"]["reason"]
+        server.http.post(f"/api/approvals/{request['id']}/approve").raise_for_status()
 
     call = {"file": "/workspace/f", "content": "1"}
     assert sandbox.http.post("/v1/file/write", json=call).status_code == 403

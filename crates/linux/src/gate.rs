@@ -40,6 +40,8 @@ pub enum Call {
     Execute { base: Option<RawFd>, path: u64, argv: u64 },
     /// `openat2`, whose mode a filter cannot see.
     Open { how: u64 },
+    /// `link`, with the file that gets another name. No watch on its folder hears of that.
+    Link { base: Option<RawFd>, path: u64 },
     /// `connect`, which is how a sandbox's network leads anywhere.
     Connect { socket: RawFd, address: u64, length: u64 },
 }
@@ -122,13 +124,14 @@ impl AsFd for Listener {
 impl From<&libc::seccomp_notif> for Stopped {
     fn from(heard: &libc::seccomp_notif) -> Self {
         let [first, second, third, ..] = heard.data.args;
+        #[expect(clippy::cast_possible_truncation, reason = "the kernel reads an int")]
+        let base = Some(first as RawFd).filter(|base| *base != libc::AT_FDCWD);
         let call = match heard.data.nr.into() {
             libc::SYS_execve => Call::Execute { base: None, path: first, argv: second },
-            libc::SYS_execveat => {
-                #[expect(clippy::cast_possible_truncation, reason = "the kernel reads an int")]
-                let base = Some(first as RawFd).filter(|base| *base != libc::AT_FDCWD);
-                Call::Execute { base, path: second, argv: third }
-            }
+            libc::SYS_execveat => Call::Execute { base, path: second, argv: third },
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_link => Call::Link { base: None, path: first },
+            libc::SYS_linkat => Call::Link { base, path: second },
             #[expect(clippy::cast_possible_truncation, reason = "the kernel reads ints")]
             libc::SYS_connect => Call::Connect {
                 socket: first as RawFd,

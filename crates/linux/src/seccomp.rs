@@ -150,6 +150,9 @@ impl Filter {
         filter.on(libc::SYS_execve, &check_pass);
         filter.on(libc::SYS_execveat, &[notify]);
         filter.on(libc::SYS_openat2, &[notify]);
+        filter.on(libc::SYS_linkat, &[notify]);
+        #[cfg(target_arch = "x86_64")]
+        filter.on(libc::SYS_link, &[notify]);
         // Spares the usual call for a Unix socket. One that passes unheard finds no way out.
         let unix = u32::try_from(size_of::<libc::sockaddr_un>()).expect("small");
         filter.on(libc::SYS_connect, &[argument(2), jump(BPF_JEQ, unix, 0, 1), ALLOW, notify]);

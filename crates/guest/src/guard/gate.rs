@@ -109,6 +109,14 @@ impl Gate {
             Call::Execute { base, path, argv } => {
                 capabilities::with(power, || program::read(stopped.thread, base, path, argv))
             }
+            Call::Link { base, path } => {
+                if let Some(tracker) = self.guard.tracker() {
+                    let inode =
+                        capabilities::with(power, || program::inode(stopped.thread, base, path));
+                    tracker.links(inode.ok().flatten());
+                }
+                Ok(Ok(Vec::new()))
+            }
             Call::Connect { socket, address, length } => {
                 return drop(spawn_local(self.clone().connect(stopped, socket, address, length)));
             }

@@ -71,6 +71,13 @@ pub fn read(thread: Pid, base: Option<RawFd>, path: u64, argv: u64) -> Result<Ve
     Ok(all)
 }
 
+/// That of the regular file which a call's `path` names, if that is certain.
+pub fn inode(thread: Pid, base: Option<RawFd>, path: u64) -> Option<u64> {
+    let path = as_path(Memory::of(thread).string(path, MAX_PATH).ok()??);
+    let found = fstat(View::of(thread).ok()?.open(base, &path).ok()?).ok()?;
+    FileType::from_raw_mode(found.st_mode).is_file().then_some(found.st_ino)
+}
+
 fn arguments(memory: &mut Memory, mut list: u64) -> Result<Vec<String>, Errno> {
     let (mut argv, mut room) = (Vec::new(), MAX_ARGUMENTS);
     while list != 0

@@ -1,6 +1,6 @@
 //! Decides when to commit, and in whose name. It serves one request at a time, in their order.
 
-use std::{io, rc::Rc, sync::Arc, time::Duration};
+use std::{collections::HashSet, io, rc::Rc, sync::Arc, time::Duration};
 
 use belljar_protocol::{
     tracker::{Author, Busy, Message, Moment, Restore, Restored, Settle, Settled, Step},
@@ -15,6 +15,7 @@ use tokio::{
 use super::{
     Pending, Plan, Tracker,
     census::{self, Census, Ran, Writes},
+    index::Stamp,
     kin::{Member, Starts},
     scan::Found,
     steps::{Kind, Owner, Running, Steps},
@@ -276,6 +277,9 @@ impl Driver {
             occasion.executing,
             &mut self.workspace.dirty.inodes,
         );
+        let linked = self.tracker.linked.take();
+        self.workspace.dirty.everything |= linked.everything;
+        self.workspace.dirty.inodes.extend(linked.inodes);
         self.ran.other |= ran.other || ran.session && (self.typed || self.steps.last().is_some());
         self.ran.driver |= ran.driver;
         let worked = self.ran.other || occasion.ended.is_some() || self.steps.any(Kind::Call);
@@ -289,6 +293,7 @@ impl Driver {
         }
 
         let findings = self.find(occasion.ended.is_some(), worked).await;
+        let findings = findings.map(|findings| self.without_outputs(findings, occasion.executing));
         let mut findings = match findings {
             Ok(findings) if findings.found.is_empty() && !must_commit => {
                 (self.ran, self.owed) = (Ran::default(), None);
@@ -323,6 +328,7 @@ impl Driver {
     }
 
     /// What the git guard is about to hold back belongs in no checkpoint, least of all a vetted one.
+    /// While a step runs, the guard keeps its own pace.
     async fn find(&mut self, ended: bool, worked: bool) -> io::Result<Findings> {
         let held = self.git_guard.as_ref().map(|guard| guard.interventions());
         let began = Instant::now();
@@ -333,7 +339,7 @@ impl Driver {
             true => ended && findings.found.iter().any(|found| in_git(&found.path)),
             false => !findings.found.is_empty() && self.first.is_none(),
         };
-        if let Some(guard) = self.git_guard.as_ref().filter(|_| is_due) {
+        if let Some(guard) = self.git_guard.as_ref().filter(|_| is_due && self.steps.last().is_none()) {
             guard.settle(!worked).await;
             if held != Some(guard.interventions()) {
                 self.ran.other = true;
@@ -342,6 +348,24 @@ impl Driver {
             }
         }
         Ok(findings)
+    }
+
+    /// A shell empties the file behind `>` before it executes the command, whose step that belongs to.
+    fn without_outputs(&mut self, mut findings: Findings, executing: Option<Pid>) -> Findings {
+        let emptied = |found: &Found| {
+            let is_empty =
+                |new: &Stamp| new.kind().is_file() && new.size == 0 && new.linked_on.is_none();
+            found.new.filter(is_empty).map(|new| new.inode)
+        };
+        let inodes: HashSet<_> =
+            executing.iter().flat_map(|_| &findings.found).filter_map(emptied).collect();
+        if !inodes.is_empty() {
+            let outputs = census::logs(executing.as_slice(), &inodes);
+            let is_output =
+                |found: &mut Found| emptied(found).is_some_and(|inode| outputs.contains(&inode));
+            self.workspace.postpone(&findings.found.extract_if(.., is_output).collect::<Vec<_>>());
+        }
+        findings
     }
 
     /// Also takes out what was written in the background meanwhile.
@@ -370,7 +394,7 @@ impl Driver {
             _ if occasion.restored => Some(Author::Restore),
             (_, Some(owed)) if occasion.ended.is_none() => Some(owed.clone()),
             _ if self.tracker.shared && !worked && !self.ran.other => {
-                Some(Author::Outside { vetted: true })
+                Some(Author::Outside { vetted: self.steps.last().is_none() })
             }
             _ if is_outsiders() => Some(Author::Outside { vetted: false }),
             _ => None,

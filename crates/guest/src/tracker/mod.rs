@@ -46,12 +46,15 @@ use self::{
     driver::{Driver, Request},
     kin::Kin,
     place::Place,
+    watch::Dirty,
     workspace::Workspace,
 };
 use crate::{git_guard::GitGuard, process_tree, routes::Routes, service::Service};
 
 /// A command that ends sooner is ended by the next one's start, which spares one look.
 const BRIEF: Duration = Duration::from_millis(5);
+
+const MAX_LINKED: usize = 10_000;
 
 pub struct Tracker {
     requests: UnboundedSender<Request>,
@@ -60,6 +63,8 @@ pub struct Tracker {
     /// The workspace is a host folder, which others change too.
     shared: bool,
     kin: RefCell<Kin>,
+    /// What the gate has seen get another name.
+    linked: RefCell<Dirty>,
     last_number: Cell<u64>,
     /// Ended steps whose changes are not read yet.
     pending: signal::Sender<usize>,
@@ -154,6 +159,7 @@ impl Tracker {
             .into(),
             shared: guest.host_folders.iter().any(|folder| folder.as_str() == WORKSPACE),
             kin: RefCell::default(),
+            linked: RefCell::default(),
             last_number: Cell::new(0),
             pending: signal::Sender::new(0),
         })))
@@ -210,6 +216,16 @@ impl Tracker {
         let parent = || may.then(|| process_tree::parent(pid)).flatten();
         let begins = self.kin.borrow_mut().executes(pid, &process.program, &process.argv, parent);
         begins.then(|| Plan::new(Kind::Command(pid), action, &process.argv.join(" ")))
+    }
+
+    /// Hears of every `link`: the file can be written under its new name, and that name removed,
+    /// with no event for the old one.
+    pub fn links(&self, inode: Option<u64>) {
+        let mut linked = self.linked.borrow_mut();
+        match inode.filter(|_| linked.inodes.len() < MAX_LINKED) {
+            Some(inode) => _ = linked.inodes.insert(inode),
+            None => linked.everything = true,
+        }
     }
 
     fn next_number(&self) -> u64 {
