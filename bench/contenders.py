@@ -120,9 +120,9 @@ class Server(ABC):
 class Belljar(Server):
     name = "Belljar"
 
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, *options: str) -> None:
         port, key = machine.free_port(), secrets.token_hex(16)
-        argv = [str(stage.belljar), "serve", "--listen", f"127.0.0.1:{port}"]
+        argv = [str(stage.belljar), "serve", "--listen", f"127.0.0.1:{port}", *options]
         headers = {"Authorization": f"Bearer {key}"}
         super().__init__(stage, argv, port, {"BELLJAR_API_KEY": key}, headers)
 

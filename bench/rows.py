@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import partial
 
 from . import machine
+from .checkpoints import compare as compare_checkpoints
 from .client import expect
 from .contenders import Belljar, Bubblewrap, OpenHands, Server, Stage, SweRex, run_program
 from .measure import MIB, Result, Trial, medians, sized, timed
@@ -175,6 +176,11 @@ def download(stage: Stage) -> Iterator[Result]:
             "direct": partial(fetch, [], target),
         }
         yield timed(f"500 MB download, {work}", medians(trials, 9), 2)
+
+
+@row
+def checkpoints(stage: Stage) -> Iterator[Result]:
+    yield from compare_checkpoints(stage)
 
 
 @row

@@ -18,7 +18,8 @@ TAG = "Signature: 8a477f597d28d172789f06886806bc55\n"
 ODDITIES = r"""
 mkdir -p empty deep/er sticky closed && echo ignored > .env && echo .env > .gitignore
 echo text > deep/er/file && ln deep/er/file hard && ln -s nowhere dangling && ln -s deep folder-link
-printf '\0\1' > "$(printf 'not-\377-utf8')" && echo spaced > 'a b' && echo x > "$(printf 'new\nline')"
+printf '\0\1' > "$(printf 'not-\377-utf8')" && echo spaced > 'a b'
+echo x > "$(printf 'new\nline')"
 truncate -s 40M sparse && echo end >> sparse && head -c 3000000 /dev/urandom > large && : > nothing
 mkfifo pipe && echo '#!/bin/sh' > tool && chmod 750 tool && chmod 1777 sticky
 echo kept > closed/file && chmod 400 closed/file && chmod 500 closed
@@ -174,16 +175,22 @@ def test_paths_ranges_names_and_dry_runs(belljar):
 
 
 def test_git_applies_the_patch(belljar):
-    on_host(belljar, r"""
+    on_host(
+        belljar,
+        r"""
 seq 100 > long; printf 'no end' > open; printf 'a\r\nb\rc\r\n' > dos; echo x > gone; echo x > tool
 printf '\0old' > binary; ln -s long link; echo x > becomes-link; : > empty-gone; echo 1 > 'a b'
-""")
+""",
+    )
     copy = shutil.copytree(belljar.workspace, belljar.folder / "copy", symlinks=True)
-    sh(belljar, r"""
+    sh(
+        belljar,
+        r"""
 sed -i 's/^5/five/' long; printf ' yet' >> open; printf 'd\r\n' >> dos; rm gone empty-gone
 chmod +x tool; head -c 5000 /dev/urandom >> binary; ln -sf open link; ln -sf dos becomes-link
 mkdir d; : > d/empty; echo 2 >> 'a b'; echo x > "$(printf 'd/\377\t"é')"; printf '\0' > d/zero
-""")
+""",
+    )
     patch = belljar.run("diff", "--run", "--patch", text=False).stdout
     subprocess.run(["git", "apply"], cwd=copy, input=patch, check=True)
     assert snapshot(copy) == snapshot(belljar.workspace)
@@ -243,10 +250,14 @@ def test_a_restore_follows_no_link(belljar):
 
 
 def test_a_deleted_repository_comes_back_with_the_users_hooks(belljar):
-    on_host(belljar, """
+    on_host(
+        belljar,
+        """
 git init -q; git config core.pager less; echo 'exit 0' > .git/hooks/pre-commit
-chmod +x .git/hooks/pre-commit; echo 1 > f; git add f; git -c user.name=a -c user.email=a@b commit -qm 1
-""")
+chmod +x .git/hooks/pre-commit; echo 1 > f; git add f
+git -c user.name=a -c user.email=a@b commit -qm 1
+""",
+    )
     sh(belljar, "git remote add origin https://example.com/r; cp -a . /tmp/kept; rm -rf .git")
     result = belljar.run("undo")
     assert (result.returncode, result.stderr) == (0, "")

@@ -33,7 +33,12 @@ def test_calls_of_every_kind_are_steps_that_events_link_to(sandbox):
     shell(sandbox, "rm a")
     sandbox.sh("ls")
     items = history(sandbox)
-    assert [item["title"] for item in items] == ["", "file.write /workspace/a", "echo 2 > b", "rm a"]
+    assert [item["title"] for item in items] == [
+        "",
+        "file.write /workspace/a",
+        "echo 2 > b",
+        "rm a",
+    ]
     assert get(sandbox, "diff")["paths"] == [{"path": "a", "change": "deleted"}]
     patch = sandbox.server.http.get(f"{sandbox.api_path}/patch", params={"step": items[2]["id"]})
     assert patch.text.endswith("+++ b/b\n@@ -0,0 +1 @@\n+2\n")
@@ -137,7 +142,9 @@ def test_edits_on_the_host_are_saved_before_a_step_and_survive(belljar, project)
     assert left == {"d/mine": "user", "f": "through another name"}
 
 
-@pytest.mark.parametrize("loop", ["do echo x >> log; sleep 0.01; done", "do echo x; sleep 0.01; done > log"])
+@pytest.mark.parametrize(
+    "loop", ["do echo x >> log; sleep 0.01; done", "do echo x; sleep 0.01; done > log"]
+)
 def test_background_writes_do_not_displace_the_last_step(belljar, project, loop):
     start = post(project, "checkpoints")["id"]
     shell(project, f"while :; {loop} &")

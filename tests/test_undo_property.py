@@ -75,7 +75,9 @@ def test_any_checkpoint_comes_back_byte_for_byte(belljar, seed):
     save()
     for _ in range(ROUNDS):
         id = rng.choice(list(saved))
-        match rng.choices(["change", "undo", "back", "kill change", "kill back"], [6, 2, 3, 1, 1])[0]:
+        match rng.choices(["change", "undo", "back", "kill change", "kill back"], [6, 2, 3, 1, 1])[
+            0
+        ]:
             case "change":
                 change()
                 save()

@@ -118,7 +118,7 @@ pub async fn end_since(since: Moment, is_spared: impl Fn(Pid) -> bool) -> Vec<St
         / (1_000_000_000 / clock_ticks_per_second().cast_signed());
     let is_later = |process: &Process| match process.started.cast_signed() - ticks {
         // A command is forked a little before its step begins.
-        near if near.abs() <= NEAR => process.pid.as_raw_pid() > since.pid,
+        near if near.abs() <= NEAR && since.pid > 0 => process.pid.as_raw_pid() > since.pid,
         later => later > 0,
     };
     let mut doomed = Vec::new();

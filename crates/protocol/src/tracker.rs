@@ -87,6 +87,7 @@ pub struct Problem {
 pub struct Moment {
     /// Since 1970.
     pub nanoseconds: i64,
+    /// 0 if it is not known.
     pub pid: i32,
 }
 

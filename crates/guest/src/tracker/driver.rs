@@ -339,7 +339,9 @@ impl Driver {
             true => ended && findings.found.iter().any(|found| in_git(&found.path)),
             false => !findings.found.is_empty() && self.first.is_none(),
         };
-        if let Some(guard) = self.git_guard.as_ref().filter(|_| is_due && self.steps.last().is_none()) {
+        if let Some(guard) =
+            self.git_guard.as_ref().filter(|_| is_due && self.steps.last().is_none())
+        {
             guard.settle(!worked).await;
             if held != Some(guard.interventions()) {
                 self.ran.other = true;

@@ -1,6 +1,12 @@
 //! Answers a guest's tracker, and keeps what it sends.
 
-use std::{io, mem::take, num::NonZero, sync::Arc, thread};
+use std::{
+    io,
+    mem::take,
+    num::NonZero,
+    sync::{Arc, LazyLock},
+    thread,
+};
 
 use belljar_protocol::{
     ByteSize,
@@ -80,7 +86,7 @@ pub fn serve(checkpoints: &Arc<Checkpoints>) {
     });
 }
 
-static AT_ONCE: std::sync::LazyLock<usize> = std::sync::LazyLock::new(|| {
+static AT_ONCE: LazyLock<usize> = LazyLock::new(|| {
     (2 * thread::available_parallelism().map_or(1, NonZero::get)).min(MAX_PREPARING)
 });
 
@@ -97,7 +103,13 @@ impl Channel {
                 self.hold = Some(self.checkpoints.hold().await);
             }
             if let Some(Ok(_)) = self.hold
-                && let Err(error) = self.checkpoints.with(|session| Ok(session.add(batches))).await
+                && let Err(error) = self
+                    .checkpoints
+                    .with(|session| {
+                        session.add(batches);
+                        Ok(())
+                    })
+                    .await
             {
                 self.hold = Some(Err(error));
             }

@@ -70,25 +70,35 @@ impl Edits {
         Change { path, before, after }: Change,
         batch: &mut Batch,
     ) -> io::Result<()> {
-        let file = match after {
-            None => return Ok(batch.push(Edit::Remove(&path))),
-            Some(Node::Folder(tree)) => return Ok(batch.push(Edit::Folder(&path, tree.mode))),
-            Some(Node::Symlink(target)) => return Ok(batch.push(Edit::Symlink(&path, &target))),
-            Some(Node::Fifo { mode }) => return Ok(batch.push(Edit::Fifo(&path, mode))),
-            Some(Node::File(file)) => file,
-        };
+        match after {
+            None => batch.push(Edit::Remove(&path)),
+            Some(Node::Folder(tree)) => batch.push(Edit::Folder(&path, tree.mode)),
+            Some(Node::Symlink(target)) => batch.push(Edit::Symlink(&path, &target)),
+            Some(Node::Fifo { mode }) => batch.push(Edit::Fifo(&path, mode)),
+            Some(Node::File(file)) => self.begin_file(objects, &path, (before, file), batch)?,
+        }
+        Ok(())
+    }
+
+    fn begin_file(
+        &mut self,
+        objects: &mut Objects,
+        path: &[u8],
+        (before, file): (Option<Node>, File),
+        batch: &mut Batch,
+    ) -> io::Result<()> {
         // A merge can have given the first name to something else.
         let first =
             file.link.as_ref().map(|first| self.target.get(objects, first)).transpose()?.flatten();
         match (&file.link, before) {
             (Some(link), _) if first == Some(Node::File(File { link: None, ..file.clone() })) => {
-                batch.push(Edit::HardLink(&path, link));
+                batch.push(Edit::HardLink(path, link));
             }
             (None, Some(Node::File(old))) if (File { mode: file.mode, ..old.clone() }) == file => {
-                batch.push(Edit::Mode(&path, file.mode));
+                batch.push(Edit::Mode(path, file.mode));
             }
             _ => {
-                batch.push(Edit::Open(&path));
+                batch.push(Edit::Open(path));
                 let chunks = objects.chunks(&file)?.into();
                 self.sending = Some((file, chunks));
             }

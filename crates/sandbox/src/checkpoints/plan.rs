@@ -74,15 +74,7 @@ pub fn plan(history: &mut History, present: Tree, undo: &Undo, shared: bool) -> 
         if is_latest && target == present && conflicts.is_empty() {
             continue;
         }
-        let began = match &from {
-            Some(from) if from.origin.cause == Cause::Request => Some(from.origin.began),
-            _ => records
-                .iter()
-                .map(|record| record.origin.began)
-                .min_by_key(|began| began.nanoseconds),
-        };
-        let taken = from.as_ref().and_then(|from| from.time.as_nanosecond().try_into().ok());
-        let since = began.or(taken.map(|nanoseconds| Moment { nanoseconds, pid: i32::MAX }));
+        let since = processes_since(from.as_ref(), &records);
         let (journal, mut seen) = (Journal::of(history), BTreeSet::new());
         let steps = records
             .iter()
@@ -96,6 +88,21 @@ pub fn plan(history: &mut History, present: Tree, undo: &Undo, shared: bool) -> 
         (false, true) => "there is no step to take back",
         (false, false) => "no step that can be taken back changed these paths",
     }))
+}
+
+/// Processes that began after this belong to `records`, or came after the checkpoint `from`.
+fn processes_since(from: Option<&Record>, records: &[Record]) -> Option<Moment> {
+    /// Processes' start times are no finer.
+    const TICK: i64 = 20_000_000;
+    let steps = records.iter().filter(|record| record.origin.cause == Cause::Step);
+    let starts = steps.map(|record| record.origin.began);
+    let Some(from) = from else { return starts.min_by_key(|began| began.nanoseconds) };
+    if from.origin.cause == Cause::Request {
+        return Some(from.origin.began);
+    }
+    let taken = i64::try_from(from.time.as_nanosecond()).ok()?;
+    let next = starts.filter(|began| (taken..taken + TICK).contains(&began.nanoseconds));
+    next.min_by_key(|began| began.nanoseconds).or(Some(Moment { nanoseconds: taken, pid: 0 }))
 }
 
 type Reverted = (Tree, BTreeSet<Vec<u8>>);

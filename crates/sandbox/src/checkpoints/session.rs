@@ -72,7 +72,7 @@ impl Session {
             (self.history.folder().to_owned(), notes::recall(self.history.folder()));
         let memory = memory.filter(|(tree, _)| self.has(*tree).unwrap_or(false));
         let (base, memory) = memory.unwrap_or((Tree::empty(), Vec::new()));
-        (self.base, self.intake) = (base, None);
+        (self.base, self.intake, self.seen) = (base, None, [0; 2]);
         if journal::excluded(&self.history) != self.setup.exclude {
             self.history.commit(Some(Entry::Excluded(self.setup.exclude.clone())))?;
         }
@@ -87,8 +87,10 @@ impl Session {
 
     /// Asks the journal first, which spares reading the objects' index.
     fn has(&mut self, tree: Tree) -> io::Result<bool> {
-        let is_recorded =
-            journal::records(&self.history).rev().take(100).any(|record| record.tree == tree);
+        let is_recorded = journal::records(&self.history)
+            .rev()
+            .take(100)
+            .any(|record| [record.tree, record.vetted].contains(&tree));
         Ok(is_recorded || self.history.objects.has_tree(tree)?)
     }
 
@@ -120,6 +122,9 @@ impl Session {
         // Another process has collected the store.
         if !self.has(self.base)? {
             return Ok(Answer::Lost);
+        }
+        if !self.has(self.vetted)? {
+            self.vetted = Tree::empty();
         }
         let mut tree = self.base;
         if let Some(mut intake) = intake.transpose()? {
