@@ -153,7 +153,9 @@ def test_background_writes_do_not_displace_the_last_step(belljar, project, loop)
     project.sh("sleep 0.1")
     undone = post(project, "undo")
     assert [step["title"] for step in undone["steps"]] == ["rm f"] and not undone["conflicts"]
-    assert (belljar.workspace / "f").exists() and "bash" not in undone["ended"]
+    assert (belljar.workspace / "f").exists()
+    size = (belljar.workspace / "log").stat().st_size
+    eventually(lambda: (belljar.workspace / "log").stat().st_size > size)
 
     assert "bash" in post(project, "rollback", checkpoint=start)["ended"]
     project.sh("sleep 0.1")
@@ -212,5 +214,5 @@ def test_a_person_can_let_an_action_run_without_a_checkpoint(install):
     waiting = sandbox.sdk.bash.exec(command="rm big")
     assert waiting.data.exit_code is None
     approve()
-    eventually(lambda: history(sandbox)[-1]["title"] == "rm big")
+    eventually(lambda: history(sandbox)[-1]["cause"] == "step")
     assert sandbox.sh("ls") == "f\n"

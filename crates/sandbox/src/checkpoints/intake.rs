@@ -92,8 +92,9 @@ impl Intake {
     ) -> io::Result<()> {
         let file = self.open.as_mut().ok_or_else(|| malformed("a chunk of no file"))?;
         let Some(packed) = packed else { return Ok(()) };
-        let start =
-            number.checked_mul(CHUNK).filter(|start| file.end % CHUNK == 0 && *start >= file.end);
+        let start = number
+            .checked_mul(CHUNK)
+            .filter(|start| file.end.is_multiple_of(CHUNK) && *start >= file.end);
         let end = start
             .and_then(|start| start.checked_add(packed.size()))
             .filter(|_| packed.size() <= CHUNK);
@@ -119,8 +120,9 @@ impl Intake {
                 return Ok(());
             }
             Edit::Close { mode, size } => {
-                let fits =
-                    |file: &OpenFile| file.end == size || file.end < size && file.end % CHUNK == 0;
+                let fits = |file: &OpenFile| {
+                    file.end == size || file.end < size && file.end.is_multiple_of(CHUNK)
+                };
                 let file = self
                     .open
                     .take()
