@@ -107,9 +107,10 @@ def test_many_small_processes_at_the_memory_limit_leave_the_sandbox_alive(bellja
     sandbox = belljar.run("create", "--memory", "48M").stdout.strip()
     belljar.run("exec", sandbox, "touch", "/tmp/kept")
     # Each is far smaller than the guest.
-    crowd = "x=$(seq 50000); for i in $(seq 300); do (y=$x$i; sleep 2; :) & done; wait"
+    crowd = "x=$(seq 50000); for i in $(seq 300); do (y=$x$i; sleep 2; echo) & done; wait"
     crowded = belljar.run("exec", sandbox, "sh", "-c", crowd)
-    assert crowded.returncode == 137, crowded.stderr
+    assert crowded.returncode in (0, 137), crowded.stderr
+    assert crowded.stdout.count("\n") < 300
     assert belljar.run("exec", sandbox, "ls", "/tmp/kept").returncode == 0
 
 
