@@ -141,6 +141,11 @@ def test_workspace_files_keep_their_owner(each_user):
         assert (found.st_uid, found.st_gid) == (each_user.uid, each_user.gid)
 
 
+def test_the_users_umask_holds_inside(each_user):
+    sh(each_user, "touch private", umask=0o077)
+    assert (each_user.workspace / "private").stat().st_mode & 0o777 == 0o600
+
+
 def test_files_belong_to_the_folders_owner_whoever_starts_it(install):
     theirs, ours = install(ordinary=True), install()
     sh(ours, "echo x > f", cwd=theirs.workspace)

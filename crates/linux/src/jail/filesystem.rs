@@ -31,7 +31,7 @@ use crate::{Result, Step};
 const STAGE: &str = "/dev";
 
 pub fn build(jail: &Jail, sources: Sources) -> Result<()> {
-    umask(Mode::from_raw_mode(0o022));
+    let users_mask = umask(Mode::from_raw_mode(0o022));
     let stage = || -> io::Result<()> {
         mount("stage", STAGE, "tmpfs", MountFlags::NOSUID, None)?;
         chdir(STAGE)?;
@@ -62,6 +62,7 @@ pub fn build(jail: &Jail, sources: Sources) -> Result<()> {
         // The workload may have put something else there, which is its right.
         create(Path::new("/"), seed).ok();
     }
+    umask(users_mask);
     last.into_iter().try_for_each(|(mount, tree)| place(mount, tree).step(|| describe(mount)))
 }
 
