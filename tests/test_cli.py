@@ -84,6 +84,13 @@ def test_mounts_are_read_only_unless_asked(each_user):
     assert data.read_text() == "x\nz\n"
 
 
+def test_mounts_can_be_new_in_system_folders(each_user):
+    tool = put(each_user, "data/tool", "#!/bin/sh\necho found\n", 0o755)
+    flags = ["-m", f"{tool}:/bin/jarred", "-m", f"{tool.parent}:/usr/share/jarred/data"]
+    assert sh(each_user, "jarred; /usr/share/jarred/data/tool", *flags) == "found\nfound\n"
+    assert each_user.run("run", "jarred").returncode == 127
+
+
 @pytest.mark.parametrize(
     ("mount", "cause"),
     [

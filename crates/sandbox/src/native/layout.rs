@@ -17,6 +17,7 @@ use super::{
     toolchains::{Toolchains, View},
 };
 use crate::{
+    home::resolve_existing,
     network::{ssh_agent, trust},
     project::digest,
     resolve::GUEST_STATE,
@@ -134,7 +135,25 @@ impl Layout<'_> {
         let own = installs.filter(|folder| !folder.is_symlink()).filter_map(|folder| {
             Some(Entry::new(folder.strip_prefix(path).ok()?, Content::Folder))
         });
-        self.layered(path, &hidden, own.collect(), false)
+        let mut mounts = self.layered(path, &hidden, own.collect(), false);
+        if let Kind::Layered { entries, .. } = &mut mounts[0].kind {
+            add_mount_points(entries, &self.new_mounts_in(path));
+        }
+        mounts
+    }
+
+    /// The creator's mounts at new paths in a system folder, where the guest may not make a mount
+    /// point. Their targets are relative to it.
+    fn new_mounts_in(&self, folder: &Path) -> Vec<Mount> {
+        let is_new = |target: &Path| target.symlink_metadata().is_err();
+        let in_system = |target: &Path| SYSTEM.iter().any(|system| target.starts_with(system));
+        let mounts = self.own_mounts().into_iter();
+        mounts
+            .filter(|mount| in_system(&mount.target) && is_new(&mount.target))
+            .filter_map(|mount| {
+                Some(at(resolve_existing(&mount.target).strip_prefix(folder).ok()?, mount.kind))
+            })
+            .collect()
     }
 
     fn layered(
