@@ -156,7 +156,7 @@ pub fn summarize(checkpoints: &Checkpoints) -> Result<()> {
 /// Shows how far the checkpoint before a run's command has come, if it takes a while.
 pub async fn show_progress(checkpoints: Option<&Checkpoints>) -> Infallible {
     if let Some(checkpoints) =
-        checkpoints.filter(|_| io::stderr().is_terminal() && !terminal::in_background())
+        checkpoints.filter(|_| io::stderr().is_terminal() && !terminal::in_background(io::stderr()))
     {
         let mut progress = checkpoints.progress();
         _ = progress.wait_for(Option::is_some).await;
