@@ -25,6 +25,12 @@ pub fn describe(approval: &Approval) -> Vec<(&'static str, String)> {
     let mut effects: Vec<_> = effects.into_iter().filter_map(effect).collect();
     effects.dedup();
     add("Effects", effects);
+    let programs = judgement.granted_programs().join(", ");
+    let reach = format!(
+        "Approval for the sandbox allows any use of {programs} up to {} risk.",
+        judgement.risk
+    );
+    add("Reach", Vec::from_iter((!programs.is_empty()).then_some(reach)));
 
     let label = match approval.about {
         About::Command => "Command",
@@ -35,7 +41,11 @@ pub fn describe(approval: &Approval) -> Vec<(&'static str, String)> {
     add(label, approval.subject.lines().map(Into::into).collect());
     add("In", approval.folder.iter().cloned().collect());
     let programs: Vec<_> = judgement.commands.iter().filter(|one| !one.argv.is_empty()).collect();
-    if !matches!(programs[..], [only] if shell_words(&only.argv) == approval.subject) {
+    let words = shlex::split(&approval.subject).unwrap_or_default();
+    let says_it_all = |argv: &[String]| {
+        words.first().is_some_and(|name| argv[0].ends_with(name)) && argv[1..] == words[1..]
+    };
+    if !matches!(programs[..], [only] if says_it_all(&only.argv)) {
         let parsed =
             programs.iter().map(|one| format!("{:5} {}", one.verdict, shell_words(&one.argv)));
         add("Parsed", parsed.collect());

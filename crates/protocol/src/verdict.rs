@@ -1,6 +1,6 @@
 //! What the policy decided about an action, as it appears in the API and the log.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -103,6 +103,25 @@ pub struct Judgement {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub catch_all: bool,
     pub commands: Vec<JudgedCommand>,
+}
+
+impl Judgement {
+    /// The programs whose other uses, of no greater risk, an approval for the whole sandbox allows
+    /// too. There are none where a rule was written against the action, or its risk is high.
+    pub fn granted_programs(&self) -> Vec<&str> {
+        let stopped = self.commands.iter().filter(|command| command.verdict.stops());
+        let names: Option<BTreeSet<_>> = stopped
+            .map(|command| {
+                command.argv.first()?.rsplit('/').next().filter(|name| !name.contains('…'))
+            })
+            .collect();
+        names.filter(|_| self.is_unremarkable()).into_iter().flatten().collect()
+    }
+
+    /// Whether it was stopped only for not being listed, and can be undone.
+    pub fn is_unremarkable(&self) -> bool {
+        self.catch_all && self.risk < Risk::High
+    }
 }
 
 /// One simple command. In `argv` and in targets, `…` stands for text that is not known yet.

@@ -11,7 +11,7 @@ use belljar_protocol::{
     approval::{About, Answer, AnswerApproval, Approval, ApprovalState, Choice},
     event::Detail,
     random_id,
-    verdict::{JudgedCommand, Judgement, Risk, Verdict},
+    verdict::{Judgement, Risk, Verdict},
 };
 use belljar_store::Store;
 use jiff::{SignedDuration, Timestamp};
@@ -155,16 +155,22 @@ impl Approvals {
             return Asked::Refused(words::denied(&judgement));
         }
         let same = |grant: &Approval| {
-            (grant.about, &grant.subject, &grant.judgement) == (about, &subject, &judgement)
+            (grant.about, &grant.subject, &grant.folder, &grant.judgement)
+                == (about, &subject, &folder, &judgement)
         };
-        if state.grants.iter().any(|grant| same(grant) || extends_to(&grant.judgement, &judgement))
-        {
+        // No request follows the `ask` in the log, so this tells what became of it.
+        let note = |text| self.recorder.record_later(BELLJAR, action, Detail::Notice { text });
+        let extends = |grant: &&Approval| same(grant) || extends_to(&grant.judgement, &judgement);
+        if let Some(grant) = state.grants.iter().find(extends) {
+            note(format!("allowed, as request {} was approved for this sandbox", grant.id));
             return Asked::Granted;
         }
         let Some(patience) = self.patience else {
+            note("denied, as nobody is there to approve".into());
             return Asked::Refused(words::unattended(&judgement));
         };
         if state.pending.len() >= MAX_PENDING {
+            note("denied, as too many requests are waiting".into());
             return Asked::Refused(words::too_many(&judgement));
         }
         let now = Timestamp::now();
@@ -285,23 +291,26 @@ fn is_grant(approval: &Approval) -> bool {
     approval.answer.as_ref().is_some_and(|answer| answer.choice == Choice::Sandbox)
 }
 
-/// Whether a grant reaches further than its own subject: to the same effects, or, where nothing was
-/// known against a program, to that program with other arguments.
+/// Whether a grant reaches further than its own subject: to the programs that its prompt named, or
+/// to the same effects on the same files. A hazard is never known by its words alone, as the `sh`
+/// after any `curl` shows.
 fn extends_to(grant: &Judgement, asked: &Judgement) -> bool {
-    fn stopped_programs(judgement: &Judgement) -> Vec<Option<&str>> {
-        let stopped = judgement.commands.iter().filter(|command| command.verdict.stops());
-        stopped.map(program).collect()
-    }
-    fn program(command: &JudgedCommand) -> Option<&str> {
-        command.argv.first()?.rsplit('/').next().filter(|name| !name.contains('…'))
-    }
     if [grant, asked].into_iter().all(super::unsaved::is_about_checkpoint) {
         return true;
     }
-    let (granted, programs) = (stopped_programs(grant), stopped_programs(asked));
-    let same_programs = programs.iter().all(|name| name.is_some() && granted.contains(name));
-    // Text that could not be parsed has no commands, and so nothing to compare.
-    !programs.is_empty()
-        && (grant.catch_all && asked.catch_all && same_programs
-            || belljar_policy::covers(grant, asked))
+    let (granted, programs) = (grant.granted_programs(), asked.granted_programs());
+    let same_programs = !programs.is_empty() && programs.iter().all(|name| granted.contains(name));
+    same_programs && asked.risk <= grant.risk
+        || [grant, asked].into_iter().all(is_about_known_files)
+            && belljar_policy::covers(grant, asked)
+}
+
+fn is_about_known_files(judgement: &Judgement) -> bool {
+    let stopped = judgement.commands.iter().flat_map(|command| &command.effects);
+    let mut stopped = stopped.filter(|effect| effect.verdict.stops()).peekable();
+    stopped.peek().is_some()
+        && stopped.all(|effect| {
+            effect.kind.is_on_file()
+                && effect.target.as_ref().is_some_and(|path| !path.contains('…'))
+        })
 }

@@ -169,13 +169,13 @@ impl Channel {
     ) -> Option<&'static str> {
         let is_helper = HELPER_FOLDERS.iter().any(|folder| program.starts_with(folder))
             && !program.contains("/../");
-        if judgement.catch_all && is_helper {
+        if judgement.is_unremarkable() && is_helper {
             return Some("helper-program");
         }
         let mut actions = self.guard.actions();
         let action = actions.get(action?)?;
         // Whoever approves `make` approves the compiler, but whoever starts an agent has not seen its commands.
-        let implied = judgement.catch_all && action.is_script;
+        let implied = judgement.is_unremarkable() && action.is_script;
         let approved = action.approved.as_ref()?;
         (implied || belljar_policy::covers(approved, judgement)).then_some("approved-command")
     }
