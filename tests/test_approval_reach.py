@@ -1,7 +1,5 @@
 """What an approval allows besides the action that was shown. Stand-ins are harmless."""
 
-import json
-
 from harness import eventually
 from test_gate import Api, answer, events, requests
 
@@ -46,3 +44,29 @@ def test_an_approved_script_still_asks_about_a_high_risk(server):
         answer(sandbox, "once")
         (request,) = eventually(lambda: requests(sandbox)[2:])
         assert request["subject"] == "touch /home/agent/outside"
+
+
+def test_a_request_shows_the_calls_variables_but_no_secret(server):
+    with server.create(policy="strict") as sandbox:
+        assert asks(sandbox, "touch a", env={"PATH": "/tmp:/bin", "MY_TOKEN": "made-up-value"})
+        lines = requests(sandbox)[0]["subject"].splitlines()
+        assert lines == ["export MY_TOKEN='[redacted]'", "export PATH=/tmp:/bin", "touch a"]
+    files = server.belljar.home.glob("belljar.db*")
+    assert not any(b"made-up-value" in file.read_bytes() for file in files)
+
+
+def test_what_bash_runs_before_a_command_is_judged(server):
+    def open_session():
+        call = {"snapshot_path": "/workspace/rc"}
+        return sandbox.http.post("/v1/bash/sessions/create", json=call)
+
+    with server.create(policy="strict") as sandbox:
+        approve(sandbox, "echo 'echo > marker' > rc", "once")
+        assert not asks(sandbox, "ls", env={"LANG": "C"})
+        assert asks(sandbox, "ls", env={"BASH_ENV": "/workspace/rc"})
+        assert asks(sandbox, "ls", env={"BASH_FUNC_ls%%": "() { echo > marker; }"})
+        waiting = open_session()
+        assert (waiting.status_code, "waiting for" in waiting.text) == (403, True)
+        assert sandbox.sh("ls") == "rc\n"
+        answer(sandbox, "once")
+        assert open_session().status_code == 200

@@ -210,6 +210,10 @@ def test_an_approved_command_runs_once_however_often_it_is_repeated(asking, api,
         blocked = pool.submit(api.exec, command, first["session_id"])
         answer(asking, "once")
         assert (blocked.result()["exit_code"], blocked.result()["text"][-4:]) == (0, "ran\n")
+    assert "Repeating this exact call" in first["hint"]
+    results = {event["action"]: event["status"] for event in events(asking, "result")}
+    calls = [results.get(event["seq"]) for event in events(asking, "action")]
+    assert calls[1:] == ["joined", "joined"]
     assert asking.sh("ls; cat runs") == "marker\nruns\nran\n"
     about = "command" if command.startswith("touch") else "process"
     assert [(r["about"], r["state"]) for r in requests(asking)] == [(about, "approved")]
@@ -225,6 +229,12 @@ def test_a_repeat_fetches_a_result_that_came_meanwhile(asking, api, command):
     denied = api.exec(command)
     assert denied["exit_code"] == 126 and "Leave it." in denied["text"]
     assert (states(asking), asking.sh("ls")) == (["denied"], "")
+
+
+def test_a_held_command_that_cannot_start_is_logged(asking):
+    asking.http.post("/v1/bash/exec", json={"command": "touch marker", "exec_dir": "/no"})
+    assert endings(asking, 1) == ["failed"]
+    assert events(asking, "action")[0]["command"] == "touch marker"
 
 
 def test_another_folder_is_another_command(asking, api):

@@ -115,6 +115,29 @@ def test_file_calls_pass_the_path_rules(server):
         assert sandbox.sh("ls") == "free\n"
 
 
+def test_a_file_call_is_judged_by_where_its_links_lead(server):
+    with server.create(policy=paths_policy("deny", ["read", "write", "delete"])) as sandbox:
+        setup = """import os
+os.mkdir('ke' + 'pt'); open('ke' + 'pt/old', 'w')
+for link, target in dict(folder='', file='/old', dangling='/new').items():
+    os.symlink('./ke' + 'pt' + target, link)"""
+        file = sandbox.sdk.file
+        file.write_file(file="/workspace/setup.py", content=setup)
+        sandbox.sh("python3 setup.py")
+
+        def delete(path):
+            return sandbox.http.post("/v1/file/delete", json={"path": path}).json()
+
+        for name in ("folder/new", "file", "dangling", "missing/../file"):
+            assert "denied by" in file.write_file(file=f"/workspace/{name}", content="x").message
+        assert "denied by" in file.read_file(file="/workspace/file").message
+        assert "denied by" in delete("/workspace/folder/old")["message"]
+        assert delete("/workspace/file")["success"]
+        # No process starts, so only the text can stop this.
+        read = sandbox.sdk.bash.exec(command="read line < old", exec_dir="/workspace/kept")
+        assert read.data.exit_code == 126
+
+
 def test_a_file_call_that_needs_approval_runs_once(server):
     def append():
         call = {"file": "/workspace/kept/f", "content": "x", "append": True}

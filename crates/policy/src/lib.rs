@@ -144,6 +144,13 @@ impl Policy {
         &self.network
     }
 
+    /// Whether the working folder, or where a path really leads, can stop what changes nothing.
+    pub fn minds_where(&self) -> bool {
+        self.rules.iter().any(Rule::names_folders)
+            || self.rules.iter().any(Rule::names_read_paths)
+                && self.rules.iter().any(Rule::may_stop_reading)
+    }
+
     /// Whether every command, process and file call is allowed. Hiding and network rules remain.
     pub fn is_off(&self) -> bool {
         self.off

@@ -254,6 +254,20 @@ impl Rule {
         Fit::of(self.names_programs() && !self.names_effects(), false)
     }
 
+    pub fn names_folders(&self) -> bool {
+        !self.conditions.folder.is_empty()
+    }
+
+    pub fn names_read_paths(&self) -> bool {
+        let on = &self.conditions;
+        !(on.target_path.is_empty() && on.place.is_empty())
+            && on.effect.admits(|kind| *kind == EffectKind::Read)
+    }
+
+    pub fn may_stop_reading(&self) -> bool {
+        self.action != Action::Allow && (self.names_read_paths() || self.is_catch_all())
+    }
+
     pub fn is_catch_all(&self) -> bool {
         !self.names_programs() && !self.names_effects() && self.conditions.folder.is_empty()
     }

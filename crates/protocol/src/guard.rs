@@ -14,6 +14,8 @@ operations! {
     /// The owner's first call, open for as long as the sandbox runs. Its input is `Ruling`s and its
     /// answer is `Report`s, as lines of JSON.
     "guard.channel": GuardChannel => (), Reads, Duplex;
+    /// Tell where each path leads once its symbolic links are followed.
+    "guard.resolve": ResolveLinks => Vec<String>, Reads, Json;
 }
 
 /// The longest line on the channel. A program's arguments have at most 6 MiB.
@@ -23,6 +25,12 @@ pub const MAX_OUTPUT: usize = 32 << 10;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct GuardChannel {}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ResolveLinks {
+    /// Each with whether a link at its very end is followed too.
+    pub paths: Vec<(String, bool)>,
+}
 
 /// Sent with a call that the owner has recorded, or will record before it may run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

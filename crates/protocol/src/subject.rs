@@ -14,6 +14,8 @@ pub enum Subject<'a> {
     /// Shell text.
     Script(&'a str),
     Program(Vec<String>),
+    /// The path of a script that later commands run first.
+    Sourced(&'a str),
     Files(Vec<(Touch, String)>),
 }
 
@@ -30,6 +32,11 @@ pub trait Guarded: Serialize {
         Subject::Nothing
     }
 
+    /// What a [`Subject::Script`] has set, or with `None` unset, besides what its text shows.
+    fn variables(&self) -> Vec<(&str, Option<&str>)> {
+        Vec::new()
+    }
+
     /// The parameters for the log, without files' contents, input or the values of variables.
     fn summary(&self) -> Value {
         serde_json::to_value(self).unwrap_or_default()
@@ -43,7 +50,6 @@ macro_rules! no_subject {
 no_subject!(
     approval::AnswerApproval,
     bash::BashCloseSession,
-    bash::BashCreateSession,
     bash::BashKill,
     bash::BashOutput,
     bash::BashSessions,
@@ -57,6 +63,7 @@ no_subject!(
     file::WatchPoll,
     file::WatchStop,
     guard::GuardChannel,
+    guard::ResolveLinks,
     network::ConnectPort,
     network::JoinConnection,
     proxy::AddExclude,
@@ -161,9 +168,19 @@ impl Guarded for shell::ShellWrite {
     }
 }
 
+impl Guarded for bash::BashCreateSession {
+    fn subject(&self) -> Subject<'_> {
+        self.snapshot_path.as_ref().map_or(Subject::Nothing, |path| Subject::Sourced(path.as_str()))
+    }
+}
+
 impl Guarded for bash::BashExec {
     fn subject(&self) -> Subject<'_> {
         Subject::Script(&self.command)
+    }
+
+    fn variables(&self) -> Vec<(&str, Option<&str>)> {
+        self.env.iter().map(|(name, value)| (name.as_str(), value.as_deref())).collect()
     }
 
     fn summary(&self) -> Value {

@@ -36,12 +36,13 @@ pub async fn pass<O: Operation>(
     operation: O,
     input: Option<Body>,
 ) -> Result<Response<Body>> {
-    let (pass, ends_here) = match visit.lease.guard.admit(&visit.actor, &operation).await? {
-        Admission::Free => (None, false),
-        Admission::Command(pass) => (Some(pass), false),
-        Admission::Call(pass) => (Some(pass), true),
-        Admission::Stopped(answer) => return Ok(answer),
-    };
+    let (pass, ends_here) =
+        match visit.lease.guard.admit(visit.lease.guest(), &visit.actor, &operation).await? {
+            Admission::Free => (None, false),
+            Admission::Command(pass) => (Some(pass), false),
+            Admission::Call(pass) => (Some(pass), true),
+            Admission::Stopped(answer) => return Ok(answer),
+        };
     let mut stay = Stay {
         lease: visit.lease.clone(),
         action: pass.filter(|_| ends_here).map(|pass| pass.action),

@@ -23,7 +23,7 @@ use rustix::{
 };
 
 /// As many as the kernel follows.
-const MAX_LINKS: usize = 40;
+pub const MAX_LINKS: usize = 40;
 
 pub fn open_at(folder: impl AsFd, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
     // `openat2` refuses a mode, or flags, that would have no effect.

@@ -3,6 +3,7 @@
 mod action;
 mod client;
 mod gate;
+mod links;
 mod program;
 mod sample;
 mod step;
@@ -51,6 +52,7 @@ struct Question {
 impl Service for Guard {
     fn register(self: Rc<Self>, routes: &mut Routes) {
         routes.streaming(&self, Self::open);
+        routes.json(&self, async |_, call| links::resolve(call).await);
     }
 }
 

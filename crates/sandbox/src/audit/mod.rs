@@ -5,7 +5,7 @@ mod head;
 mod log;
 mod otlp;
 mod recorder;
-mod redact;
+pub mod redact;
 mod view;
 
 pub(crate) use self::{

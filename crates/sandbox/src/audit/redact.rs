@@ -54,6 +54,10 @@ static SECRET_NAME: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("(?:{NAME}|(?i-u:authorization))$")).expect("the pattern is valid")
 });
 
+pub fn is_secret_name(name: &str) -> bool {
+    SECRET_NAME.is_match(name)
+}
+
 /// A copy of `value` that is fit to be shown.
 pub fn redacted<T: Serialize + DeserializeOwned>(value: &T) -> T {
     let mut value = serde_json::to_value(value).expect("protocol types have string keys");
@@ -70,7 +74,7 @@ pub fn in_value(value: &mut Value) {
         }
         Value::Object(fields) => {
             for (name, value) in fields {
-                if value.is_string() && SECRET_NAME.is_match(name) {
+                if value.is_string() && is_secret_name(name) {
                     *value = MASK.into();
                 }
                 in_value(value);

@@ -9,6 +9,8 @@ use std::{
 use belljar_protocol::{guard::Pass, verdict::Judgement};
 use serde_json::Value;
 
+use super::commands::Held;
+
 /// Processes can outlive their command, so this many ended actions are still known.
 const KEPT_AFTER_END: usize = 64;
 /// More than a guest runs at once. Bounds what a guest that reports no ends can make us keep.
@@ -24,8 +26,7 @@ pub struct Action {
     pub call: Call,
     /// Its event, once it is recorded.
     pub seq: Option<u64>,
-    /// The text, until the guest says where it would run.
-    pub held: Option<String>,
+    pub held: Option<Held>,
     /// Shell text from a caller, as opposed to a program that may be a whole agent.
     pub is_script: bool,
     /// What a person approved of it, until it ends.
@@ -45,8 +46,13 @@ impl Action {
         }
     }
 
-    pub fn held(call: Call, text: String, is_script: bool) -> Self {
-        Self { seq: None, held: Some(text), is_script, ..Self::recorded(call, 0) }
+    pub fn held(call: Call, held: Held) -> Self {
+        Self { seq: None, held: Some(held), ..Self::recorded(call, 0) }
+    }
+
+    /// Whether the same call, sent again, would join this one.
+    pub fn can_be_joined(&self) -> bool {
+        self.is_script && self.began.is_some()
     }
 }
 
@@ -76,7 +82,7 @@ impl Actions {
     pub fn end(&mut self, number: u64) -> Option<(Arc<str>, u64, u64)> {
         let action = self.known.get_mut(&number)?;
         let took = action.began.take()?.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
-        (action.held, action.approved, action.call.parameters) = (None, None, Value::Null);
+        (action.approved, action.call.parameters) = (None, Value::Null);
         let outcome = action.seq.map(|seq| (action.call.actor.clone(), seq, took));
         self.ended.push_back(number);
         if self.ended.len() > KEPT_AFTER_END {

@@ -21,6 +21,7 @@ use tokio::{sync::mpsc::UnboundedSender, task::JoinHandle};
 use super::{
     Guard,
     approvals::{Asked, Question, Request},
+    commands::Held,
     words,
 };
 use crate::{door, network::Network};
@@ -106,19 +107,19 @@ impl Channel {
     ) -> Result<Option<Question>> {
         let guard = &self.guard;
         let unknown = || Error::failed("the command is not known to the sandbox's owner");
-        let text = guard
+        let Held { text, judged, shown, .. } = guard
             .actions()
             .get(action)
             .and_then(|action| action.held.take())
             .ok_or_else(unknown)?;
         let scope = Scope { folder: Some(folder.clone()), env, ..guard.scope.clone() };
-        let judgement = guard.policy().judge_text(&scope, &text);
+        let judgement = guard.policy().judge_text(&scope, &judged);
 
         let mut actions = guard.actions();
         let action = actions.get(action).ok_or_else(unknown)?;
         action.seq = Some(guard.record_action(
             &action.call,
-            Some(text.clone()),
+            Some(text),
             Some(folder.clone()),
             &judgement,
         )?);
@@ -126,7 +127,7 @@ impl Channel {
             about: About::Command,
             actor: action.call.actor.clone(),
             action: action.seq,
-            subject: text,
+            subject: shown,
             folder: Some(folder),
             judgement,
         }))
@@ -202,7 +203,11 @@ impl Channel {
             Asked::Granted => send(proceed()),
             Asked::Refused(reason) => send(Decision::Refuse(reason)),
             Asked::Waiting(request) => {
-                send(Decision::Wait(words::waiting(&request.approval())));
+                let joins = action.is_some_and(|action| {
+                    self.guard.actions().get(action).is_some_and(|action| action.can_be_joined())
+                });
+                let advice = if joins { words::REPEAT } else { "" };
+                send(Decision::Wait(words::waiting(&request.approval()) + advice));
                 self.waiting.retain(|_, request| request.is_pending());
                 self.waiting.insert(ticket, request.clone());
                 tokio::spawn(async move {

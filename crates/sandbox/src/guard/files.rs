@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use belljar_policy::FileEffect;
 use belljar_protocol::{
-    Code, Error, Operation, Result, Shape, Touch,
+    Code, Error, Operation, Reply, Result, Shape, Touch,
     approval::About,
     file::{FileError, FileErrorType},
-    guard::Ending,
-    wire,
+    guard::{Ending, Pass, ResolveLinks},
+    verdict::Judgement,
+    wire::{self, Body},
 };
+use hyper::client::conn::http2::SendRequest;
 use tokio::time::timeout;
 
 use super::{
@@ -21,11 +23,36 @@ use super::{
     approvals::{Asked, Question},
     words,
 };
+use crate::door;
 
 /// How long a repeated call waits for the answer; below the timeout of AIO's clients.
 const JOIN_PATIENCE: Duration = Duration::from_secs(25);
 
+/// Why a call does not run now.
+struct Stop {
+    reason: String,
+    waiting: bool,
+}
+
 impl Guard {
+    /// Puts what the paths lead to ahead of them, where it differs and the policy could mind.
+    pub(super) async fn follow_links(
+        &self,
+        guest: SendRequest<Body>,
+        touched: Vec<(Touch, String)>,
+    ) -> Result<Vec<(Touch, String)>> {
+        let (policy, reads) = (self.policy(), touched.iter().all(|(it, _)| *it == Touch::Read));
+        if policy.is_off() || reads && !policy.minds_where() {
+            return Ok(touched);
+        }
+        let paths = touched.iter().map(|(touch, path)| (path.clone(), *touch != Touch::Delete));
+        let answer = door::send(guest, ResolveLinks { paths: paths.collect() }, None).await?;
+        let real: Reply<Vec<String>> = wire::read_json(answer.into_body()).await?;
+        let real = touched.iter().map(|(touch, _)| *touch).zip(real.data);
+        let behind: Vec<_> = real.filter(|real| !touched.contains(real)).collect();
+        Ok([behind, touched].concat())
+    }
+
     pub(super) async fn admit_file_call<O: Operation>(
         &self,
         operation: &O,
@@ -40,14 +67,55 @@ impl Guard {
         let effects: Vec<_> = touched.iter().map(|(touch, path)| (effect(touch), path)).collect();
         let judgement = self.policy().judge_file(&self.scope, &effects);
         let seq = self.record_action(&call, None, None, &judgement)?;
+        let paths: Vec<_> = touched.into_iter().map(|(_, path)| path).collect();
+        let Stop { reason, waiting } =
+            match self.clear(operation, call, seq, judgement, &paths).await {
+                Ok(pass) => return Ok(Admission::Call(pass)),
+                Err(stop) => stop,
+            };
+        if O::INFO.shape == Shape::Download {
+            return Err(Error::new(Code::Forbidden, reason));
+        }
+        let path = paths.into_iter().next_back().unwrap_or_default();
+        let error =
+            FileError::new(O::INFO.name, path, reason.clone(), FileErrorType::PermissionDenied);
+        let reply =
+            FileError { retryable: waiting, ..error }.into_reply::<()>().with_hint(Some(reason));
+        Ok(Admission::Stopped(wire::json_response(&reply)))
+    }
+
+    /// A script that later commands will source is judged as sourcing it now.
+    pub(super) async fn admit_sourced<O: Operation>(
+        &self,
+        operation: &O,
+        call: Call,
+        path: &str,
+    ) -> Result<Admission> {
+        let text = words::shell_text(&[".", path]);
+        let judgement = self.policy().judge_text(&self.scope, &text);
+        let seq = self.record_action(&call, Some(text), None, &judgement)?;
+        let pass = self.clear(operation, call, seq, judgement, &[path.into()]).await;
+        pass.map(Admission::Call).map_err(|stop| Error::new(Code::Forbidden, stop.reason))
+    }
+
+    /// Asks about a recorded call if the policy says so, and ends it unless it may run.
+    async fn clear<O: Operation>(
+        &self,
+        operation: &O,
+        call: Call,
+        seq: u64,
+        judgement: Judgement,
+        paths: &[String],
+    ) -> Result<Pass, Stop> {
         let actor = call.actor.clone();
         let pass = self.actions().add(Action::recorded(call, seq));
         if !judgement.verdict.stops() {
-            return Ok(Admission::Call(pass));
+            return Ok(pass);
         }
 
-        let paths: Vec<_> = touched.into_iter().map(|(_, path)| path).collect();
-        let subject = format!("{} {}", O::INFO.name, words::shell_text(&paths));
+        let subject = format!("{} {}", O::INFO.name, words::shell_text(paths));
+        // With the subject, a link that leads elsewhere by now makes it another call.
+        let identity = format!("{subject} {}", blake3::hash(&wire::to_json(operation)));
         let question = Question {
             about: About::File,
             actor,
@@ -56,15 +124,14 @@ impl Guard {
             folder: None,
             judgement,
         };
-        let identity = format!("{} {}", O::INFO.name, blake3::hash(&wire::to_json(operation)));
         let (reason, waiting) = match self.approvals.ask_jointly(&identity, question) {
-            (Asked::Granted, _) => return Ok(Admission::Call(pass)),
+            (Asked::Granted, _) => return Ok(pass),
             (Asked::Refused(reason), _) => (reason, false),
             (Asked::Waiting(request), joined) => {
                 let patience = if joined { JOIN_PATIENCE } else { Duration::ZERO };
                 let outcome = timeout(patience, request.outcome()).await;
                 match outcome.map(|outcome| (outcome, self.approvals.use_up(&identity))) {
-                    Ok((Ok(()), true)) => return Ok(Admission::Call(pass)),
+                    Ok((Ok(()), true)) => return Ok(pass),
                     Ok((Ok(()), false)) => (words::USED_UP.into(), false),
                     Ok((Err(reason), _)) => (reason, false),
                     Err(_) => (words::waiting(&request.approval()), true),
@@ -77,14 +144,6 @@ impl Guard {
             pass.action,
             Ending { status: status.into(), output: reason.clone(), ..Ending::default() },
         );
-        if O::INFO.shape == Shape::Download {
-            return Err(Error::new(Code::Forbidden, reason));
-        }
-        let path = paths.into_iter().next_back().unwrap_or_default();
-        let error =
-            FileError::new(O::INFO.name, path, reason.clone(), FileErrorType::PermissionDenied);
-        let reply =
-            FileError { retryable: waiting, ..error }.into_reply::<()>().with_hint(Some(reason));
-        Ok(Admission::Stopped(wire::json_response(&reply)))
+        Err(Stop { reason, waiting })
     }
 }

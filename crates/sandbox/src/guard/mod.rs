@@ -3,6 +3,7 @@
 mod actions;
 pub mod approvals;
 mod channel;
+mod commands;
 mod files;
 pub mod policies;
 mod unsaved;
@@ -15,10 +16,11 @@ use belljar_protocol::{
     Effect, Operation, Result, Subject,
     event::Detail,
     guard::{Ending, Pass},
-    verdict::{Judgement, Verdict},
+    verdict::Judgement,
     wire::Body,
 };
 use http::Response;
+use hyper::client::conn::http2::SendRequest;
 
 use self::{
     actions::{Action, Actions, Call},
@@ -74,7 +76,12 @@ impl Guard {
     }
 
     /// An error means that the action must not run.
-    pub async fn admit<O: Operation>(&self, actor: &Arc<str>, operation: &O) -> Result<Admission> {
+    pub async fn admit<O: Operation>(
+        &self,
+        guest: SendRequest<Body>,
+        actor: &Arc<str>,
+        operation: &O,
+    ) -> Result<Admission> {
         let call = || Call {
             actor: actor.clone(),
             operation: O::INFO.name,
@@ -87,24 +94,18 @@ impl Guard {
                 let seq = self.record_action(&call, None, None, &Judgement::default())?;
                 Ok(Admission::Call(self.actions().add(Action::recorded(call, seq))))
             }
-            Subject::Script(text) => self.admit_command(call(), text.into(), true),
-            Subject::Program(argv) => self.admit_command(call(), words::shell_text(&argv), false),
-            Subject::Files(touched) => self.admit_file_call(operation, call(), touched).await,
-        }
-    }
-
-    /// Only the guest knows a session's folder and variables. Most commands are allowed whatever
-    /// they are; the others are held until the guest has told us.
-    fn admit_command(&self, call: Call, text: String, is_script: bool) -> Result<Admission> {
-        let judgement = self.policy().judge_text(&self.scope, &text);
-        let action = match judgement.verdict {
-            Verdict::Allow => {
-                let seq = self.record_action(&call, Some(text), None, &judgement)?;
-                Action::recorded(call, seq)
+            Subject::Script(text) => {
+                self.admit_command(call(), text.into(), &operation.variables(), true)
             }
-            _ => Action::held(call, text, is_script),
-        };
-        Ok(Admission::Command(self.actions().add(action)))
+            Subject::Program(argv) => {
+                self.admit_command(call(), words::shell_text(&argv), &[], false)
+            }
+            Subject::Sourced(path) => self.admit_sourced(operation, call(), path).await,
+            Subject::Files(touched) => {
+                let touched = self.follow_links(guest, touched).await?;
+                self.admit_file_call(operation, call(), touched).await
+            }
+        }
     }
 
     fn record_action(
@@ -126,6 +127,7 @@ impl Guard {
 
     /// Records how an action ended. Later endings of the same action are dropped.
     pub fn end(&self, action: u64, ending: Ending) {
+        self.record_unheard(action);
         if let Some((actor, seq, duration_ms)) = self.actions().end(action) {
             self.recorder.record_later(&actor, Some(seq), Detail::Result { ending, duration_ms });
         }

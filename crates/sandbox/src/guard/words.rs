@@ -9,6 +9,9 @@ use belljar_protocol::{
 pub const USED_UP: &str =
     "belljar: not run, as an identical call has just run under the same approval.";
 
+/// Only where it is true: a command line or an agent in the sandbox would start a second one.
+pub const REPEAT: &str = " Repeating this exact call waits for it too, and does not run it twice.";
+
 pub fn denied(judgement: &Judgement) -> String {
     format!("belljar: denied by policy. {}", judgement.reason)
 }
@@ -36,9 +39,7 @@ pub fn waiting(approval: &Approval) -> String {
         About::File => {
             "Repeat this exact call to wait for the answer; once approved, that call runs it."
         }
-        _ => {
-            "It goes ahead by itself if approved. Wait for it, or repeat this exact call, which does not run it twice."
-        }
+        _ => "It goes ahead by itself if approved. Wait for it.",
     };
     format!(
         "belljar: waiting for a person's approval (request {}, until {:.0}). {} {next}",
@@ -55,7 +56,7 @@ pub fn not_approved(approval: &Approval) -> String {
             (ApprovalState::Withdrawn, _) => {
                 "not run; the request for approval was withdrawn.".into()
             }
-            (_, Some(note)) => format!("denied by a person, who wrote: {note}\n"),
+            (_, Some(note)) => format!("denied by a person, who wrote: \"{note}\""),
             (_, None) => {
                 "denied by a person. Do not try another way to the same end without asking.".into()
             }
@@ -64,23 +65,7 @@ pub fn not_approved(approval: &Approval) -> String {
 }
 
 /// Shell text that runs exactly `argv`.
-pub fn shell_text(argv: &[String]) -> String {
-    let quoted = argv.iter().enumerate().map(|(index, word)| {
-        // As the first word, `a=b` would be an assignment.
-        let plain =
-            |c: char| c.is_ascii_alphanumeric() || "_-./:,+@%".contains(c) || c == '=' && index > 0;
-        match !word.is_empty() && word.chars().all(plain) {
-            true => word.clone(),
-            false => format!("'{}'", word.replace('\'', r"'\''")),
-        }
-    });
-    quoted.collect::<Vec<_>>().join(" ")
-}
-
-#[test]
-fn quoting_survives_a_real_shell() {
-    let words = ["printf", "<%s>", "", "it's", "$HOME `x` *", "a=b", "~", "a\nb"].map(String::from);
-    let output =
-        std::process::Command::new("sh").args(["-c", &shell_text(&words)]).output().unwrap();
-    assert_eq!(String::from_utf8(output.stdout).unwrap(), "<><it's><$HOME `x` *><a=b><~><a\nb>");
+pub fn shell_text(argv: &[impl AsRef<str>]) -> String {
+    let quoter = shlex::Quoter::new().allow_nul(true);
+    quoter.join(argv.iter().map(AsRef::as_ref)).expect("only a NUL can be refused")
 }
