@@ -170,6 +170,16 @@ def test_a_file_call_that_needs_approval_runs_once(server):
         assert sandbox.sh("cat kept/f") == "xxx"
 
 
+def test_a_read_only_shell_opens_and_changes_nothing(each_user):
+    kept = put(each_user, "projects/main/kept", "old\n")
+    data = each_user.mkdir("data")
+    flags = ["--policy", "read-only", "--mount", f"{data}:/data:rw", "--volume", "shared:/shared"]
+    paths = ["kept", kept, "/data/new", "/shared/new"]
+    typed = "".join(f"echo new > {path}\n" for path in paths) + "cat kept"
+    result = each_user.run("run", *flags, "--", "bash", input=typed)
+    assert (result.stdout, result.stderr.count("Read-only file system")) == ("old\n", len(paths))
+
+
 def test_hidden_paths_cannot_be_opened(each_user):
     policy = put(each_user, "policy.yaml", "extends: 'off'\nhide: [.env, '**/*.key', conf/keys]")
     secrets = [".env", "a/b/c.key", "conf/keys/one"]

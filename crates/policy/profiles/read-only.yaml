@@ -1,7 +1,11 @@
-# Allows reading, and denies all else.
+# Allows reading, and denies all else. The workspace, mounts and volumes are mounted read-only.
 rules:
   - name: reading
     match: { effect: read }
+    action: allow
+  # The gate judges what it starts, and the mounts stop its redirections.
+  - name: interactive-shell
+    match: { effect: run, pattern: '^(/usr)?(/bin/)?(ba|da|z)?sh( -[il]+)*$' }
     action: allow
   - name: no-changes
     match: { effect: [write, delete, network, hazard] }

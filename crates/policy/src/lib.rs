@@ -47,6 +47,7 @@ pub struct Policy {
     hidden: Vec<String>,
     network: NetworkRules,
     off: bool,
+    read_only: bool,
 }
 
 impl Policy {
@@ -83,6 +84,7 @@ impl Policy {
                 otherwise: network.otherwise.or(base.network.otherwise).unwrap_or_default(),
             },
             off,
+            read_only: extends == Profile::ReadOnly,
         }
     }
 
@@ -138,6 +140,11 @@ impl Policy {
     /// Paths and globs, relative to the workspace, that the sandbox must not be able to open.
     pub fn hidden(&self) -> &[String] {
         &self.hidden
+    }
+
+    /// Whether the workspace, mounts and volumes are to be mounted read-only.
+    pub fn is_read_only(&self) -> bool {
+        self.read_only
     }
 
     pub fn network(&self) -> &NetworkRules {

@@ -128,6 +128,7 @@ impl Protected {
 #[derive(Debug, Clone)]
 pub struct Resolved {
     pub workspace: Option<PathBuf>,
+    pub writable_workspace: bool,
     /// Only those that somebody asked for.
     pub limits: Limits,
     pub env: BTreeMap<String, String>,
@@ -168,6 +169,7 @@ impl Resolved {
 
         let resolved = Self {
             workspace: spec.workspace.clone(),
+            writable_workspace: true,
             limits: spec.limits.or(defaults.limits),
             env: passed.chain(defaults.env.clone()).chain(spec.env.clone()).collect(),
             mounts,
@@ -195,6 +197,12 @@ impl Resolved {
     pub fn writable(&self) -> Vec<&Path> {
         let mounts = self.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.source);
         self.workspace.iter().chain(mounts).map(PathBuf::as_path).collect()
+    }
+
+    pub fn make_read_only(&mut self) {
+        self.writable_workspace = false;
+        self.mounts.iter_mut().for_each(|mount| mount.writable = false);
+        self.volumes.iter_mut().for_each(|volume| volume.read_only = true);
     }
 
     fn check_targets(&self) -> Result<()> {

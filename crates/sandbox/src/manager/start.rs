@@ -26,10 +26,13 @@ impl Manager {
     pub(super) fn start(&self, record: &SandboxRecord, lock: File) -> Result<Lease> {
         let id = &record.id;
         let folder = self.folder(id);
-        let resolved = Resolved::new(&record.spec, self.settings(), &self.0.protected)?;
+        let mut resolved = Resolved::new(&record.spec, self.settings(), &self.0.protected)?;
         self.check_memory()?;
         let recorder = self.recorder(record);
         let policy = Source::open(self.home(), &resolved.policy, &folder)?;
+        if policy.current(&recorder).is_read_only() {
+            resolved.make_read_only();
+        }
         let approvals =
             Approvals::load(id, self.0.store.clone(), recorder.clone(), resolved.approval_timeout)?;
 

@@ -100,8 +100,8 @@ impl Layout<'_> {
         let Launch { resolved, storage, volumes, .. } = self.launch;
         let bind = |source: PathBuf, writable, as_owner| Kind::Bind { source, writable, as_owner };
         let workspace = match &resolved.workspace {
-            Some(folder) => bind(folder.clone(), true, true),
-            None => bind(self.launch.own_workspace(), true, false),
+            Some(folder) => bind(folder.clone(), resolved.writable_workspace, true),
+            None => bind(self.launch.own_workspace(), resolved.writable_workspace, false),
         };
         let mut mounts =
             vec![at(WORKSPACE, workspace), at(HOME, bind(storage.home.clone(), true, false))];

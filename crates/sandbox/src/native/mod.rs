@@ -98,6 +98,7 @@ impl Launch<'_> {
 
     fn host_folders(&self) -> Vec<AbsolutePath> {
         let workspace = self.resolved.workspace.as_ref().and(WORKSPACE.parse().ok());
+        let workspace = workspace.filter(|_| self.resolved.writable_workspace);
         let writable =
             self.resolved.mounts.iter().filter(|mount| mount.writable && mount.source.is_dir());
         workspace.into_iter().chain(writable.map(|mount| mount.target.clone())).collect()
