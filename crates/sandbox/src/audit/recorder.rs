@@ -1,6 +1,9 @@
 //! Turns what happens in a sandbox into events.
 
-use std::sync::{Arc, PoisonError};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, PoisonError},
+};
 
 use belljar_protocol::{Error, Result, event::Detail};
 use belljar_store::{Header, NewEvent, SandboxRecord};
@@ -12,6 +15,8 @@ use crate::Manager;
 
 /// Replacing a shorter secret would garble ordinary words, and so give it away.
 const MIN_SECRET: usize = 8;
+/// A variable's name is only a hint, and a password for development is often a word like `postgres`.
+const MIN_VARIABLE: usize = 16;
 
 /// Writes the events of one sandbox.
 #[derive(Clone)]
@@ -19,9 +24,18 @@ pub struct Recorder {
     log: Arc<Log>,
     sandbox: Arc<str>,
     workspace: Option<Arc<str>>,
+    secrets: Arc<[Secret]>,
 }
 
 impl Recorder {
+    /// Keeps out of its events the values of those variables that are named like secrets.
+    pub(crate) fn hiding(self, variables: &BTreeMap<String, String>) -> Self {
+        let secret = variables.iter().filter(|(name, value)| {
+            value.len() >= MIN_VARIABLE && !value.starts_with('/') && redact::is_secret_name(name)
+        });
+        Self { secrets: secret.map(|(_, value)| Secret::new(value)).collect(), ..self }
+    }
+
     /// Returns the event's `seq` once it would outlast this process. It reaches the disk within
     /// 100 ms. After an error, the action must not run.
     pub fn record(&self, actor: &str, action: Option<u64>, detail: &Detail) -> Result<u64> {
@@ -49,13 +63,14 @@ impl Recorder {
     /// `value` as JSON, without the secrets that were registered.
     pub(crate) fn storable(&self, value: &impl Serialize) -> String {
         let json = serde_json::to_string(value).expect("protocol types have string keys");
-        let secrets = self.log.secrets.read().unwrap_or_else(PoisonError::into_inner);
-        if !secrets.iter().any(|secret| json.contains(&secret.in_json)) {
+        let shared = self.log.secrets.read().unwrap_or_else(PoisonError::into_inner);
+        let secrets = || shared.iter().chain(&*self.secrets);
+        if !secrets().any(|secret| json.contains(&secret.in_json)) {
             return json;
         }
         let mut value = serde_json::to_value(value).expect("it serialized above");
         redact::each_text(&mut value, &mut |text| {
-            secrets.iter().for_each(|secret| *text = text.replace(&secret.text, redact::MASK));
+            secrets().for_each(|secret| *text = text.replace(&secret.text, redact::MASK));
         });
         value.to_string()
     }
@@ -79,21 +94,27 @@ pub struct Secret {
     in_json: String,
 }
 
+impl Secret {
+    fn new(text: &str) -> Self {
+        let quoted = serde_json::Value::from(text).to_string();
+        Self { text: text.into(), in_json: quoted[1..quoted.len() - 1].into() }
+    }
+}
+
 impl Manager {
     pub fn recorder(&self, record: &SandboxRecord) -> Recorder {
         Recorder {
             log: self.0.log.clone(),
             sandbox: record.id.as_str().into(),
             workspace: record.spec.workspace.as_ref().map(|path| path.to_string_lossy().into()),
+            secrets: Arc::default(),
         }
     }
 
     /// From now on, this process stores `secret` in no event.
     pub fn register_secret(&self, secret: &str) {
         if secret.len() >= MIN_SECRET {
-            let quoted = serde_json::Value::from(secret).to_string();
-            let secret =
-                Secret { text: secret.into(), in_json: quoted[1..quoted.len() - 1].into() };
+            let secret = Secret::new(secret);
             self.0.log.secrets.write().unwrap_or_else(PoisonError::into_inner).push(secret);
         }
     }

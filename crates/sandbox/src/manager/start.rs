@@ -28,7 +28,7 @@ impl Manager {
         let folder = self.folder(id);
         let mut resolved = Resolved::new(&record.spec, self.settings(), &self.0.protected)?;
         self.check_memory()?;
-        let recorder = self.recorder(record);
+        let recorder = self.recorder(record).hiding(&resolved.env);
         let policy = Source::open(self.home(), &resolved.policy, &folder)?;
         if policy.current(&recorder).is_read_only() {
             resolved.make_read_only();
