@@ -70,3 +70,23 @@ def test_what_bash_runs_before_a_command_is_judged(server):
         assert sandbox.sh("ls") == "rc\n"
         answer(sandbox, "once")
         assert open_session().status_code == 200
+
+
+def test_old_requests_go_but_grants_and_waiting_ones_stay(server):
+    def write(name):
+        return sandbox.sdk.file.write_file(file=f"/workspace/{name}", content="")
+
+    def waiting():
+        query = {"sandbox": sandbox.id}
+        return server.http.get("/api/approvals", params=query).json()["items"]
+
+    with server.create(policy="strict") as sandbox:
+        write("granted")
+        answer(sandbox, "sandbox")
+        write("waits")
+        for number in range(203):
+            write(number)
+            server.http.post(f"/api/approvals/{waiting()[-1]['id']}/deny").raise_for_status()
+        query = {"sandbox": sandbox.id, "all": True, "limit": 1000}
+        listed = server.http.get("/api/approvals", params=query).json()["items"]
+        assert [request["state"] for request in listed] == ["approved", "pending"] + ["denied"] * 200

@@ -1,9 +1,12 @@
-//! Requests for approval, for as long as their sandbox exists. The log has them for longer.
+//! Requests for approval, while their sandbox exists. The log has them for longer.
 
 use belljar_protocol::{Result, approval::Approval};
 use rusqlite::{OptionalExtension, Row};
 
 use crate::{Store, json_column, to_json};
+
+/// Of a sandbox's requests, so many of the latest stay. So do those that wait or still grant.
+const KEPT: u32 = 200;
 
 impl Store {
     pub fn put_approval(&self, approval: &Approval) -> Result<()> {
@@ -11,8 +14,16 @@ impl Store {
             let Approval { id, sandbox, requested_at, .. } = approval;
             let values = (id, sandbox, requested_at.as_millisecond(), to_json(approval)?);
             db.prepare_cached("INSERT OR REPLACE INTO approvals VALUES (?, ?, ?, ?)")?
-                .execute(values)
-                .map(drop)
+                .execute(values)?;
+            db.prepare_cached(
+                "DELETE FROM approvals
+                 WHERE id IN (SELECT id FROM approvals WHERE sandbox = ?
+                              ORDER BY requested_at DESC LIMIT -1 OFFSET ?)
+                 AND approval ->> 'state' != 'pending'
+                 AND approval ->> '$.answer.choice' IS NOT 'sandbox'",
+            )?
+            .execute((sandbox, KEPT))
+            .map(drop)
         })
     }
 
