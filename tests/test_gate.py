@@ -318,8 +318,10 @@ def test_a_relayed_program_waits(belljar, script, end, code):
         else:
             request = notice.split("(request ")[1].split(",")[0]
             assert belljar.run(end, request).returncode == 0
-        output, _ = program.communicate("early", PATIENCE)
+        output, rest = program.communicate("early", PATIENCE)
     assert notice.count("belljar:") == 1
+    assert "belljar approve" in notice and "belljar approve" not in rest
+    assert "Repeating" not in notice
     assert (program.returncode, output) == (code, "" if code else "early")
     assert (belljar.workspace / "marker").exists() == (code == 0)
 

@@ -87,3 +87,9 @@ def test_the_schema_describes_the_file(belljar):
     assert set(schema["properties"]) == {"extends", "rules", "programs", "hide", "network"}
     assert schema["additionalProperties"] is False
     assert "target_path" in schema["$defs"]["Match"]["properties"]
+
+
+def test_checking_makes_no_state(belljar):
+    home = belljar.folder / "unmade"
+    assert belljar.run("policy", "check", "ls", env={"BELLJAR_HOME": str(home)}).returncode == 0
+    assert not home.exists()

@@ -224,7 +224,9 @@ pub async fn show_output(
                 Frame::Control(Control::Waiting(text))
                     if prompt::foreground_terminal().is_none() =>
                 {
-                    terminal::tell(text);
+                    terminal::tell(format_args!(
+                        "{text} The user answers with `belljar approve` or `deny`."
+                    ));
                 }
                 Frame::Control(control) => on_control(control),
                 Frame::Input(_) => {}

@@ -20,8 +20,17 @@ pub struct Home {
 }
 
 impl Home {
-    /// `BELLJAR_HOME`, or else the XDG folders. Makes the state folder, for its owner only.
+    /// As [`Self::find`], and makes the state folder, for its owner only.
     pub fn locate() -> Result<Self> {
+        let Self { state, config } = Self::find()?;
+        let state = make_private(&state)
+            .step(|| format!("keep Belljar's state in {}", state.display()))
+            .map_err(unavailable)?;
+        Ok(Self { state, config })
+    }
+
+    /// `BELLJAR_HOME`, or else the XDG folders, which need not exist. Enough for reading settings.
+    pub fn find() -> Result<Self> {
         let variable =
             |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let xdg = |name, default| {
@@ -33,9 +42,6 @@ impl Home {
             Some(home) => (home.clone(), home),
             None => (xdg("XDG_STATE_HOME", ".local/state")?, xdg("XDG_CONFIG_HOME", ".config")?),
         };
-        let state = make_private(&state)
-            .step(|| format!("keep Belljar's state in {}", state.display()))
-            .map_err(unavailable)?;
         Ok(Self { state, config: resolve_existing(&config) })
     }
 

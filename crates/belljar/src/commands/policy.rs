@@ -121,15 +121,15 @@ pub fn run(args: &Args) -> Result<u8> {
 
 /// A file is read as it is, so that an edit can be tried before it is accepted.
 fn load(args: &Args) -> Result<Arc<Policy>> {
-    let home = Home::locate()?;
+    if let Some(file) = args.policy.as_ref().and_then(PolicyChoice::file) {
+        return Ok(read_policy(file)?.1);
+    }
+    let home = Home::find()?;
     let choice = match &args.policy {
         Some(choice) => choice.clone(),
         None => default_policy(&Settings::load(&home)?),
     };
-    Ok(match args.policy.as_ref().and_then(PolicyChoice::file) {
-        Some(file) => read_policy(file)?.1,
-        None => load_policy(&home, &choice)?,
-    })
+    Ok(load_policy(&home, &choice)?)
 }
 
 fn judge(policy: &Policy, command: &str, folder: Option<&String>) -> Judgement {

@@ -83,7 +83,7 @@ async fn ask_each(manager: &Manager, sandbox: &str, console: &Console) -> Result
         };
         let id = request.id.clone();
         let Some(tty) = foreground_terminal() else {
-            tell(format_args!("to answer: `belljar approve {id}` or `belljar deny {id}`"));
+            // The command's own notice tells of it.
             announced.insert(id);
             continue;
         };

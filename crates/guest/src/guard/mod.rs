@@ -138,3 +138,24 @@ impl Drop for Question {
         }
     }
 }
+
+#[tokio::test]
+async fn nothing_starts_once_the_channel_is_broken() {
+    let test = async {
+        let guard = Guard::new();
+        let ask = || {
+            let (folder, env) = Default::default();
+            guard.ask(|ticket| Report::Command { ticket, action: 1, folder, env })
+        };
+        let (rulings, input) = wire::json_lines();
+        let _reports = guard.open(GuardChannel {}, input).await.unwrap();
+        let (mut allowed, mut waiting) = (ask(), ask());
+        rulings.send(Ruling { ticket: allowed.ticket, decision: Decision::Proceed }).unwrap();
+        assert_eq!(allowed.ruling().await, Decision::Proceed);
+
+        drop(rulings);
+        assert!(matches!(waiting.ruling().await, Decision::Refuse(_)));
+        assert!(matches!(ask().ruling().await, Decision::Refuse(_)));
+    };
+    tokio::task::LocalSet::new().run_until(test).await;
+}
