@@ -89,4 +89,6 @@ def test_old_requests_go_but_grants_and_waiting_ones_stay(server):
             server.http.post(f"/api/approvals/{waiting()[-1]['id']}/deny").raise_for_status()
         query = {"sandbox": sandbox.id, "all": True, "limit": 1000}
         listed = server.http.get("/api/approvals", params=query).json()["items"]
-        assert [request["state"] for request in listed] == ["approved", "pending"] + ["denied"] * 200
+        assert [request["state"] for request in listed] == ["approved", "pending"] + [
+            "denied"
+        ] * 200
