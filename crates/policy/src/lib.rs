@@ -151,11 +151,10 @@ impl Policy {
         &self.network
     }
 
-    /// Whether the working folder, or where a path really leads, can stop what changes nothing.
-    pub fn minds_where(&self) -> bool {
-        self.rules.iter().any(Rule::names_folders)
-            || self.rules.iter().any(Rule::names_read_paths)
-                && self.rules.iter().any(Rule::may_stop_reading)
+    /// Whether a read can be stopped for its path.
+    pub fn minds_read_paths(&self) -> bool {
+        self.rules.iter().any(Rule::names_read_paths)
+            && self.rules.iter().any(Rule::may_stop_reading)
     }
 
     /// Whether every command, process and file call is allowed. Hiding and network rules remain.

@@ -254,10 +254,6 @@ impl Rule {
         Fit::of(self.names_programs() && !self.names_effects(), false)
     }
 
-    pub fn names_folders(&self) -> bool {
-        !self.conditions.folder.is_empty()
-    }
-
     pub fn names_read_paths(&self) -> bool {
         let on = &self.conditions;
         !(on.target_path.is_empty() && on.place.is_empty())

@@ -34,9 +34,9 @@ impl Guard {
         variables: &[(&str, Option<&str>)],
         is_script: bool,
     ) -> Result<Admission> {
-        let (policy, judged) = (self.policy(), startup(variables) + &text);
-        let judgement = policy.judge_text(&self.scope, &judged);
-        let mut action = if judgement.verdict == Verdict::Allow && !policy.minds_where() {
+        let judged = startup(variables) + &text;
+        let judgement = self.policy().judge_text(&self.scope, &judged);
+        let mut action = if judgement.verdict == Verdict::Allow {
             let seq = self.record_action(&call, Some(text), None, &judgement)?;
             Action::recorded(call, seq)
         } else {

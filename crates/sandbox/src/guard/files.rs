@@ -42,7 +42,7 @@ impl Guard {
         touched: Vec<(Touch, String)>,
     ) -> Result<Vec<(Touch, String)>> {
         let (policy, reads) = (self.policy(), touched.iter().all(|(it, _)| *it == Touch::Read));
-        if policy.is_off() || reads && !policy.minds_where() {
+        if policy.is_off() || reads && !policy.minds_read_paths() {
             return Ok(touched);
         }
         let paths = touched.iter().map(|(touch, path)| (path.clone(), *touch != Touch::Delete));
