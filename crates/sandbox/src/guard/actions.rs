@@ -78,6 +78,11 @@ impl Actions {
         self.known.get_mut(&number)
     }
 
+    /// What a person approved of the running action whose event is `seq`.
+    pub fn approved(&self, seq: u64) -> Option<&Judgement> {
+        self.known.values().rfind(|action| action.seq == Some(seq))?.approved.as_ref()
+    }
+
     /// The actor, `seq` and duration in milliseconds, if the action was recorded and still running.
     pub fn end(&mut self, number: u64) -> Option<(Arc<str>, u64, u64)> {
         let action = self.known.get_mut(&number)?;

@@ -16,7 +16,7 @@ use belljar_protocol::{
     Effect, Operation, Result, Subject,
     event::Detail,
     guard::{Ending, Pass},
-    verdict::Judgement,
+    verdict::{EffectKind, Judgement},
     wire::Body,
 };
 use http::Response;
@@ -141,6 +141,17 @@ impl Guard {
             Some(origin) => origin,
             None => (WORKLOAD.into(), None),
         }
+    }
+
+    /// Whether the approved request of the action whose event is `seq` showed it contacting `host`.
+    pub fn approved_contact(&self, seq: u64, host: &str) -> bool {
+        self.actions().approved(seq).is_some_and(|approved| {
+            approved.commands.iter().flat_map(|command| &command.effects).any(|effect| {
+                effect.kind == EffectKind::Network
+                    && effect.verdict.stops()
+                    && effect.target.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(host))
+            })
+        })
     }
 
     /// The sandbox has stopped, and with it whatever was running or waiting.

@@ -185,7 +185,9 @@ impl Network {
         destination: &Endpoint,
         reason: String,
     ) -> Result<(), String> {
-        if asker.line.is_none() {
+        if asker.action.is_some_and(|seq| self.guard.approved_contact(seq, &destination.host)) {
+            return Ok(());
+        } else if asker.line.is_none() {
             return Err(format!("belljar: it would need approval. {reason}"));
         }
         let identity = format!("connection to {destination} by {:?}", asker.action);
