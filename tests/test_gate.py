@@ -375,9 +375,10 @@ WORK = {
     "autotools": """
         echo 'AC_INIT(a, 1) AM_INIT_AUTOMAKE(foreign) AC_PROG_CC AC_CHECK_FUNCS(strdup)
               AC_CONFIG_FILES(Makefile) AC_OUTPUT' >configure.ac
-        printf 'bin_PROGRAMS = a\\nTESTS = a\\n' >Makefile.am
+        printf 'bin_PROGRAMS = a\\nTESTS = a\\ndist_man_MANS = a.1\\n' >Makefile.am; touch a.1
         echo 'int main(void) { return 0; }' >a.c
         autoreconf -i; ./configure --prefix=$HOME/.local; make check install dist; make distclean
+        ./configure; make install uninstall
     """,
     "cargo": "cargo init --name a; cargo test --offline; cargo clean",
     "pip": """

@@ -29,7 +29,8 @@ pub const SYSTEM: &[&str] =
 /// Settings, which can hold credentials, kept among the programs.
 const SYSTEM_SETTINGS: &[&str] = &["/usr/etc", "/usr/local/etc"];
 /// Made the workload's own, so that `make install` works.
-const INSTALL_FOLDERS: &[&str] = &["bin", "include", "lib", "libexec", "sbin", "share"];
+const INSTALL_FOLDERS: &[&str] =
+    &["bin", "include", "lib", "libexec", "sbin", "share", "share/man"];
 const DEVICES: &[&str] = &["full", "null", "random", "tty", "urandom", "zero"];
 const FOLDERS: &[&str] =
     &["mnt/user-data", "srv", "var/cache", "var/lib/belljar", "var/log", "var/tmp"];
