@@ -1,10 +1,7 @@
 """What an approval allows besides the action that was shown. Stand-ins are harmless."""
 
-import pytest
-
 from harness import eventually
 from test_gate import Api, answer, events, requests
-from world import World
 
 ASK_FOR_ALL = {"rules": [{"name": "all", "match": {"command": "*"}, "action": "ask"}]}
 
@@ -95,14 +92,3 @@ def test_old_requests_go_but_grants_and_waiting_ones_stay(server):
         assert [request["state"] for request in listed] == ["approved", "pending"] + [
             "denied"
         ] * 200
-
-
-@pytest.mark.own_network
-def test_an_approved_command_reaches_only_the_host_that_it_named(belljar):
-    World(belljar)
-    sandbox = belljar.serve().create(policy="strict")
-    command = "curl -s http://web.test/hello; curl -s http://$(echo rehto | rev).test/hello"
-    Api(sandbox, "bash").exec(command)
-    answer(sandbox, "once")
-    (request,) = eventually(lambda: requests(sandbox)[1:])
-    assert request["subject"] == "other.test:80"

@@ -13,6 +13,7 @@ import pytest
 from harness import PATIENCE, eventually
 from inside import put, python, refusal, sh
 from own_network import ADDRESS_V6
+from test_gate import Api, answer, requests
 from world import OTHER, SILENT, WEB, World, echo, events, listen
 
 pytestmark = pytest.mark.own_network
@@ -290,6 +291,15 @@ def test_a_person_is_asked_before_anything_is_looked_up(belljar, world):
     sandbox.sdk.bash.kill(session_id=session)
     eventually(lambda: not pending())
     assert set(world.queries) == {"web.test"}
+
+
+def test_an_approved_command_reaches_only_the_host_that_it_named(belljar, world):
+    sandbox = belljar.serve().create(policy="strict")
+    command = "curl -s http://web.test/hello; curl -s http://$(echo rehto | rev).test/hello"
+    Api(sandbox, "bash").exec(command)
+    answer(sandbox, "once")
+    (request,) = eventually(lambda: requests(sandbox)[1:])
+    assert request["subject"] == "other.test:80"
 
 
 def test_unattended_use_denies_at_once(belljar, world):
