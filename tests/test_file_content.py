@@ -85,6 +85,7 @@ def test_every_method_reports_a_missing_path(client):
     assert raised.value.status_code == 404
 
 
+@pytest.mark.unjudged
 def test_bad_targets(client):
     client.file.write_file(file=A, content="a")
     for path in ["/workspace", "/workspace/b/", f"{A}/b", "/"]:
@@ -124,6 +125,7 @@ def test_a_host_file_keeps_its_owner_and_attributes(each_user):
     assert os.getxattr(noted, "user.note") == b"kept"
 
 
+@pytest.mark.unjudged
 def test_a_mounted_file_is_written_through(belljar):
     folder = belljar.mkdir("projects/files")
     for name in "ab":

@@ -47,6 +47,7 @@ def test_mkdir(sandbox, call):
     assert sandbox.sh("find x") == "x\nx/y\nx/y/z\n"
 
 
+@pytest.mark.unjudged
 def test_delete(sandbox, call):
     assert call("delete", path="gone") == "not_found"
     assert call("delete", path="tree") == "invalid_target"
