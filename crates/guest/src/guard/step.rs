@@ -64,7 +64,7 @@ impl Guard {
                     .await
                     .ok());
             }
-            Subject::Nothing => name.into(),
+            Subject::Nothing | Subject::Sourced(_) => name.into(),
         };
         let action = Action::nameless(self);
         action.stand_for(pass);
