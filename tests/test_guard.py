@@ -180,6 +180,15 @@ def test_a_read_only_shell_opens_and_changes_nothing(each_user):
     assert (result.stdout, result.stderr.count("Read-only file system")) == ("old\n", len(paths))
 
 
+def test_undo_works_beside_a_read_only_sandbox_and_under_that_default(belljar):
+    sh(belljar, "echo new > made")
+    belljar.configure('[sandbox]\npolicy = "read-only"')
+    sandbox = belljar.run("create", "--workspace", ".").stdout.strip()
+    assert belljar.run("exec", sandbox, "ls").stdout == "made\n"
+    assert belljar.run("undo").returncode == 0
+    assert list(belljar.workspace.iterdir()) == []
+
+
 def test_hidden_paths_cannot_be_opened(each_user):
     policy = put(each_user, "policy.yaml", "extends: 'off'\nhide: [.env, '**/*.key', conf/keys]")
     secrets = [".env", "a/b/c.key", "conf/keys/one"]

@@ -8,10 +8,11 @@ use std::{
     time::SystemTime,
 };
 
+use belljar_policy::Profile;
 use belljar_protocol::{
     Error, Operation, Result,
     checkpoint::{Cause, Changes, Checkpoint, Selection},
-    sandbox::SandboxSpec,
+    sandbox::{PolicyChoice, SandboxSpec},
     tracker::Settle,
 };
 use belljar_store::{
@@ -26,7 +27,7 @@ use super::{
     plan::{self, Paths},
     report, thin,
 };
-use crate::{Manager, blocking, disk, project};
+use crate::{Manager, blocking, disk, guard::policies, project};
 
 /// A link to the project's folder on the host. It is never followed to write.
 pub const ORIGIN: &str = "origin";
@@ -100,11 +101,19 @@ impl Manager {
                     .rfind(|record| record.origin.cause == Cause::Step);
                 let mut records = self.store().sandboxes(None)?;
                 records.retain(|record| record.spec.workspace.as_ref() == Some(project));
+                records.retain(|record| {
+                    self.is_running(&record.id) && !self.is_read_only(record.spec.policy.clone())
+                });
                 records.sort_by_key(|record| last.is_none_or(|last| last.sandbox != record.id));
                 records.into_iter().map(|record| record.id).collect()
             }
         };
         Ok(ids.into_iter().find(|id| self.is_running(id)))
+    }
+
+    fn is_read_only(&self, choice: Option<PolicyChoice>) -> bool {
+        let choice = choice.unwrap_or_else(|| policies::default_choice(self.settings()));
+        policies::load(self.home(), &choice).is_ok_and(|policy| policy.is_read_only())
     }
 
     /// Has a sandbox of the workspace serve `operation`. For a project without one, one is started
@@ -127,6 +136,7 @@ impl Manager {
             workspace: Some(project.clone()),
             exclude,
             unattended: Some(true),
+            policy: self.is_read_only(None).then(|| PolicyChoice::Named(Profile::Dev.to_string())),
             ..SandboxSpec::default()
         };
         let id = self.create_for_run(spec, false).await?.id;
