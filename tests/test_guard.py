@@ -43,7 +43,8 @@ def test_a_sandbox_keeps_the_profile_that_it_was_made_with(belljar):
 
 def test_an_edit_applies_at_once_and_a_bad_one_changes_nothing(belljar):
     policy = put(belljar, "policy.yaml", ANYTHING)
-    sandbox = belljar.run("create", "--policy", policy).stdout.strip()
+    flags = ["--workspace", ".", "--policy", "../../policy.yaml"]
+    sandbox = belljar.run("create", *flags).stdout.strip()
     assert touches(belljar, "exec", sandbox)
     policy.write_text(NO_TOUCH)
     assert not touches(belljar, "exec", sandbox)

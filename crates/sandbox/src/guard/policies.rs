@@ -92,8 +92,12 @@ pub fn admit<'a>(
 ) -> Result<Option<String>> {
     let Ok(copy) = fs::read(accepted_copy(home, file)) else {
         let reached_through = |folder: &PathBuf| {
-            file.ancestors()
-                .any(|part| part.canonicalize().is_ok_and(|part| part.starts_with(folder)))
+            let is_in = |path: &Path| path.canonicalize().is_ok_and(|it| it.starts_with(folder));
+            let is_below =
+                |path: &Path| is_in(path) && !path.canonicalize().is_ok_and(|it| it == *folder);
+            // A workload can replace any name in its folder, but not where that folder's `..` leads.
+            let names_in = |path: &Path| path.file_name().and(path.parent()).is_some_and(is_in);
+            is_in(file) || file.ancestors().any(|part| is_below(part) || names_in(part))
         };
         return if writable.any(reached_through) {
             accept(home, file).map(|()| None)
