@@ -11,6 +11,7 @@ from . import machine
 from .checkpoints import compare as compare_checkpoints
 from .client import expect
 from .contenders import Belljar, Bubblewrap, OpenHands, Server, Stage, SweRex, run_program
+from .drafts import compare as compare_drafts
 from .measure import MIB, Result, Trial, medians, sized, timed
 from .policy import CASES, judges
 
@@ -181,6 +182,11 @@ def download(stage: Stage) -> Iterator[Result]:
 @row
 def checkpoints(stage: Stage) -> Iterator[Result]:
     yield from compare_checkpoints(stage)
+
+
+@row
+def drafts(stage: Stage) -> Iterator[Result]:
+    yield from compare_drafts(stage)
 
 
 @row

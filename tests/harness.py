@@ -150,7 +150,7 @@ class Belljar:
     def _remove(self) -> None:
         # Ends the sandboxes that the command line left running.
         self.configure("")
-        self.run("rm", "--all", cwd="/")
+        self.run("rm", "--all", "--force", cwd="/")
         # The kernel leaves an overlay's work folder without any permissions.
         subprocess.run(["chmod", "-R", "u+rwX", self.folder], check=True)
         shutil.rmtree(self.folder)
@@ -252,5 +252,5 @@ class Sandbox(Endpoint):
 
     def __exit__(self, *_: object) -> None:
         self.http.close()
-        reply = self.server.http.delete(self.api_path)
+        reply = self.server.http.delete(self.api_path, params={"force": True})
         assert reply.status_code in (200, 404), reply.text

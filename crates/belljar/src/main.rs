@@ -15,8 +15,8 @@ use anyhow::Result;
 use belljar_sandbox::{GuestExecutable, Home, Manager, Settings};
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
-    approvals, attach, checkpoints, create, diff, doctor, exec, gc, init, log, ls, own, policy,
-    run, select, serve, undo,
+    apply, approvals, attach, checkpoints, create, diff, doctor, exec, fork, gc, init, log, ls,
+    own, policy, run, select, serve, undo,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -53,7 +53,14 @@ enum Command {
     /// Stop sandboxes; they keep their files, and resume on their next use
     Stop(select::Args),
     /// Delete sandboxes; mounted folders and volumes stay
-    Rm(select::Args),
+    Rm(select::Removal),
+    /// Make a sandbox from another's files, home and packages, and print its id
+    Fork(fork::Args),
+    /// Bring a draft's changes to its project
+    Apply(apply::Args),
+    /// Save, list and delete templates
+    #[command(subcommand)]
+    Template(fork::Template),
     /// Check commands against a policy, without running them
     Policy(policy::Args),
     /// List the requests that wait for approval
@@ -114,6 +121,10 @@ fn start(command: Command) -> Result<u8> {
     };
     let runtime = runtime.enable_all().build()?;
     let outcome = runtime.block_on(dispatch(command));
+    if let Some(manager) = MANAGER.get() {
+        // A sandbox that was started for one call still has its state to save.
+        runtime.block_on(manager.shutdown());
+    }
     runtime.shutdown_background();
     if MANAGER.get().is_some_and(Manager::close_log) {
         log::export_in_background();
@@ -134,6 +145,9 @@ async fn dispatch(command: Command) -> Result<u8> {
         Command::Checkpoints(args) => checkpoints::list(&manager()?, args).await?,
         Command::Serve(args) => serve::run(manager()?, args).await?,
         Command::Create(args) => create::run(&manager()?, args).await?,
+        Command::Apply(args) => return apply::run(&manager()?, args).await,
+        Command::Fork(args) => fork::run(&manager()?, args).await?,
+        Command::Template(command) => fork::template(&manager()?, command).await?,
         Command::Ls(args) => ls::run(&manager()?, &args)?,
         Command::Stop(args) => select::stop(&manager()?, &args).await?,
         Command::Rm(args) => select::remove(&manager()?, &args).await?,

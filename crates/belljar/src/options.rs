@@ -22,6 +22,12 @@ pub struct SandboxOptions {
     /// A profile (dev, strict, read-only, off), a named policy or a policy file [default: dev]
     #[arg(short, long, visible_alias = "profile", value_name = "FILE|NAME", value_parser = policy)]
     policy: Option<PolicyChoice>,
+    /// Work on a private copy of the project, for `belljar apply` to bring back
+    #[arg(long)]
+    pub draft: bool,
+    /// Start with the home and packages of a saved template
+    #[arg(long, value_name = "NAME")]
+    template: Option<String>,
     /// Deny at once whatever would need approval
     #[arg(long)]
     unattended: bool,
@@ -81,6 +87,8 @@ impl SandboxOptions {
         Ok(SandboxSpec {
             env: self.variables.read(workspace.as_deref())?,
             workspace,
+            draft: self.draft,
+            template: self.template,
             policy: self.policy,
             unattended: self.unattended.then_some(true),
             network: self.network,

@@ -20,7 +20,6 @@ mod saved;
 mod scratch;
 mod service;
 mod shell;
-mod sparse;
 mod spool;
 mod tracker;
 mod truncate;
@@ -36,6 +35,7 @@ use std::{
 use belljar_linux::{
     descriptors,
     jail::{Jail, Side},
+    sparse,
 };
 use belljar_protocol::{
     Error, Result,
@@ -64,7 +64,10 @@ fn launch() -> Result<()> {
     let (mut stream, (jail, hidden)) = read_instructions().map_err(Error::unavailable)?;
     match jail.enter(|| hide::start(&hidden)).map_err(Error::unavailable)? {
         Side::Launcher(first) => report(&Startup::Cloned(first.as_raw_pid())),
-        Side::Inside => {
+        Side::Inside(layers) => {
+            if let Some(layers) = layers {
+                tracker::LAYERS.get_or_init(|| layers);
+            }
             drop(jail);
             // Started from a descriptor, it would go by that number.
             rustix::thread::set_name(c"belljar-guest").ok();

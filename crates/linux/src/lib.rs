@@ -13,6 +13,7 @@ pub mod mount_table;
 pub mod network;
 pub mod seccomp;
 pub mod signals;
+pub mod sparse;
 pub mod spawn;
 mod sys;
 

@@ -5,6 +5,7 @@ pub mod bash;
 pub mod checkpoint;
 pub mod context;
 pub mod control;
+pub mod draft;
 mod error;
 pub mod event;
 pub mod file;
@@ -44,6 +45,7 @@ pub fn visit_operations(visitor: &mut impl Visitor) {
     approval::visit(visitor);
     tracker::visit(visitor);
     checkpoint::visit(visitor);
+    draft::visit(visitor);
     context::visit(visitor);
     process::visit(visitor);
     shell::visit(visitor);

@@ -20,6 +20,10 @@ pub type Labels = BTreeMap<String, String>;
 pub struct SandboxSpec {
     /// A host folder to mount at `/workspace`. Without it the sandbox gets an empty one of its own.
     pub workspace: Option<PathBuf>,
+    /// Give the sandbox a private copy-on-write view of `workspace`, which itself does not change.
+    pub draft: bool,
+    /// Start with the home and packages of this template, and without `workspace` its files too.
+    pub template: Option<String>,
     pub runtime: Option<Runtime>,
     pub policy: Option<PolicyChoice>,
     /// Deny at once whatever would need approval.
@@ -46,6 +50,13 @@ pub struct SandboxSpec {
     pub lifetime: Option<Span>,
     /// The sandbox stops after this long without calls, connections or running commands; 0 is never.
     pub idle_timeout: Option<Span>,
+}
+
+impl SandboxSpec {
+    /// The host folder that the sandbox's own writes reach.
+    pub fn mounted(&self) -> Option<&PathBuf> {
+        self.workspace.as_ref().filter(|_| !self.draft)
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -138,6 +149,8 @@ pub struct SandboxInfo {
     pub created_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     pub workspace: Option<PathBuf>,
+    /// Whether it has only a private view of `workspace`.
+    pub draft: bool,
     pub runtime: Runtime,
     pub policy: PolicyChoice,
     /// Null where the policy's `network.mode` holds.

@@ -4,8 +4,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    approval, bash, checkpoint, context, control, file, guard, network, network::proxy, process,
-    shell, tracker,
+    approval, bash, checkpoint, context, control, draft, file, guard, network, network::proxy,
+    process, shell, tracker,
 };
 
 pub enum Subject<'a> {
@@ -58,6 +58,7 @@ no_subject!(
     context::GetContext,
     control::GetActivity,
     control::Shutdown,
+    draft::GetTimes,
     file::WatchEvents,
     file::WatchList,
     file::WatchPoll,

@@ -59,6 +59,8 @@ pub struct Settled {
     pub now: Moment,
     /// The names of the processes that were ended.
     pub ended: Vec<String>,
+    /// The folders that are left out for their cache tags.
+    pub caches: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -11,7 +11,7 @@ use belljar_store::{Role, SandboxRecord};
 use jiff::Timestamp;
 use tokio::time::timeout;
 
-use crate::{Manager, blocking, disk, native, project::Project};
+use crate::{Manager, blocking, disk, drafts, native, project::Project};
 
 /// Other processes make sandboxes too, and nothing announces theirs.
 const LONGEST_SLEEP: Duration = Duration::from_mins(1);
@@ -83,6 +83,8 @@ impl Manager {
             let reason = match self.store().sandbox(&id)? {
                 None => "deleted",
                 Some(record) if is_over(&record) => "ended",
+                // Only its guest can tell whether it has changes to apply.
+                Some(record) if record.spec.draft => continue,
                 Some(_) if last_used.is_ok_and(|time| collector.is_old(time)) => "unused",
                 Some(_) => continue,
             };
@@ -104,6 +106,11 @@ impl Manager {
         }
 
         self.collect_histories(&mut collector)?;
+
+        for (base, _lock) in self.unused_bases("") {
+            let remove = || drafts::remove_base(&base).map_err(Error::failed);
+            collector.take("a base that no draft has".into(), &base, remove)?;
+        }
 
         if options.volumes {
             let records = self.store().sandboxes(None)?;
@@ -129,7 +136,7 @@ impl Manager {
     /// A folder that is gone may have gone by mistake, so its history stays for a while.
     fn collect_histories(&self, collector: &mut Collector) -> Result<()> {
         let sandboxes = self.store().sandboxes(None)?;
-        let of_sandboxes = sandboxes.iter().filter(|record| record.spec.workspace.is_none());
+        let of_sandboxes = sandboxes.iter().filter(|record| record.spec.mounted().is_none());
         let mut kept: Vec<_> = of_sandboxes
             .map(|record| (self.history_folder(record), format!("sandbox {}", record.id)))
             .collect();
@@ -189,7 +196,7 @@ impl Collector {
 
 /// Whether the sandbox is to be removed once nobody owns it.
 fn is_over(record: &SandboxRecord) -> bool {
-    record.role == Role::Run || record.expired()
+    record.role != Role::Lasting || record.expired()
 }
 
 /// Whether Belljar named it. The state may share a folder with the user's own `projects`.

@@ -83,6 +83,15 @@ impl Home {
         self.state.join("history")
     }
 
+    /// The lower layers of drafts.
+    pub(crate) fn bases(&self) -> PathBuf {
+        self.state.join("bases")
+    }
+
+    pub(crate) fn templates(&self) -> PathBuf {
+        self.state.join("templates")
+    }
+
     pub(crate) fn volumes(&self) -> PathBuf {
         self.state.join("volumes")
     }

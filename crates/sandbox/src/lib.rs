@@ -7,6 +7,7 @@ mod checkpoints;
 mod control;
 mod disk;
 mod door;
+mod drafts;
 mod gc;
 mod guard;
 mod home;
@@ -21,7 +22,7 @@ mod resolve;
 mod settings;
 
 pub use audit::{EventPage, EventQuery, Recorder, redacted};
-pub use checkpoints::{Checkpoints, PatchStyle, Timeline, Workspace};
+pub use checkpoints::{Checkpoints, PatchStyle, Timeline, Unapplied, Workspace};
 pub use gc::{Collected, GcOptions};
 pub use guard::policies::{
     accept as accept_policy, default_choice as default_policy, load as load_policy,

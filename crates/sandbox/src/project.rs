@@ -79,7 +79,7 @@ impl Project {
         }
     }
 
-    fn store(&self, number: usize) -> PathBuf {
+    pub fn store(&self, number: usize) -> PathBuf {
         self.folder.join(format!("layers-{number}"))
     }
 

@@ -129,6 +129,7 @@ impl Protected {
 pub struct Resolved {
     pub workspace: Option<PathBuf>,
     pub writable_workspace: bool,
+    pub draft: bool,
     /// Only those that somebody asked for.
     pub limits: Limits,
     pub env: BTreeMap<String, String>,
@@ -170,6 +171,7 @@ impl Resolved {
         let resolved = Self {
             workspace: spec.workspace.clone(),
             writable_workspace: true,
+            draft: spec.draft,
             limits: spec.limits.or(defaults.limits),
             env: passed.chain(defaults.env.clone()).chain(spec.env.clone()).collect(),
             mounts,

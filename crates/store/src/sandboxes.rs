@@ -1,5 +1,7 @@
 //! The sandboxes that exist. Whether one is running is not stored: its owner's lock tells.
 
+use std::path::Path;
+
 use belljar_protocol::{Result, sandbox::SandboxSpec};
 use jiff::Timestamp;
 use rusqlite::{OptionalExtension, Row};
@@ -23,9 +25,17 @@ pub enum Role {
     Lasting,
     /// Lives as long as its owner, and leaves its home and packages to its project.
     Run,
+    /// Reads and writes a project for its drafts, and runs no command.
+    Keeper,
 }
 
 impl SandboxRecord {
+    /// The project whose home and packages it uses in place of its own.
+    pub fn shared_home(&self) -> Option<&Path> {
+        let shares = self.role == Role::Run && self.spec.template.is_none();
+        self.spec.workspace.as_deref().filter(|_| shares)
+    }
+
     pub fn expires_at(&self) -> Option<Timestamp> {
         self.spec.lifetime.map(|lifetime| self.created_at + lifetime.0)
     }

@@ -4,7 +4,10 @@ use std::{
 };
 
 use anyhow::Result;
-use belljar_protocol::{Span, sandbox::SandboxSpec};
+use belljar_protocol::{
+    Span,
+    sandbox::{SandboxInfo, SandboxSpec},
+};
 use belljar_sandbox::Manager;
 
 use super::own;
@@ -12,7 +15,7 @@ use crate::{options::SandboxOptions, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A folder to mount at /workspace [default: an empty one of the sandbox's own]
+    /// A folder to mount at /workspace [default: an empty one of the sandbox's own; with --draft, this one]
     #[arg(short, long, value_name = "DIR")]
     workspace: Option<PathBuf>,
     /// The program behind the lasting shells [default: bash]
@@ -33,10 +36,13 @@ pub struct Args {
 
 pub async fn run(manager: &Manager, args: Args) -> Result<()> {
     let Args { shell, lifetime, idle_timeout, .. } = args;
-    let spec =
-        SandboxSpec { shell, lifetime, idle_timeout, ..args.sandbox.into_spec(args.workspace)? };
-    let sandbox = manager.create(spec, args.idempotency_key).await?;
-    // It has shown that it starts; now it gets an owner that outlives this command.
+    let workspace = args.workspace.or(args.sandbox.draft.then(|| ".".into()));
+    let spec = SandboxSpec { shell, lifetime, idle_timeout, ..args.sandbox.into_spec(workspace)? };
+    hand_over(manager, &manager.create(spec, args.idempotency_key).await?).await
+}
+
+/// A new sandbox has shown that it starts; now it gets an owner that outlives this command.
+pub async fn hand_over(manager: &Manager, sandbox: &SandboxInfo) -> Result<()> {
     manager.finish(&sandbox.id).await;
     own::ensure_running(manager, &sandbox.id)?;
     sandbox.warnings.iter().for_each(terminal::tell);

@@ -50,21 +50,25 @@ pub async fn run(manager: &Manager, args: Args) -> Result<()> {
         changes::list(&mut out, &changes, changes::WORDS, usize::MAX)?;
         writeln!(out, "{}", changes::counted(changes.counts))?;
     } else {
-        let style = if args.patch { PatchStyle::ForGit } else { PatchStyle::ForPeople };
-        match io::stdout().is_terminal() {
-            true => {
-                let mut shown = Shown {
-                    out: &mut out,
-                    line: Vec::new(),
-                    in_hunk: false,
-                    colour: terminal::likes_colour(),
-                };
-                timeline.write_patch(&selection, style, &mut shown)??;
-            }
-            false => timeline.write_patch(&selection, style, &mut out)??,
-        }
+        show(&mut out, args.patch, |style, mut out| {
+            Ok(timeline.write_patch(&selection, style, &mut out)??)
+        })?;
     }
     Ok(out.flush()?)
+}
+
+/// Has `write` make a diff for standard output.
+pub fn show(
+    out: &mut impl Write,
+    for_git: bool,
+    write: impl FnOnce(PatchStyle, &mut dyn Write) -> Result<()>,
+) -> Result<()> {
+    let style = if for_git { PatchStyle::ForGit } else { PatchStyle::ForPeople };
+    let colour = terminal::likes_colour();
+    match io::stdout().is_terminal() {
+        true => write(style, &mut Shown { out, line: Vec::new(), in_hunk: false, colour }),
+        false => write(style, out),
+    }
 }
 
 /// Colours a diff, and keeps a file's content from steering the terminal.

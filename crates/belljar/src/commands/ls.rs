@@ -55,7 +55,8 @@ fn row(sandbox: &SandboxInfo) -> [String; 5] {
         seconds => format!("{}d", seconds / 86_400),
     };
     let workspace =
-        sandbox.workspace.as_ref().map_or("-".into(), |folder| folder.display().to_string());
+        sandbox.workspace.as_ref().map_or("-".into(), |folder| folder.display().to_string())
+            + if sandbox.draft { " (draft)" } else { "" };
     let labels: Vec<_> =
         sandbox.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
     [sandbox.id.clone(), state.into(), age, printable(&workspace), printable(&labels.join(","))]

@@ -1,5 +1,6 @@
 //! One module for each command.
 
+pub mod apply;
 pub mod approvals;
 pub mod attach;
 pub mod checkpoints;
@@ -7,6 +8,7 @@ pub mod create;
 pub mod diff;
 pub mod doctor;
 pub mod exec;
+pub mod fork;
 pub mod gc;
 pub mod init;
 pub mod log;

@@ -30,7 +30,11 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
         spec.unattended = Some(true);
     }
     let signals = Signals::catch()?;
-    let sandbox = manager.create_for_run(spec, args.fresh).await?;
+    let sandbox = match spec.draft {
+        true => manager.create_draft_for_run(spec, args.fresh).await?,
+        false => manager.create_for_run(spec, args.fresh).await?,
+    };
+    manager.dismiss_keepers().await;
     // The machine's are said once, as each command's error output should be its own.
     let shortfalls = manager.shortfalls();
     let is_news = |warning: &&String| {
@@ -45,7 +49,11 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
         outcome = streams::run_process(manager, &sandbox.id, args.command, BTreeMap::new(), None, signals) => outcome,
     };
     manager.finish(&sandbox.id).await.notices.iter().for_each(terminal::tell);
-    if let Some(Err(error)) = checkpoints.as_deref().map(changes::summarize) {
+    if sandbox.draft {
+        if let Err(error) = super::apply::conclude(manager, &sandbox.id).await {
+            terminal::tell(format_args!("draft {} stays: {error}", sandbox.id));
+        }
+    } else if let Some(Err(error)) = checkpoints.as_deref().map(changes::summarize) {
         terminal::tell(error);
     }
     outcome

@@ -20,6 +20,15 @@ pub struct Args {
     all: bool,
 }
 
+#[derive(clap::Args)]
+pub struct Removal {
+    #[command(flatten)]
+    sandboxes: Args,
+    /// Also delete drafts that have changes which are not applied
+    #[arg(short, long)]
+    force: bool,
+}
+
 impl Args {
     fn ids(&self, manager: &Manager) -> Result<Vec<String>> {
         let sandboxes = match self.sandboxes.is_empty() {
@@ -52,9 +61,9 @@ pub async fn stop(manager: &Manager, args: &Args) -> Result<()> {
         .try_for_each(|outcome| outcome.map(drop))?)
 }
 
-pub async fn remove(manager: &Manager, args: &Args) -> Result<()> {
-    let ids = args.ids(manager)?;
-    Ok(join_all(ids.iter().map(|id| manager.delete(id)))
+pub async fn remove(manager: &Manager, args: &Removal) -> Result<()> {
+    let ids = args.sandboxes.ids(manager)?;
+    Ok(join_all(ids.iter().map(|id| manager.delete(id, args.force)))
         .await
         .into_iter()
         .collect::<Result<(), _>>()?)

@@ -224,7 +224,8 @@ impl Driver {
             None => Vec::new(),
         };
         self.capture(Occasion::default()).await?;
-        Ok(Settled { round: self.workspace.round, now: self.census.moment(), ended })
+        let caches = self.workspace.caches();
+        Ok(Settled { round: self.workspace.round, now: self.census.moment(), ended, caches })
     }
 
     async fn end_processes(&mut self, since: Moment, spare_programs: bool) -> Vec<String> {

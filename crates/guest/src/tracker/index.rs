@@ -63,7 +63,7 @@ pub type Listing = BTreeMap<ByteBuf, Stamp>;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Index {
     root: Option<Stamp>,
-    /// By path.
+    /// By path. In a draft, a folder that is still as its base has it is missing.
     folders: HashMap<ByteBuf, Listing>,
     entries: usize,
 }
@@ -95,7 +95,9 @@ impl Index {
     /// A path's folder must be known.
     pub fn set(&mut self, path: &[u8], stamp: Option<Stamp>) {
         if stamp.is_some_and(|stamp| stamp.kind().is_dir()) {
-            self.folders.entry(ByteBuf::from(path)).or_default();
+            if !self.get(path).is_some_and(|old| old.kind().is_dir()) {
+                self.folders.entry(ByteBuf::from(path)).or_default();
+            }
         } else {
             self.forget_below(path);
         }
@@ -109,6 +111,12 @@ impl Index {
             };
             self.entries = self.entries + usize::from(stamp.is_some()) - usize::from(old.is_some());
         }
+    }
+
+    /// Gives a draft's untouched folder its listing.
+    pub fn fill(&mut self, folder: &[u8], listing: Listing) {
+        self.entries += listing.len();
+        self.folders.insert(ByteBuf::from(folder), listing);
     }
 
     fn forget_below(&mut self, folder: &[u8]) {

@@ -4,6 +4,7 @@
 //! asked.
 
 mod census;
+mod draft;
 mod driver;
 mod index;
 mod kin;
@@ -26,6 +27,7 @@ use std::{
 use belljar_protocol::{
     Error, Reply, Result, WORKSPACE,
     control::GuestConfig,
+    draft::GetTimes,
     guard::{Process, Report},
     tracker::{MAX_TITLE, Restore, Settle, TrackerChannel, TrackerConfig},
     wire::{self, Body},
@@ -37,10 +39,9 @@ use tokio::{
         mpsc::{self, UnboundedReceiver, UnboundedSender},
         oneshot, watch as signal,
     },
-    task::spawn_local,
+    task::{spawn_blocking, spawn_local},
 };
 
-pub use self::steps::Kind;
 use self::{
     census::Census,
     driver::{Driver, Request},
@@ -49,6 +50,7 @@ use self::{
     watch::Dirty,
     workspace::Workspace,
 };
+pub use self::{draft::LAYERS, steps::Kind};
 use crate::{git_guard::GitGuard, process_tree, routes::Routes, service::Service};
 
 /// A command that ends sooner is ended by the next one's start, which spares one look.
@@ -128,6 +130,11 @@ impl Service for Tracker {
         routes.streaming(&self, async |tracker, TrackerChannel {}, input| tracker.open(input));
         routes.json(&self, async move |tracker, settle: Settle| {
             tracker.ask(|done| Request::Settle(settle, done)).await.map(Reply::ok).map_err(unsaved)
+        });
+        routes.json(&self, async |_, wanted: GetTimes| {
+            let times =
+                spawn_blocking(move || draft::times(&wanted)).await.map_err(Error::failed)?;
+            times.map(Reply::ok).map_err(Error::failed)
         });
         routes.streaming(&self, async |tracker, restore: Restore, edits| {
             let restored = tracker.ask(|done| Request::Restore(restore, edits, done)).await;

@@ -14,7 +14,7 @@ use std::{
 
 use belljar_protocol::{
     WORKSPACE,
-    tracker::{CACHE_TAG, join},
+    tracker::{CACHE_TAG, display, join},
 };
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use rustix::{
@@ -56,7 +56,9 @@ impl Place {
     pub fn can_be_watched(&self) -> bool {
         let local =
             [libc::F2FS_SUPER_MAGIC, libc::BCACHEFS_SUPER_MAGIC, libc::OVERLAYFS_SUPER_MAGIC, ZFS];
-        self.counts_writes() || self.is_memory() || local.contains(&self.filesystem)
+        // In a draft, the folders that need no look would get no watch.
+        super::LAYERS.get().is_none()
+            && (self.counts_writes() || self.is_memory() || local.contains(&self.filesystem))
     }
 
     /// Whether the kernel charges a process for the pages that it dirties here.
@@ -105,6 +107,14 @@ impl Place {
             && !found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
             && !(kind.is_dir() && is_cache())
             && (self.excluded.is_empty() || !is_excluded())
+    }
+
+    pub fn caches(&self) -> Vec<String> {
+        self.caches
+            .read()
+            .iter()
+            .flat_map(|caches| caches.iter().map(|path| display(path)))
+            .collect()
     }
 
     /// Leaves the folder out from now on, if it has a cache tag.

@@ -171,7 +171,7 @@ impl Scan<'_> {
                 return Ok(());
             }
             harvest.to_list.push(path());
-        } else if new.kind().is_dir() && hint.deep {
+        } else if new.kind().is_dir() && hint.deep && self.index.listing(&path()).is_some() {
             harvest.to_list.push(path());
         }
         let is_file = new.kind().is_file();

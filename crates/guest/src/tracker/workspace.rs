@@ -132,6 +132,7 @@ impl Workspace {
         }
         let (dirty, began) = (take(&mut self.dirty), Instant::now());
         let scanned = self.blocking(move |State { place, index, watcher, tagged_late }| {
+            super::draft::unfold(place, index)?;
             let scan = Scan {
                 place,
                 index,
@@ -260,6 +261,10 @@ impl Workspace {
         });
         let Restorer { problems, surprises, .. } = finished.await?;
         ending.map(|()| (problems, surprises))
+    }
+
+    pub fn caches(&self) -> Vec<String> {
+        lock(&self.state).place.caches()
     }
 
     pub fn is_watched(&self) -> bool {

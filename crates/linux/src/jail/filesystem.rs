@@ -11,7 +11,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{CWD, FileType, Mode, fstat, mknodat},
+    fs::{CWD, FileType, Mode, OFlags, fstat, mknodat},
     mount::{
         FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MountPropagationFlags,
         MoveMountFlags, UnmountFlags, fsconfig_create, fsconfig_set_flag, fsconfig_set_string,
@@ -23,14 +23,20 @@ use rustix::{
 use super::{
     Content, Entry, Jail, Kind, Mount,
     cover::cover,
-    sources::{CLONE_TREE, Sources},
+    sources::{CLONE_TREE, READ_ONLY, Sources},
 };
 use crate::{Result, Step};
 
 /// Any folder that always exists. It is covered, in our namespace, by a tmpfs to work in.
 const STAGE: &str = "/dev";
 
-pub fn build(jail: &Jail, sources: Sources) -> Result<()> {
+/// The folders behind a [`Kind::Draft`].
+pub struct Layers {
+    pub upper: OwnedFd,
+    pub lower: OwnedFd,
+}
+
+pub fn build(jail: &Jail, sources: Sources) -> Result<Option<Layers>> {
     let users_mask = umask(Mode::from_raw_mode(0o022));
     let stage = || -> io::Result<()> {
         mount("stage", STAGE, "tmpfs", MountFlags::NOSUID, None)?;
@@ -41,13 +47,16 @@ pub fn build(jail: &Jail, sources: Sources) -> Result<()> {
     stage().step(|| "use mounts in a user namespace")?;
 
     let describe = |mount: &Mount| match mount.kind {
-        Kind::Layered { .. } => format!("make a copy-on-write view of {}", mount.target.display()),
+        Kind::Layered { .. } | Kind::Draft { .. } => {
+            format!("make a copy-on-write view of {}", mount.target.display())
+        }
         _ => format!("mount {} in the sandbox", mount.target.display()),
     };
     let mut trees = Vec::new();
     for (mount, source) in jail.mounts.iter().zip(sources.trees) {
         trees.push(prepare(jail, mount, source).step(|| describe(mount))?);
     }
+    let layers = open_layers(jail).step(|| "open the draft's layers")?;
     let mut mounts = jail.mounts.iter().zip(trees);
     let root = mounts.next().and_then(|(_, tree)| tree).expect("the first mount is the root");
     switch_root(&root).step(|| "switch to the sandbox's root")?;
@@ -63,7 +72,19 @@ pub fn build(jail: &Jail, sources: Sources) -> Result<()> {
         create(Path::new("/"), seed).ok();
     }
     umask(users_mask);
-    last.into_iter().try_for_each(|(mount, tree)| place(mount, tree).step(|| describe(mount)))
+    last.into_iter().try_for_each(|(mount, tree)| place(mount, tree).step(|| describe(mount)))?;
+    Ok(layers)
+}
+
+fn open_layers(jail: &Jail) -> io::Result<Option<Layers>> {
+    let open = |path: String| rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
+    for mount in &jail.mounts {
+        if let Kind::Draft { layer, .. } = &mount.kind {
+            let (upper, lower) = (format!("store0/{layer}/upper"), format!("host-{layer}"));
+            return Ok(Some(Layers { upper: open(upper)?, lower: open(lower)? }));
+        }
+    }
+    Ok(None)
 }
 
 /// The detached mount, for each kind that can have one this early.
@@ -73,8 +94,15 @@ fn prepare(jail: &Jail, mount: &Mount, source: Option<OwnedFd>) -> io::Result<Op
     Ok(match &mount.kind {
         Kind::Bind { .. } | Kind::Device(_) | Kind::Alias(_) | Kind::Cover => source,
         Kind::Layered { entries, layer, .. } => {
-            let options = overlay_options(layer, entries, source, jail.layer_stores.len())?;
+            let mut options =
+                overlay_options(layer, Some(entries), source, jail.layer_stores.len())?;
+            // Any other overlay syncs the host's whole filesystem when it is unmounted.
+            options.push("volatile".into());
             Some(new_filesystem("overlay", &options, inert)?)
+        }
+        Kind::Draft { layer, writable, .. } => {
+            let attributes = if *writable { inert } else { READ_ONLY };
+            Some(new_filesystem("overlay", &overlay_options(layer, None, source, 1)?, attributes)?)
         }
         Kind::Memory { bytes } => {
             Some(new_filesystem("tmpfs", &[format!("size={bytes}"), "mode=1777".into()], inert)?)
@@ -95,16 +123,18 @@ fn prepare(jail: &Jail, mount: &Mount, source: Option<OwnedFd>) -> io::Result<Op
 /// Lays out an overlay's layers on the stage. Relative names need no escaping in the options.
 fn overlay_options(
     layer: &str,
-    entries: &[Entry],
+    entries: Option<&[Entry]>,
     lower: Option<OwnedFd>,
     stores: usize,
 ) -> io::Result<Vec<String>> {
     let shown = (1..stores).map(|index| format!("store{index}/{layer}/upper"));
     let mut lowers: Vec<String> = shown.filter(|upper| Path::new(upper).is_dir()).collect();
-    let ours = format!("entries-{layer}");
-    fs::create_dir(&ours)?;
-    entries.iter().try_for_each(|entry| create(Path::new(&ours), entry))?;
-    lowers.push(ours);
+    if let Some(entries) = entries {
+        let ours = format!("entries-{layer}");
+        fs::create_dir(&ours)?;
+        entries.iter().try_for_each(|entry| create(Path::new(&ours), entry))?;
+        lowers.push(ours);
+    }
     if let Some(lower) = lower {
         let host = format!("host-{layer}");
         attach(&lower, Path::new(&host))?;
@@ -114,14 +144,12 @@ fn overlay_options(
     let (upper, work) = (format!("store0/{layer}/upper"), format!("store0/{layer}/work"));
     fs::create_dir_all(&upper)?;
     fs::create_dir_all(&work)?;
-    // Unless it is volatile, an overlay syncs the host's whole filesystem when it is unmounted. A
-    // volatile one leaves this mark, which refuses the next mount.
+    // A volatile overlay leaves this mark, which refuses the next mount.
     fs::remove_dir_all(format!("{work}/work/incompat")).ok();
     Ok(vec![
         format!("lowerdir={}", lowers.join(":")),
         format!("upperdir={upper}"),
         format!("workdir={work}"),
-        "volatile".into(),
         "userxattr".into(),
         "index=off".into(),
     ])

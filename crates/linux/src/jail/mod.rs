@@ -13,6 +13,7 @@ mod sources;
 use std::io;
 
 pub use cover::hide;
+pub use filesystem::Layers;
 pub use plan::{Content, Entry, Jail, Kind, Mount};
 use rustix::process::{DumpableBehavior, Gid, Pid, Uid, set_dumpable_behavior};
 
@@ -22,8 +23,8 @@ use crate::{Result, Step, capabilities, network, seccomp::Filter};
 pub enum Side {
     /// In the launcher, with the id of the sandbox's first process.
     Launcher(Pid),
-    /// In the sandbox's first process, fully confined.
-    Inside,
+    /// In the sandbox's first process, fully confined, with the layers of its draft if it is one.
+    Inside(Option<Layers>),
 }
 
 impl Jail {
@@ -46,12 +47,12 @@ impl Jail {
         network::raise_loopback().step(|| "bring up the loopback interface")?;
 
         let files_belong_to_root = sources.writes_as_root;
-        filesystem::build(self, sources)?;
+        let layers = filesystem::build(self, sources)?;
         hide_paths().step(|| "hide the paths that the policy names")?;
 
         set_dumpable_behavior(DumpableBehavior::NotDumpable).step(|| "hide the guest's memory")?;
         capabilities::confine().step(|| "drop capabilities")?;
         Filter::sandbox(files_belong_to_root).install().step(|| "install the seccomp filter")?;
-        Ok(Side::Inside)
+        Ok(Side::Inside(layers))
     }
 }

@@ -47,6 +47,13 @@ pub enum Kind {
         /// Its subfolder in the layer stores.
         layer: String,
     },
+    /// A copy-on-write view of a host folder that never changes. Unlike in a [`Kind::Layered`],
+    /// what is synced in it is on the disk.
+    Draft {
+        lower: PathBuf,
+        layer: String,
+        writable: bool,
+    },
     /// A second view of a path in the sandbox.
     Alias(PathBuf),
     /// Makes whatever is there impossible to open.

@@ -57,6 +57,7 @@ impl Sources {
                     }
                     Some(tree)
                 }
+                Kind::Draft { lower, .. } => Some(detach(lower, READ_ONLY)?),
                 // Read-only keeps the node's mode and times; the device itself can be written.
                 Kind::Device(node) => {
                     Some(detach(node, READ_ONLY - MountAttrFlags::MOUNT_ATTR_NODEV)?)

@@ -16,7 +16,7 @@ use belljar_protocol::{
     tracker::Settle,
 };
 use belljar_store::{
-    SandboxRecord,
+    Role, SandboxRecord,
     content::{Change, OnConflict},
 };
 
@@ -45,13 +45,13 @@ pub struct Timeline(Option<History>);
 
 impl Manager {
     pub(crate) fn history_folder(&self, record: &SandboxRecord) -> PathBuf {
-        match &record.spec.workspace {
+        match record.spec.mounted() {
             Some(project) => self.project_history(project),
             None => self.folder(&record.id).join("history"),
         }
     }
 
-    fn project_history(&self, project: &Path) -> PathBuf {
+    pub(super) fn project_history(&self, project: &Path) -> PathBuf {
         self.home().histories().join(project::digest(project))
     }
 
@@ -100,7 +100,9 @@ impl Manager {
                     .flat_map(journal::records)
                     .rfind(|record| record.origin.cause == Cause::Step);
                 let mut records = self.store().sandboxes(None)?;
-                records.retain(|record| record.spec.workspace.as_ref() == Some(project));
+                records.retain(|record| {
+                    record.spec.mounted() == Some(project) && record.role != Role::Keeper
+                });
                 records.retain(|record| {
                     self.is_running(&record.id) && !self.is_read_only(record.spec.policy.clone())
                 });

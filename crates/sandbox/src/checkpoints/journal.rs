@@ -27,6 +27,8 @@ pub enum Entry {
     Excluded(Vec<String>),
     /// The store's size after it was last collected.
     Collected(u64),
+    /// In a draft's history.
+    Applied(super::draft::Application),
 }
 
 /// A checkpoint. Its changes are those from `before` to `tree`: where sandboxes share a folder, the

@@ -5,6 +5,7 @@
 
 mod access;
 mod channel;
+pub mod draft;
 mod edits;
 mod intake;
 mod journal;
@@ -40,6 +41,7 @@ use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 
 pub use self::{
     access::{Timeline, Workspace},
+    draft::Unapplied,
     patch::PatchStyle,
     undo::{create, undo},
 };
@@ -56,6 +58,7 @@ struct Setup {
     sandbox: String,
     /// The host folder that is the workspace.
     project: Option<PathBuf>,
+    is_draft: bool,
     /// The sandbox's own patterns, besides those in the settings.
     exclude: Vec<String>,
     settings: CheckpointSettings,
@@ -95,7 +98,8 @@ impl Drop for Hold {
 impl Manager {
     pub(crate) fn tracker_config(&self, record: &SandboxRecord) -> Option<TrackerConfig> {
         let settings = &self.settings().checkpoints;
-        let exclude = [&settings.exclude[..], &record.spec.exclude].concat();
+        let exclude =
+            [&settings.exclude[..], &record.spec.exclude, &self.cache_patterns(record)].concat();
         settings.enabled.then_some(TrackerConfig { exclude, max_size: settings.max_size.0 })
     }
 
@@ -112,7 +116,8 @@ impl Manager {
             folder: self.history_folder(record),
             loans: self.home().state().join("watchers"),
             sandbox: record.id.clone(),
-            project: record.spec.workspace.clone(),
+            project: record.spec.mounted().cloned(),
+            is_draft: record.spec.draft,
             exclude: record.spec.exclude.clone(),
             keep_free: self.settings().budget.keep_free_disk.0,
             guard: guard.clone(),

@@ -229,7 +229,7 @@ impl Paths {
             || self.0.iter().any(|named| is_within(display(path).as_bytes(), named.as_bytes()))
     }
 
-    fn restrict(&self, objects: &mut Objects, present: Tree, target: Tree) -> io::Result<Tree> {
+    pub fn restrict(&self, objects: &mut Objects, present: Tree, target: Tree) -> io::Result<Tree> {
         if self.is_all() {
             return Ok(target);
         }

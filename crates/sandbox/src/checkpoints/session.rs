@@ -71,7 +71,9 @@ impl Session {
         let (folder, memory) =
             (self.history.folder().to_owned(), notes::recall(self.history.folder()));
         let memory = memory.filter(|(tree, _)| self.has(*tree).unwrap_or(false));
-        let (base, memory) = memory.unwrap_or((Tree::empty(), Vec::new()));
+        // Without a memory, a draft's guest starts from its lower layer.
+        let lower = super::draft::base(&self.history).filter(|_| self.setup.is_draft);
+        let (base, memory) = memory.unwrap_or((lower.unwrap_or_else(Tree::empty), Vec::new()));
         (self.base, self.intake, self.seen) = (base, None, [0; 2]);
         if journal::excluded(&self.history) != self.setup.exclude {
             self.history.commit(Some(Entry::Excluded(self.setup.exclude.clone())))?;

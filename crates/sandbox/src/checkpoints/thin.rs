@@ -69,7 +69,9 @@ pub fn survey(
     let mut entries: Vec<_> = history
         .entries()
         .iter()
-        .filter(|entry| matches!(entry, Entry::TaggedLate(_) | Entry::Collected(_)))
+        .filter(|entry| {
+            matches!(entry, Entry::TaggedLate(_) | Entry::Collected(_) | Entry::Applied(_))
+        })
         .cloned()
         .collect();
     entries.push(Entry::Excluded(journal::excluded(history).into()));
@@ -105,7 +107,11 @@ pub fn survey(
     }
     let mut reachable = Reachable::default();
     thinned.iter().try_for_each(|record| add(&mut reachable, objects, record))?;
-    for tree in own.iter().copied().chain(remembered).filter(|_| collect) {
+    let applied = entries.iter().flat_map(|entry| match entry {
+        Entry::Applied(application) => &application.trees[..],
+        _ => &[],
+    });
+    for tree in own.iter().chain(applied).copied().chain(remembered).filter(|_| collect) {
         if objects.has_tree(tree)? {
             reachable.add(objects, tree)?;
         }

@@ -168,7 +168,7 @@ impl Checkpoints {
                 (present, plan) = self.plan(&undo).await?;
             }
         }
-        let Settled { round, now, ended } = settled;
+        let Settled { round, now, ended, .. } = settled;
         let (caller, shared) = (caller.clone(), self.setup.project.is_some());
         let guard = self.setup.guard.clone();
         let begun = self.with(move |session| {
@@ -224,7 +224,7 @@ impl Checkpoints {
     }
 
     /// Without the `round` that it was planned in, `intent` is one that was interrupted.
-    async fn carry_out(
+    pub(super) async fn carry_out(
         self: &Arc<Self>,
         intent: Intent,
         round: Option<u64>,
@@ -300,7 +300,11 @@ impl Checkpoints {
         wire::streamed(futures_util::StreamExt::chain(stream::iter([Ok(first)]), rest))
     }
 
-    async fn ask<O: Operation>(&self, operation: O, input: Option<Body>) -> Result<O::Output> {
+    pub(super) async fn ask<O: Operation>(
+        &self,
+        operation: O,
+        input: Option<Body>,
+    ) -> Result<O::Output> {
         let answer = door::send(self.guest.clone(), operation, input).await?;
         Ok(wire::read_json::<Reply<O::Output>>(answer.into_body()).await?.data)
     }

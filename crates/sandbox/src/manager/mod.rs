@@ -31,10 +31,11 @@ use crate::{
     budget::Budget,
     control,
     door::{self, Visit},
+    drafts::{Keepers, Seed},
     guard::{BELLJAR, policies},
     native::Native,
     network,
-    owner::Owned,
+    owner::{Lease, Owned},
     project,
     resolve::Protected,
 };
@@ -54,7 +55,8 @@ pub(crate) struct Shared {
     store: Arc<Store>,
     pub(crate) log: Arc<audit::Log>,
     protected: Protected,
-    budget: Budget,
+    pub(crate) budget: Budget,
+    pub(crate) keepers: Keepers,
     native: Native,
     owned: Mutex<HashMap<String, Arc<Owned>>>,
     /// A sandbox with a lifetime was made.
@@ -70,6 +72,7 @@ impl Manager {
             protected: Protected::find(&home),
             budget: Budget::new(settings.budget.clone()),
             native: Native::new(guest),
+            keepers: Keepers::default(),
             owned: Mutex::default(),
             new_deadline: Notify::new(),
             home,
@@ -113,32 +116,36 @@ impl Manager {
                 format!("it must have 1 to {MAX_IDEMPOTENCY_KEY} bytes"),
             ));
         }
-        self.add(SandboxRecord { idempotency_key, ..self.draft(Role::Lasting, spec)? }).await
+        self.add(
+            SandboxRecord { idempotency_key, ..self.new_record(Role::Lasting, spec)? },
+            Seed::Nothing,
+        )
+        .await
     }
 
     /// The sandbox behind a server's unprefixed routes: one for each workspace. It is started.
     pub async fn ensure_default(&self, workspace: Option<PathBuf>) -> Result<SandboxInfo> {
         let mut record =
-            self.draft(Role::Lasting, SandboxSpec { workspace, ..SandboxSpec::default() })?;
+            self.new_record(Role::Lasting, SandboxSpec { workspace, ..SandboxSpec::default() })?;
         // It follows each server that uses it.
         (record.spec.policy, record.spec.network) = (None, None);
         let id = match &record.spec.workspace {
             Some(workspace) => format!("default-{}", project::digest(workspace)),
             None => "default".into(),
         };
-        self.add(SandboxRecord { id: id.clone(), ..record }).await?;
+        self.add(SandboxRecord { id: id.clone(), ..record }, Seed::Nothing).await?;
         self.resume(&id).await
     }
 
     /// Starts a sandbox that ends with this process, on the home and packages of its workspace.
     pub async fn create_for_run(&self, spec: SandboxSpec, fresh: bool) -> Result<SandboxInfo> {
-        let record = self.draft(Role::Run, spec)?;
+        let record = self.new_record(Role::Run, spec)?;
         // The guest of a killed run may still be writing to the project's layers.
         self.reap(Some(Role::Run)).await?;
         if let (true, Some(workspace)) = (fresh, &record.spec.workspace) {
             self.discard_project(workspace)?;
         }
-        self.add(record).await
+        self.add(record, Seed::Nothing).await
     }
 
     pub fn list(&self, labels: &Labels) -> Result<Vec<SandboxInfo>> {
@@ -150,7 +157,8 @@ impl Manager {
         let described =
             records.iter().filter(wanted).map(|record| (record.role, self.describe(record)));
         let exists = |(role, info): (Role, SandboxInfo)| {
-            (role == Role::Lasting || info.state == State::Running).then_some(info)
+            (role == Role::Lasting || role == Role::Run && info.state == State::Running)
+                .then_some(info)
         };
         Ok(described.filter_map(exists).collect())
     }
@@ -167,7 +175,7 @@ impl Manager {
     pub async fn stop(&self, id: &str) -> Result<SandboxInfo> {
         let record = self.record(id)?;
         let lock = self.evict(id).await?;
-        if record.role == Role::Run {
+        if record.role != Role::Lasting {
             self.erase(id, lock).await?;
         }
         Ok(self.describe(&record))
@@ -190,10 +198,13 @@ impl Manager {
         }
     }
 
-    /// Deletes what Belljar keeps for the sandbox: never a mounted folder or a volume.
-    pub async fn delete(&self, id: &str) -> Result<()> {
-        self.record(id)?;
-        let lock = self.evict(id).await?;
+    /// Deletes what Belljar keeps for the sandbox: never a mounted folder or a volume. A draft
+    /// with changes that its project lacks needs `force`.
+    pub async fn delete(&self, id: &str, force: bool) -> Result<()> {
+        let lock = match self.record(id)? {
+            draft if draft.spec.draft && !force => self.evict_if_applied(draft).await?,
+            _ => self.evict(id).await?,
+        };
         self.erase(id, lock).await
     }
 
@@ -205,10 +216,7 @@ impl Manager {
         input: Option<Body>,
     ) -> Result<Response<Body>> {
         match self.reach(id).await? {
-            Reached::Here(lease) => {
-                door::pass(Visit { lease, actor: self.1.clone(), action: None }, operation, input)
-                    .await
-            }
+            Reached::Here(lease) => door::pass(self.visit(lease), operation, input).await,
             Reached::ThroughOwner(owner) => {
                 door::send_to_owner(owner, &self.1, operation, input).await
             }
@@ -244,7 +252,12 @@ impl Manager {
         findings
     }
 
-    fn draft(&self, role: Role, spec: SandboxSpec) -> Result<SandboxRecord> {
+    pub(crate) fn visit(&self, lease: Lease) -> Visit {
+        Visit { lease, actor: self.1.clone(), action: None }
+    }
+
+    pub(crate) fn new_record(&self, role: Role, spec: SandboxSpec) -> Result<SandboxRecord> {
+        self.admit_draft(&spec)?;
         let mut spec = self.0.protected.admit(spec)?;
         // Kept, as whoever resumes the sandbox may have another environment.
         spec.policy = spec.policy.or_else(policies::from_environment);
@@ -257,11 +270,11 @@ impl Manager {
         Ok(SandboxRecord { id: random_id(6), role, spec, created_at, idempotency_key: None })
     }
 
-    async fn add(&self, record: SandboxRecord) -> Result<SandboxInfo> {
+    pub(crate) async fn add(&self, record: SandboxRecord, seed: Seed) -> Result<SandboxInfo> {
         let manager = self.clone();
         blocking(move || {
             let warning = manager.admit_policy(&record.spec)?;
-            let earlier = manager.add_and_start(&record)?;
+            let earlier = manager.add_and_start(&record, &seed)?;
             if let Some(SandboxRecord { id, .. }) =
                 earlier.as_ref().filter(|earlier| earlier.spec != record.spec)
             {
@@ -270,13 +283,13 @@ impl Manager {
                 return Err(Error::new(Code::Conflict, conflict));
             }
             let mut info = manager.describe(earlier.as_ref().unwrap_or(&record));
-            info.warnings.extend(warning);
+            info.warnings.extend(warning.into_iter().chain(manager.cache_warning(&record)));
             Ok(info)
         })
         .await
     }
 
-    fn record_change(&self, record: &SandboxRecord, change: &str) {
+    pub(crate) fn record_change(&self, record: &SandboxRecord, change: &str) {
         self.recorder(record).record_later(
             &self.1,
             None,
@@ -316,6 +329,7 @@ impl Manager {
             created_at: record.created_at,
             expires_at: record.expires_at(),
             workspace: spec.workspace.clone(),
+            draft: spec.draft,
             runtime: spec.runtime.unwrap_or(Runtime::Native),
             policy: spec
                 .policy

@@ -11,7 +11,9 @@ use hyper::client::conn::http2::SendRequest;
 use tokio::{runtime::Handle, time::sleep};
 
 use super::Manager;
-use crate::{blocking, control, disk, native, owner::Lease, project::Project, unavailable};
+use crate::{
+    blocking, control, disk, drafts::Seed, native, owner::Lease, project::Project, unavailable,
+};
 
 /// A lock without a listening owner is held for moments, by a process that starts, reaps or removes
 /// the sandbox. The kernel cannot wait for "unlocked or listening", so this is retried.
@@ -77,7 +79,11 @@ impl Manager {
     }
 
     /// Returns the sandbox that has the id or idempotency key already, if one does.
-    pub(super) fn add_and_start(&self, record: &SandboxRecord) -> Result<Option<SandboxRecord>> {
+    pub(crate) fn add_and_start(
+        &self,
+        record: &SandboxRecord,
+        seed: &Seed,
+    ) -> Result<Option<SandboxRecord>> {
         if let Some(earlier) = self.store().earlier_sandbox(record)? {
             if !earlier.expired() {
                 return Ok(Some(earlier));
@@ -89,9 +95,10 @@ impl Manager {
         let lock = self
             .try_lock(&record.id)?
             .ok_or_else(|| Error::refused("the sandbox is being made"))?;
+        self.furnish(record, seed).inspect_err(|_| drop(disk::remove(&self.folder(&record.id))))?;
         if !self.store().add_sandbox(record)? {
             disk::remove(&self.folder(&record.id)).ok();
-            return self.add_and_start(record);
+            return self.add_and_start(record, seed);
         }
         self.record_change(record, "created");
         let started =

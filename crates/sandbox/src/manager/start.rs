@@ -39,12 +39,12 @@ impl Manager {
         let listener =
             control::listen(&lock).step(|| "open the control socket").map_err(unavailable)?;
         let published = Listeners::bind(&resolved.network.publish)?;
-        let seat = match (record.role, &resolved.workspace) {
-            (Role::Run, Some(workspace)) => {
+        let seat = match record.shared_home() {
+            Some(workspace) => {
                 let seat = Project::of(self.home(), workspace).take_seat(workspace);
                 Some(seat.step(|| "open the project's home").map_err(unavailable)?)
             }
-            _ => None,
+            None => None,
         };
         let own_storage =
             Storage { home: folder.join("home"), layer_stores: vec![folder.join("layers")] };
@@ -87,7 +87,7 @@ impl Manager {
             published,
             process,
             channel,
-            idle_timeout: resolved.idle_timeout.filter(|_| lasting),
+            idle_timeout: resolved.idle_timeout.filter(|_| record.role != Role::Run),
             time_left: record.expires_at().map(time_left),
         };
         self.keep(record.clone(), owned, tenure);
@@ -101,7 +101,7 @@ impl Manager {
         tokio::spawn(owned.supervise(tenure, async move |lock| {
             manager.record_change(&record, "stopped");
             manager.all_owned().remove(&record.id);
-            if (record.role == Role::Run || record.expired())
+            if (record.role != Role::Lasting || record.expired())
                 && let Err(error) = manager.erase(&record.id, lock).await
             {
                 tracing::warn!("sandbox {}: {error}", record.id);

@@ -17,6 +17,7 @@ use super::{
     toolchains::{Toolchains, View},
 };
 use crate::{
+    drafts,
     home::resolve_existing,
     network::{ssh_agent, trust},
     project::digest,
@@ -101,6 +102,11 @@ impl Layout<'_> {
         let Launch { resolved, storage, volumes, .. } = self.launch;
         let bind = |source: PathBuf, writable, as_owner| Kind::Bind { source, writable, as_owner };
         let workspace = match &resolved.workspace {
+            Some(_) if resolved.draft => Kind::Draft {
+                lower: drafts::lower(self.launch.folder),
+                layer: drafts::LAYER.into(),
+                writable: resolved.writable_workspace,
+            },
             Some(folder) => bind(folder.clone(), resolved.writable_workspace, true),
             None => bind(self.launch.own_workspace(), resolved.writable_workspace, false),
         };

@@ -41,6 +41,9 @@ use crate::{
 /// What the workload is on the host when root starts it. No account database hands out this range.
 const UNPRIVILEGED_ID: u32 = 0x7000_0000;
 
+/// A draft's files have their project's sizes and times only, and git would read them all again.
+const DRAFT_GIT: &str = "[core]\n\tcheckStat = minimal\n\ttrustctime = false\n";
+
 pub struct Native {
     guest: &'static GuestExecutable,
     cgroup: OnceLock<Cgroup>,
@@ -98,7 +101,8 @@ impl Launch<'_> {
 
     fn host_folders(&self) -> Vec<AbsolutePath> {
         let workspace = self.resolved.workspace.as_ref().and(WORKSPACE.parse().ok());
-        let workspace = workspace.filter(|_| self.resolved.writable_workspace);
+        let workspace =
+            workspace.filter(|_| self.resolved.writable_workspace && !self.resolved.draft);
         let writable =
             self.resolved.mounts.iter().filter(|mount| mount.writable && mount.source.is_dir());
         workspace.into_iter().chain(writable.map(|mount| mount.target.clone())).collect()
@@ -157,6 +161,9 @@ impl Native {
         launcher.enter(&jail, launch.hidden, &limits)?;
         let config = GuestConfig {
             git_settings: match &resolved.workspace {
+                Some(workspace) if resolved.draft => {
+                    git_identity::settings(workspace, &writable) + DRAFT_GIT
+                }
                 Some(workspace) => git_identity::settings(workspace, &writable),
                 None => self
                     .git_settings
@@ -186,6 +193,6 @@ impl Native {
     }
 }
 
-fn host_id() -> Option<u32> {
+pub fn host_id() -> Option<u32> {
     rustix::process::geteuid().is_root().then_some(UNPRIVILEGED_ID)
 }

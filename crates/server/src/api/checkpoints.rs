@@ -111,7 +111,7 @@ struct Forgotten {
     name: String,
 }
 
-async fn read<T: DeserializeOwned>(body: Body) -> Result<T> {
+pub async fn read<T: DeserializeOwned>(body: Body) -> Result<T> {
     parameters::from_fields(parameters::json_fields(body, MAX_BODY).await?)
 }
 

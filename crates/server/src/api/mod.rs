@@ -2,6 +2,7 @@
 
 mod approvals;
 mod checkpoints;
+mod drafts;
 mod events;
 mod keys;
 mod projects;
@@ -28,6 +29,7 @@ const MAX_PAGE: usize = 1000;
 pub fn add_routes(endpoints: &mut Endpoints) {
     sandboxes::add_routes(endpoints);
     checkpoints::add_routes(endpoints);
+    drafts::add_routes(endpoints);
     keys::add_routes(endpoints);
     events::add_routes(endpoints);
     approvals::add_routes(endpoints);

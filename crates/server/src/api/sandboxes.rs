@@ -19,7 +19,7 @@ use crate::{
     auth::{self, Admin},
     endpoint::{Endpoint, Endpoints},
     failure::{Answer, Failure},
-    parameters,
+    parameters::{self, Query},
 };
 
 const MAX_SPEC: usize = 1 << 20;
@@ -50,11 +50,16 @@ pub fn add_routes(endpoints: &mut Endpoints) {
     let about = "Start a stopped sandbox.";
     endpoints.add(with_info("sandboxes.resume", Post, "/api/sandboxes/{id}/resume", about), resume);
     let about = "Delete a sandbox and its own files. Mounted folders and volumes stay.";
-    endpoints.add(Endpoint::new("sandboxes.delete", Delete, ONE, about).reply::<Deleted>(), delete);
+    endpoints.add(
+        Endpoint::new("sandboxes.delete", Delete, ONE, about)
+            .parameters::<Force>()
+            .reply::<Deleted>(),
+        delete,
+    );
     let about = "Delete every sandbox that has all the given labels. Give at least one.";
     endpoints.add(
         Endpoint::new("sandboxes.delete_by_label", Delete, ALL, about)
-            .parameters::<Selection>()
+            .parameters::<Deletion>()
             .reply::<Deleted>(),
         delete_by_label,
     );
@@ -73,6 +78,21 @@ struct Selection {
     /// `name=value`. Repeat it to require several.
     #[schemars(with = "Option<Vec<String>>")]
     label: Labels,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Force {
+    /// Also delete a draft that has changes which are not applied.
+    #[serde(default)]
+    force: bool,
+}
+
+#[derive(JsonSchema)]
+struct Deletion {
+    #[serde(flatten)]
+    selection: Selection,
+    #[serde(flatten)]
+    force: Force,
 }
 
 #[derive(JsonSchema)]
@@ -130,6 +150,13 @@ impl Selection {
     }
 }
 
+impl Deletion {
+    fn read(uri: &Uri) -> Result<Self> {
+        let force = parameters::from_query(uri, &[])?;
+        Ok(Self { selection: Selection::read(uri, &["force"])?, force })
+    }
+}
+
 impl Listing {
     fn read(uri: &Uri) -> Result<Self> {
         #[derive(Deserialize)]
@@ -156,7 +183,7 @@ async fn create(
         // Another sandbox may have turned a folder into a link since it was checked. Nothing has
         // run in this one yet.
         if (&info.workspace, &info.mounts) != (&checked.0, &checked.1) {
-            manager.delete(&info.id).await?;
+            manager.delete(&info.id, true).await?;
             return Err(Error::new(
                 Code::Conflict,
                 "a host folder moved while it was being mounted",
@@ -188,14 +215,19 @@ async fn resume(State(app): app::State, Managed(id, admin): Managed) -> Answer<J
     Ok(Json(app.uninterrupted(admin, async move |manager| manager.resume(&id).await).await?))
 }
 
-async fn delete(State(app): app::State, Managed(id, admin): Managed) -> Answer<Json<Deleted>> {
+async fn delete(
+    State(app): app::State,
+    Managed(id, admin): Managed,
+    Query(Force { force }): Query<Force>,
+) -> Answer<Json<Deleted>> {
     let deleted = vec![id.clone()];
-    app.uninterrupted(admin, async move |manager| manager.delete(&id).await).await?;
+    app.uninterrupted(admin, async move |manager| manager.delete(&id, force).await).await?;
     Ok(Json(Deleted { deleted }))
 }
 
 async fn delete_by_label(State(app): app::State, admin: Admin, uri: Uri) -> Answer<Json<Deleted>> {
-    let labels = Selection::read(&uri, &[]).map_err(Failure::in_query)?.label;
+    let Deletion { selection: Selection { label: labels }, force: Force { force } } =
+        Deletion::read(&uri).map_err(Failure::in_query)?;
     if labels.is_empty() {
         let cause = "name at least one label, as label=name=value; nothing was deleted";
         return Err(Failure::in_query(Error::invalid("label", cause)));
@@ -204,7 +236,7 @@ async fn delete_by_label(State(app): app::State, admin: Admin, uri: Uri) -> Answ
         let deletions = stream::iter(manager.list(&labels)?).map(|info| {
             let manager = manager.clone();
             async move {
-                match manager.delete(&info.id).await {
+                match manager.delete(&info.id, force).await {
                     Err(error) if error.code != Code::NotFound => Err(error),
                     _ => Ok(info.id),
                 }

@@ -82,7 +82,10 @@ pub struct Reachable {
 
 impl Reachable {
     pub fn add(&mut self, objects: &mut Objects, tree: Tree) -> io::Result<()> {
-        if self.seen.contains(&tree.listing) || tree.listing == Tree::empty().listing {
+        if self.seen.contains(&tree.listing)
+            || tree.listing == Tree::empty().listing
+            || objects.inherits(tree.listing)?
+        {
             return Ok(());
         }
         for node in objects.listing(Some(tree))?.into_values() {
@@ -103,7 +106,7 @@ impl Reachable {
     }
 
     fn add_one(&mut self, objects: &mut Objects, hash: Hash) -> io::Result<()> {
-        if self.seen.insert(hash) {
+        if self.seen.insert(hash) && !objects.inherits(hash)? {
             self.bytes += objects.stored_size(hash)?;
             self.order.push(hash);
         }

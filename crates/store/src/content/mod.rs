@@ -6,6 +6,7 @@
 mod compare;
 mod editor;
 mod history;
+mod inherited;
 mod objects;
 #[cfg(test)]
 mod tests;

@@ -15,7 +15,7 @@ use std::{
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
 use zstd::bulk::{Compressor, Decompressor};
 
-use super::damaged;
+use super::{damaged, inherited::Inherited};
 
 const LEVEL: i32 = 1;
 /// Below this, compression costs more time than it saves space.
@@ -125,6 +125,7 @@ pub struct Objects {
     buffer: Vec<u8>,
     /// Without the lock, nothing may be written.
     in_memory: bool,
+    inherited: Option<Inherited>,
 }
 
 impl Objects {
@@ -143,10 +144,11 @@ impl Objects {
             written: 0,
             buffer: Vec::new(),
             in_memory: false,
+            inherited: Inherited::of(folder)?,
         })
     }
 
-    fn files(folder: &Path, generation: u64) -> [PathBuf; 2] {
+    pub(super) fn files(folder: &Path, generation: u64) -> [PathBuf; 2] {
         ["pack", "index"].map(|name| folder.join(format!("{name}.{generation}")))
     }
 
@@ -171,7 +173,12 @@ impl Objects {
 
     pub fn contains(&mut self, hash: Hash) -> io::Result<bool> {
         self.load()?;
-        Ok(self.places.contains_key(&hash))
+        Ok(self.places.contains_key(&hash) || self.inherits(hash)?)
+    }
+
+    /// If so, it also inherits all that the object names.
+    pub(super) fn inherits(&self, hash: Hash) -> io::Result<bool> {
+        self.inherited.as_ref().map_or(Ok(false), |inherited| inherited.objects().contains(hash))
     }
 
     pub fn add(&mut self, object: Packed) -> io::Result<Hash> {
@@ -213,6 +220,9 @@ impl Objects {
     }
 
     pub(super) fn packed(&mut self, hash: Hash) -> io::Result<Packed> {
+        if let (true, Some(inherited)) = (self.inherits(hash)?, &self.inherited) {
+            return inherited.objects().packed(hash);
+        }
         let Place { offset, kind, stored, size } = self.place(hash)?;
         let mut bytes = vec![0; stored as usize];
         match offset.checked_sub(self.committed.bytes + self.written) {
