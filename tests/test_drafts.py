@@ -6,6 +6,7 @@ import re
 import subprocess
 
 import pytest
+
 from harness import Sandbox
 from trees import get, history, post, snapshot, texts, write
 
@@ -310,9 +311,9 @@ def test_a_fork_has_files_home_and_packages(each_user):
     source.sh(
         f"""echo file >f; ln f g; ln -s {outside} out; mkfifo p; truncate -s 1G sparse; mkdir ro
         echo home >~/h; echo 'echo tool' >/usr/local/bin/tool; chmod +x /usr/local/bin/tool
-        chmod 555 ro; rmdir /srv /mnt; mkdir /mnt; sleep 600 >/dev/null 2>&1 &"""
+        chmod 555 ro; rm -r /srv /mnt; mkdir /mnt; sleep 600 >/dev/null 2>&1 &"""
     )
-    script = "stat -c '%n %A %h %s %y' f g out p sparse; stat -c %A ro; cat f ~/h; tool; ls /"
+    script = "stat -c '%n %A %h %s %y' f g out p sparse; stat -c %A ro; cat f ~/h; tool; ls / /mnt"
     expected = source.sh(script)
     copy = fork(source, labels={"b": "2"})
     assert copy.sh(script) == expected

@@ -31,6 +31,7 @@ use crate::{Manager, checkpoints::draft, disk, native::host_id, project};
 pub const FILES: &str = "files";
 /// Holds the tree, and is written last.
 const READY: &str = "tree";
+const HASH_DIGITS: usize = 32;
 const SECOND: i64 = 1_000_000_000;
 
 impl Manager {
@@ -42,7 +43,7 @@ impl Manager {
             Handle::current().block_on(keeper.checkpoints.present(&keeper.visit))?;
         let family = project::digest(project);
         let hash = blake3::hash(&serde_json::to_vec(&tree).map_err(Error::failed)?).to_hex();
-        let name = format!("{family}-{}", &hash[..32]);
+        let name = format!("{family}-{}", &hash[..HASH_DIGITS]);
         let base = self.home().bases().join(&name);
 
         let _lock = step(lock(&base), "lock the draft's base")?;
@@ -89,9 +90,14 @@ impl Manager {
         locked
     }
 
+    /// The state may share a folder with the user's own `bases`.
     fn bases_of(&self, family: &str) -> impl Iterator<Item = PathBuf> {
         disk::children(&self.home().bases()).filter(move |base| {
-            base.file_name().is_some_and(|name| name.to_string_lossy().starts_with(family))
+            let name = base.file_name().unwrap_or_default().to_string_lossy();
+            let is_hex = |part: &str| part.bytes().all(|digit| digit.is_ascii_hexdigit());
+            name.starts_with(family)
+                && name.split('-').map(str::len).eq([12, HASH_DIGITS])
+                && name.split('-').all(is_hex)
         })
     }
 

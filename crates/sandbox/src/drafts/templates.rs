@@ -115,7 +115,7 @@ impl Manager {
 
     /// Among the sandboxes, where `gc` clears away what has no record and no lock.
     fn scratch_folder(&self) -> PathBuf {
-        self.folder(&format!("template-{}", random_id(6)))
+        self.folder(&random_id(6))
     }
 }
 
