@@ -45,6 +45,8 @@ def test_attach_leaves_and_rejoins_a_shell(belljar):
         )
 
     terminal = attach()
+    # What the screen showed is scrolled away, and not drawn over.
+    terminal.expect_exact("\r\n" * 24 + "\x1b[H")
     terminal.expect(r"\$ ")
     terminal.sendline("K=$((6 * 7)); echo is-$K")
     terminal.expect("is-42")

@@ -117,6 +117,13 @@ impl Drop for RawMode {
     }
 }
 
+/// Blanks the screen for a redraw. What it showed goes to the scrollback.
+pub fn scroll_clear() -> io::Result<()> {
+    let mut screen = io::stdout();
+    write!(screen, "{}\x1b[H", "\n".repeat(size().rows.into()))?;
+    screen.flush()
+}
+
 /// Undoes what a program that is still running may have turned on: the alternate screen, a hidden
 /// cursor, mouse reports, bracketed paste and colours.
 pub fn leave_full_screen() {

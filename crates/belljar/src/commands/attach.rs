@@ -42,6 +42,7 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
     let attach = ShellAttach { session_id: Some(args.session), size, replay: true };
     let output = manager.open(&id, attach, Some(input)).await?.into_body();
     terminal::tell("attached; Ctrl-] leaves the shell running");
+    terminal::scroll_clear()?;
     let raw = RawMode::enter(io::stdin())?;
 
     // The reader's end drops `reading`, which is the signal to leave.
