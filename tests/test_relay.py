@@ -103,6 +103,6 @@ def test_a_program_in_a_pipeline_can_read_the_keyboard(belljar, pipeline):
     terminal.expect("ask")
     eventually(lambda: not terminal.getecho())
     terminal.send("yes\r")
-    terminal.expect("got-yes")
+    terminal.expect_exact("got-yes\r")
     terminal.expect(" icanon ")
     terminal.close()

@@ -105,6 +105,10 @@ impl RawMode {
         let before = tcgetattr(&terminal)?;
         let mut raw = before.clone();
         raw.make_raw();
+        // Another program of the pipeline writes lines to the terminal.
+        if !io::stdout().is_terminal() {
+            raw.output_modes = before.output_modes;
+        }
         tcsetattr(&terminal, OptionalActions::Drain, &raw)?;
         Ok(Self(terminal, before))
     }
