@@ -278,7 +278,7 @@ def test_exec_and_attach_prompt_too(belljar, window):
     window.type("y")
     window.wait("exit=0.")
     window.start("attach", sandbox)
-    window.wait("attached")
+    window.wait("agent@belljar")
     window.type("touch b; echo status=$?")
     window.wait(LISTENING)
     window.type("y")
