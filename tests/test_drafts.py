@@ -261,6 +261,12 @@ def test_the_git_guard_judges_what_is_applied(belljar):
     assert "pager" not in (root / "new/.git/config").read_text()
 
 
+def test_a_read_only_draft_is_mounted_so(belljar):
+    project(belljar, {"a": "a"})
+    mounts = ok(belljar, "run", "--draft", "--policy", "read-only", "--", "cat", "/proc/mounts")
+    assert " /workspace overlay ro," in mounts
+
+
 def test_apply_writes_through_no_link(belljar):
     root, outside = project(belljar, {"d/x": "x"}), belljar.mkdir("outside")
     draft = run_draft(belljar, "echo new >d/y")
