@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import subprocess
 
@@ -167,6 +168,31 @@ def test_a_draft_has_its_own_history(each_user):
     assert draft.sh(listing) == start
     assert texts(root) == {"a/b/c/deep": "deep", "a/b/other": "other", "top": "top"}
     assert draft.server.http.delete(draft.api_path).status_code == 200
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_project_ends_up_as_its_draft_whatever_was_done(belljar, seed):
+    rng = random.Random(seed)
+    project(belljar, {f"{a}/{b}/{c}": a + b + c for a in "abc" for b in "abc" for c in "abc"})
+    draft = draft_of(belljar.serve())
+    view = "find . -printf '%p %M %l\\n' | sort; find . -type f | sort | xargs -r cksum"
+    commands = ["rm -rf {0}", "mkdir -p {0}", "echo {2} >>{0}", "mv -T {0} {1}", "chmod 700 {0}"]
+    commands += ["cp -aT {0} {1}", "rm -rf {0}; echo {2} >{0}", "ln -sT nowhere {0}"]
+    for number in range(40):
+        paths = ["/".join(rng.choices("abcd", k=rng.randint(1, 3))) for _ in range(2)]
+        draft.sh(rng.choice(commands).format(*paths, number) + "; true")
+        match rng.choice(["stop", "fork", "undo", "apply", *"----"]):
+            case "stop":
+                draft.stop()
+            case "fork":
+                draft = fork(draft)
+            case "undo":
+                draft.server.http.post(f"{draft.api_path}/undo")
+            case "apply":
+                assert post(draft, "apply")["conflicts"] == []
+                assert on_host(belljar, view) == draft.sh(view)
+    post(draft, "apply")
+    assert on_host(belljar, view) == draft.sh(view)
 
 
 def test_writes_through_a_mapping_are_applied(belljar):
