@@ -5,6 +5,7 @@ import os
 import pty
 import shutil
 import subprocess
+import time
 from subprocess import PIPE
 
 import pytest
@@ -141,6 +142,95 @@ os.remove("doomed")
     assert {"doomed", "mine"} <= texts(belljar.workspace).keys()
 
 
+def test_a_write_on_the_host_does_not_excuse_what_an_agent_destroys(belljar):
+    write(belljar.workspace, {"doomed": "0", "emptied": "0"})
+    agent = """
+import os, sys
+print(flush=True)
+sys.stdin.readline()
+os.remove("doomed"); os.truncate("emptied", 0)
+print(flush=True)
+sys.stdin.readline()
+"""
+    with belljar.popen("run", "--", "python3", "-c", agent, stdin=PIPE, stdout=PIPE) as run:
+        run.stdout.readline()
+        # Belljar counts a step's writes from its first look on, which nothing announces.
+        time.sleep(0.5)
+        print(file=run.stdin, flush=True)
+        run.stdout.readline()
+        write(belljar.workspace, {"built/out": "by a watcher on the host"})
+        listed(belljar)
+    ok(belljar, "undo", "--run")
+    assert texts(belljar.workspace).items() >= {"doomed": "0", "emptied": "0"}.items()
+
+
+def test_a_file_grown_without_a_write_is_still_flagged(belljar):
+    agent = """
+import os, time
+time.sleep(0.5)
+with open(".envrc", "w") as file:
+    file.write("true"); file.flush(); os.posix_fallocate(file.fileno(), 0, 1 << 20)
+time.sleep(1.5)
+"""
+    assert "read them first: .envrc" in belljar.run("run", "--", "python3", "-c", agent).stderr
+
+
+def test_a_step_too_large_to_save_is_still_a_step(install):
+    belljar = install(settings='[checkpoints]\nmax_size = "1M"')
+    write(belljar.workspace, {"doomed": "0"})
+    agent = "import os; open('big', 'wb').write(os.urandom(2 << 20)); os.remove('doomed')"
+    ok(belljar, "run", "--", "python3", "-c", agent)
+    assert "big (2.0 MiB)" in belljar.run("undo").stderr
+    (belljar.workspace / "big").unlink()
+    ok(belljar, "undo")
+    assert texts(belljar.workspace) == {"doomed": "0"}
+
+
+def test_the_folders_around_a_hidden_path_are_covered(each_user):
+    files = {"app/api/.env": "secret", "app/api/main": "0", "app/lib/util": "0", "top": "1"}
+    write(each_user.workspace, files)
+    os.link(each_user.workspace / "top", each_user.workspace / "app/twin")
+    each_user.own(each_user.workspace)
+    policy = each_user.folder / "policy.yaml"
+    policy.write_text("hide: [app/api/.env]")
+    before = snapshot(each_user.workspace)
+    sh(each_user, "echo 1 > app/api/main; rm app/lib/util app/twin", "--policy", policy)
+    ok(each_user, "undo", "--run")
+    assert snapshot(each_user.workspace) == before
+    # The sandboxes that these start have no such policy.
+    ok(each_user, "undo", "--to", "start", "--exact")
+    assert snapshot(each_user.workspace) == before
+    assert ok(each_user, "diff", "start..") == ""
+
+
+def test_a_running_sandbox_restores_beside_a_hidden_path(belljar):
+    write(belljar.workspace, {"app/.env": "secret", "app/main": "0", "top": "1"})
+    os.link(belljar.workspace / "top", belljar.workspace / "app/twin")
+    policy = belljar.folder / "policy.yaml"
+    policy.write_text("hide: [app/.env]")
+    before = texts(belljar.workspace)
+    command = ["run", "--policy", policy, "--", "sh", "-c", "rm app/main top; echo; read _"]
+    with belljar.popen(*command, stdin=PIPE, stdout=PIPE) as run:
+        run.stdout.readline()
+        ok(belljar, "undo")
+        assert texts(belljar.workspace) == before
+
+
+def test_a_diff_counts_what_it_cannot_show(belljar):
+    write(belljar.workspace, {"a": "0"})
+    sh(belljar, "chmod 600 a; mkdir empty full; touch full/file")
+    assert "Not shown: 2 " in ok(belljar, "diff", "--run")
+    assert "Not shown" not in ok(belljar, "diff", "--run", "--patch")
+
+
+def test_the_advice_on_a_conflict_keeps_to_the_named_paths(belljar):
+    sh(belljar, "touch a b")
+    write(belljar.workspace, {"a": "mine", "b": "mine"})
+    assert "The same with --force" in belljar.run("undo", "a").stdout
+    ok(belljar, "undo", "a", "--force")
+    assert texts(belljar.workspace) == {"b": "mine"}
+
+
 def test_paths_ranges_names_and_dry_runs(belljar):
     write(belljar.workspace, {"src/a": "0", "src/b": "0", "c": "0"})
     sh(belljar, "rm -r src c")
@@ -237,6 +327,9 @@ def test_a_mount_is_neither_saved_nor_touched(belljar):
     sh(belljar, "printf 1 > data/f; touch made", "--mount", f"{data}:/workspace/data:rw")
     ok(belljar, "undo", "--run")
     assert (texts(data), texts(belljar.workspace)) == ({"f": "1"}, {})
+    write(belljar.workspace, {"data/beneath": "0"})
+    ok(belljar, "undo", "--to", "start", "--exact")
+    assert texts(belljar.workspace) == {"data/beneath": "0"}
 
 
 def test_a_restore_follows_no_link(belljar):

@@ -69,6 +69,7 @@ fn show(out: &mut impl Write, undone: &Undone, args: &Args) -> io::Result<()> {
         steps => format!("{} steps", steps.len()),
     };
     match (changes.paths.is_empty(), args.dry_run) {
+        (true, _) if steps.is_empty() => writeln!(out, "There is nothing to take back")?,
         (true, _) => writeln!(out, "No file to change for {what}")?,
         (false, true) => writeln!(out, "Would take back {what}")?,
         (false, false) => writeln!(out, "Took back {what}")?,
@@ -98,6 +99,8 @@ fn show(out: &mut impl Write, undone: &Undone, args: &Args) -> io::Result<()> {
     }
     if !conflicts.is_empty() {
         let again = match (&args.to, &steps[..]) {
+            // Without its paths, the command would overwrite more than was asked for.
+            _ if !args.paths.is_empty() => "The same with --force".into(),
             (None, [step]) => format!("`belljar undo --step {} --force`", step.id),
             (None, [first, .., last]) if args.run => {
                 format!(

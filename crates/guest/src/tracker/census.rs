@@ -5,6 +5,7 @@ use std::{
     fs,
     mem::MaybeUninit,
     os::{fd::OwnedFd, unix::fs::MetadataExt},
+    slice::from_ref,
     time::Duration,
 };
 
@@ -138,33 +139,64 @@ pub struct Writes {
 }
 
 impl Writes {
-    /// Whether `found` holds more new content than the workload has written between `self` and `now`.
-    pub fn cannot_explain(&self, now: &Self, found: &[Found], pages_count: bool) -> bool {
+    /// If `found` holds more new content than the workload has written between `self` and `now`, takes
+    /// out what counts as someone else's. What the workload may have destroyed meanwhile stays.
+    pub fn take_unexplained(
+        &self,
+        now: &Self,
+        found: &mut Vec<Found>,
+        pages_count: bool,
+    ) -> Vec<Found> {
         if self.counts.keys().any(|pid| !now.counts.contains_key(pid)) {
-            return false;
+            return Vec::new();
         }
         let [bytes, pages] = [0, 1].map(|which| {
             let sum =
                 |writes: &Self| writes.counts.values().map(|counts| counts[which]).sum::<u64>();
             sum(now).saturating_sub(sum(self))
         });
-        let (mut least, mut dirtied) = (0, false);
-        for found in found.iter().filter(|found| found.bytes > 0) {
-            let Some(new) = found.new.filter(|new| (self.time..=now.time).contains(&new.mtime))
-            else {
-                continue;
-            };
-            match found.in_place() {
-                // It may only have been touched.
-                Some((old, _)) if old.size == new.size => {}
-                Some((old, _)) => {
-                    least += new.size.saturating_sub(old.size).clamp(1, found.bytes);
-                    dirtied |= self.time - old.ctime > WRITTEN_BACK;
-                }
-                None => (least, dirtied) = (least + found.bytes, true),
-            }
+        let is_unexplained = |found: &[Found]| {
+            let each = found.iter().filter_map(|found| self.least_written(now, found));
+            let (least, dirtied) = each.fold((0, false), |all, one| (all.0 + one.0, all.1 | one.1));
+            least > bytes + pages || pages_count && dirtied && pages == 0
+        };
+        if !is_unexplained(found) {
+            return Vec::new();
         }
-        least > bytes + pages || pages_count && dirtied && pages == 0
+        // Git's files only make sense together.
+        let in_git = |found: &Found| found.path.split(|byte| *byte == b'/').any(|n| n == b".git");
+        let used_git = found.iter().any(|found| in_git(found) && is_unexplained(from_ref(found)));
+        let may_be_loss = |found: &Found| match (found.old, found.new) {
+            (_, None) => true,
+            (None, _) => false,
+            // A new folder is committed before what is in it.
+            (Some(old), Some(new)) if new.kind().is_dir() => old.kind().is_dir(),
+            _ => !(used_git && in_git(found) || is_unexplained(from_ref(found))),
+        };
+        // A file's names are committed together.
+        let linked = |found: &Found| found.new.and_then(|new| Some((new.linked_on?, new.inode)));
+        let kept: HashSet<_> =
+            found.iter().filter(|found| may_be_loss(found)).filter_map(linked).collect();
+        let stays = |found: &Found| {
+            may_be_loss(found) || linked(found).is_some_and(|file| kept.contains(&file))
+        };
+        found.extract_if(.., |found| !stays(found)).collect()
+    }
+
+    /// The fewest bytes that make `found` by `now`, and whether they must dirty a page.
+    fn least_written(&self, now: &Self, found: &Found) -> Option<(u64, bool)> {
+        let new = found
+            .new
+            .filter(|new| found.bytes > 0 && (self.time..=now.time).contains(&new.mtime))?;
+        match found.in_place() {
+            // It may only have been touched.
+            Some((old, _)) if old.size == new.size => None,
+            Some((old, _)) => Some((
+                new.size.saturating_sub(old.size).clamp(1, found.bytes),
+                self.time - old.ctime > WRITTEN_BACK,
+            )),
+            None => Some((found.bytes, true)),
+        }
     }
 }
 

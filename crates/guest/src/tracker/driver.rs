@@ -208,11 +208,14 @@ impl Driver {
     }
 
     async fn tell_busy(&mut self, wait: Duration, again: bool) {
-        let step = self.steps.last().filter(|_| self.tracker.shared);
+        // A step whose changes could not be committed is left to the next guest, like a killed one.
+        let owed = if let Some(Author::Step(step)) = &self.owed { Some(step) } else { None };
+        let step = self.steps.last().map(|running| &running.step).or(owed);
+        let step = step.filter(|_| self.tracker.shared);
         if step.is_some() != self.told_busy || again && step.is_some() {
             let until = census::now()
                 .saturating_add((wait + PATROL).as_nanos().try_into().unwrap_or(i64::MAX));
-            let busy = step.map(|running| Busy { step: running.step.clone(), until });
+            let busy = step.map(|step| Busy { step: step.clone(), until });
             self.told_busy = busy.is_some();
             self.workspace.tell(&Message::Busy(busy)).await.ok();
         }
@@ -294,7 +297,7 @@ impl Driver {
         }
 
         let findings = self.find(occasion.ended.is_some(), worked).await;
-        let findings = findings.map(|findings| self.without_outputs(findings, occasion.executing));
+        let findings = findings.map(|findings| self.without_outputs(findings, occasion));
         let mut findings = match findings {
             Ok(findings) if findings.found.is_empty() && !must_commit => {
                 (self.ran, self.owed) = (Ran::default(), None);
@@ -310,16 +313,17 @@ impl Driver {
                 return Err(error);
             }
         };
-        let (author, noise) = self.attribute(occasion, &mut findings, worked);
+        let (author, others) = self.attribute(occasion, &mut findings, worked);
         self.owed = Some(author.clone()).filter(|author| matches!(author, Author::Step(_)));
-        if !noise.is_empty() {
-            let noise =
-                Findings { bytes: noise.iter().map(|found| found.bytes).sum(), found: noise };
-            let saved = self
-                .workspace
-                .commit(noise, Author::Background, (false, self.census.mapped()), || ())
-                .await;
-            saved.inspect_err(|_| self.workspace.postpone(&findings.found))?;
+        let mut others = others.into_iter().filter(|(_, found)| !found.is_empty());
+        while let Some((other, found)) = others.next() {
+            let part = Findings { bytes: found.iter().map(|found| found.bytes).sum(), found };
+            let saved = self.workspace.commit(part, other, (false, self.census.mapped()), || ());
+            if let Err(error) = saved.await {
+                others.for_each(|(_, found)| self.workspace.postpone(&found));
+                self.workspace.postpone(&findings.found);
+                return Err(error);
+            }
         }
         let as_found = occasion.pending.is_some();
         let read = || drop(occasion.pending.take());
@@ -354,16 +358,24 @@ impl Driver {
     }
 
     /// A shell empties the file behind `>` before it executes the command, whose step that belongs to.
-    fn without_outputs(&mut self, mut findings: Findings, executing: Option<Pid>) -> Findings {
+    fn without_outputs(&mut self, mut findings: Findings, occasion: &Occasion) -> Findings {
+        // By the time that a command's end is seen, its shell may be starting the next one.
+        let follows_command =
+            occasion.ended.as_ref().is_some_and(|ended| matches!(ended.kind, Kind::Command(_)));
+        let shells = self
+            .census
+            .workers()
+            .filter(|(_, member)| follows_command && member.starts != Starts::Nothing);
+        let executing: Vec<_> = shells.map(|(pid, _)| pid).chain(occasion.executing).collect();
         let emptied = |found: &Found| {
             let is_empty =
                 |new: &Stamp| new.kind().is_file() && new.size == 0 && new.linked_on.is_none();
             found.new.filter(is_empty).map(|new| new.inode)
         };
         let inodes: HashSet<_> =
-            executing.iter().flat_map(|_| &findings.found).filter_map(emptied).collect();
+            executing.iter().take(1).flat_map(|_| &findings.found).filter_map(emptied).collect();
         if !inodes.is_empty() {
-            let outputs = census::logs(executing.as_slice(), &inodes);
+            let outputs = census::logs(&executing, &inodes);
             let is_output =
                 |found: &mut Found| emptied(found).is_some_and(|inode| outputs.contains(&inode));
             self.workspace.postpone(&findings.found.extract_if(.., is_output).collect::<Vec<_>>());
@@ -371,20 +383,14 @@ impl Driver {
         findings
     }
 
-    /// Also takes out what was written in the background meanwhile.
+    /// Also takes out what was written on the host or in the background meanwhile.
     fn attribute(
         &mut self,
         occasion: &Occasion,
         findings: &mut Findings,
         worked: bool,
-    ) -> (Author, Vec<Found>) {
+    ) -> (Author, Vec<(Author, Vec<Found>)>) {
         let found = &mut findings.found;
-        let is_outsiders = || {
-            let (Some(before), None) = (&self.writes, &occasion.ended) else { return false };
-            let unexplained =
-                |now: Writes| before.cannot_explain(&now, found, self.workspace.counts_writes());
-            !self.steps.any(Kind::Call) && self.census.writes().is_some_and(unexplained)
-        };
         let author = match (self.first, &self.owed) {
             (Some(interrupted), _) => {
                 let is_recent = |ctime| interrupted.is_some_and(|end| ctime > end);
@@ -399,11 +405,21 @@ impl Driver {
             _ if self.tracker.shared && !worked && !self.ran.other => {
                 Some(Author::Outside { vetted: self.steps.last().is_none() })
             }
-            _ if is_outsiders() => Some(Author::Outside { vetted: false }),
             _ => None,
         };
         if let Some(author) = author {
             return (author, Vec::new());
+        }
+        let may_tell = occasion.ended.is_none() && !self.steps.any(Kind::Call);
+        let outsiders = self.writes.as_ref().filter(|_| may_tell).and_then(|before| {
+            let now = self.census.writes()?;
+            Some(before.take_unexplained(&now, found, self.workspace.counts_writes()))
+        });
+        let (outside, outsiders) =
+            (Author::Outside { vetted: false }, outsiders.unwrap_or_default());
+        if found.is_empty() && !outsiders.is_empty() {
+            *found = outsiders;
+            return (outside, Vec::new());
         }
         let edits = || {
             let elders =
@@ -420,12 +436,13 @@ impl Driver {
                 // On a host folder, a write between steps may well be the user's.
                 let noise =
                     self.steps.take_noise(&running, found, 1 + u8::from(self.tracker.shared));
-                return (Author::Step(running.step), noise);
+                let others = vec![(outside, outsiders), (Author::Background, noise)];
+                return (Author::Step(running.step), others);
             }
             Owner::Earlier(step) => Author::Step(step),
             Owner::Nobody => Author::Background,
         };
         self.steps.note_noise(found);
-        (author, Vec::new())
+        (author, vec![(outside, outsiders)])
     }
 }

@@ -12,6 +12,7 @@ use std::{
     sync::RwLock,
 };
 
+use belljar_linux::jail::is_pin;
 use belljar_protocol::{
     WORKSPACE,
     tracker::{CACHE_TAG, display, join},
@@ -89,10 +90,25 @@ impl Place {
         .map(File::from)
     }
 
-    /// Follows no link and enters no mount.
+    /// Follows no link, and enters no mount but those that keep the folders around a hidden path in place.
     fn open_at(&self, path: &[u8], flags: OFlags) -> Result<OwnedFd, Errno> {
-        let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
-        fs::openat2(&self.root, path, flags | OFlags::CLOEXEC, Mode::empty(), resolve)
+        let open = |base: &OwnedFd, path: &[u8], flags: OFlags, is_pinned: bool| {
+            let mut resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+            resolve.set(ResolveFlags::NO_XDEV, !is_pinned);
+            fs::openat2(base, path, flags | OFlags::CLOEXEC, Mode::empty(), resolve)
+        };
+        match open(&self.root, path, flags, false) {
+            Err(Errno::XDEV) => {}
+            opened => return opened,
+        }
+        let (mut names, mut reached) = (path.split(|byte| *byte == b'/').peekable(), None);
+        while let Some(name) = names.next() {
+            let base = reached.as_ref().unwrap_or(&self.root);
+            let is_pinned = look(base, name)?.is_some_and(|found| is_pin(found.stx_mnt_id));
+            let flags = if names.peek().is_some() { OFlags::PATH } else { flags };
+            reached = Some(open(base, name, flags, is_pinned)?);
+        }
+        reached.ok_or(Errno::NOENT)
     }
 
     pub fn covers(&self, [parent, name]: [&[u8]; 2], found: &Statx) -> bool {
@@ -104,7 +120,8 @@ impl Place {
         let is_cache =
             || self.caches.read().is_ok_and(|caches| caches.contains(&join(parent, name)));
         (kind.is_file() || kind.is_dir() || kind.is_symlink() || kind.is_fifo())
-            && !found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
+            && (!found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
+                || is_pin(found.stx_mnt_id))
             && !(kind.is_dir() && is_cache())
             && (self.excluded.is_empty() || !is_excluded())
     }
@@ -133,7 +150,7 @@ impl Place {
 /// An empty `name` is `base` itself. `None` if nothing is there.
 pub fn look(base: impl AsFd, name: &[u8]) -> Result<Option<Statx>, Errno> {
     let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | AtFlags::EMPTY_PATH;
-    unless_gone(fs::statx(base, name, flags, StatxFlags::BASIC_STATS))
+    unless_gone(fs::statx(base, name, flags, StatxFlags::BASIC_STATS | StatxFlags::MNT_ID))
 }
 
 /// `None` if the path was removed, or part of it replaced.

@@ -116,12 +116,7 @@ impl Restorer {
             }
             Edit::Open(_) => {
                 self.draft = None;
-                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                let create = |folder: &OwnedFd| {
-                    fs::openat(folder, UNFINISHED, flags, Mode::RUSR | Mode::WUSR)
-                };
-                let (draft, file) = Draft::make(place, path, create)?;
-                self.draft = Some((draft, file.into()));
+                self.draft = Some(Draft::file(place, path)?);
             }
             Edit::Chunk(number, bytes) => {
                 self.draft
@@ -155,11 +150,22 @@ impl Restorer {
                         display(first)
                     )));
                 }
-                let (from, first) = (place.folder(split(first).0)?, split(first).1);
+                let from = place.folder(split(first).0)?;
                 let link = |folder: &OwnedFd| {
-                    fs::linkat(&from, first, folder, UNFINISHED, AtFlags::empty())
+                    fs::linkat(&from, split(first).1, folder, UNFINISHED, AtFlags::empty())
                 };
-                self.put(index, &Draft::make(place, path, link)?.0)?;
+                let draft = match Draft::make(place, path, link) {
+                    // A folder around a hidden path is a mount, which no link can cross.
+                    Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
+                        let (mut source, (draft, mut copy)) =
+                            (place.file(first)?, Draft::file(place, path)?);
+                        io::copy(&mut source, &mut copy)?;
+                        copy.set_permissions(source.metadata()?.permissions())?;
+                        draft
+                    }
+                    made => made?.0,
+                };
+                self.put(index, &draft)?;
             }
             Edit::Moved(..) => return Err(io::ErrorKind::Unsupported.into()),
         }
@@ -209,6 +215,13 @@ impl Restorer {
 }
 
 impl Draft {
+    fn file(place: &Place, path: &[u8]) -> io::Result<(Self, File)> {
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let create =
+            |folder: &OwnedFd| fs::openat(folder, UNFINISHED, flags, Mode::RUSR | Mode::WUSR);
+        Self::make(place, path, create).map(|(draft, file)| (draft, file.into()))
+    }
+
     fn make<T>(
         place: &Place,
         path: &[u8],

@@ -12,7 +12,7 @@ mod sources;
 
 use std::io;
 
-pub use cover::hide;
+pub use cover::{hide, is_pin};
 pub use filesystem::Layers;
 pub use plan::{Content, Entry, Jail, Kind, Mount};
 use rustix::process::{DumpableBehavior, Gid, Pid, Uid, set_dumpable_behavior};

@@ -203,7 +203,20 @@ impl Checkpoints {
         };
         let journal = Journal::of(history);
         let records = journal.run_of(&self.setup.sandbox).into_iter().cloned().collect::<Vec<_>>();
-        Ok(report::changes(&net_changes(history, &records).map_err(failed)?))
+        // A workload can pass a new file off as the user's, by growing it without a write.
+        let unproven = journal.those(|record| {
+            record.sandbox == self.setup.sandbox
+                && record.origin.cause == Cause::Outside
+                && record.vetted != record.tree
+        });
+        let unproven = unproven.into_iter().cloned().collect::<Vec<_>>();
+        let mut of = |records| net_changes(history, records).map(|all| report::changes(&all));
+        let (mut changes, unproven) =
+            (of(&records).map_err(failed)?, of(&unproven).map_err(failed)?);
+        changes.sensitive.extend(unproven.sensitive);
+        changes.sensitive.sort();
+        changes.sensitive.dedup();
+        Ok(changes)
     }
 }
 

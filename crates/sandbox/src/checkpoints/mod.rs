@@ -30,7 +30,7 @@ use std::{
 };
 
 use belljar_protocol::{
-    Error,
+    Error, WORKSPACE,
     checkpoint::Progress,
     tracker::{MAX_TITLE, TrackerConfig},
     wire::Body,
@@ -46,7 +46,7 @@ pub use self::{
     undo::{create, undo},
 };
 use self::{journal::History, session::Session};
-use crate::{Manager, guard::Guard, settings::CheckpointSettings};
+use crate::{Manager, guard::Guard, resolve::Resolved, settings::CheckpointSettings};
 
 /// How long after a commit it is synced to the disk.
 const SYNC_DELAY: Duration = Duration::from_secs(1);
@@ -106,6 +106,8 @@ impl Manager {
     pub(crate) fn start_checkpoints(
         &self,
         record: &SandboxRecord,
+        resolved: &Resolved,
+        hidden: &[String],
         guard: &Arc<Guard>,
         guest: &SendRequest<Body>,
     ) -> Option<Arc<Checkpoints>> {
@@ -118,7 +120,7 @@ impl Manager {
             sandbox: record.id.clone(),
             project: record.spec.mounted().cloned(),
             is_draft: record.spec.draft,
-            exclude: record.spec.exclude.clone(),
+            exclude: left_out(&record.spec.exclude, resolved, hidden),
             keep_free: self.settings().budget.keep_free_disk.0,
             guard: guard.clone(),
         };
@@ -220,6 +222,29 @@ impl Checkpoints {
     fn session(&self) -> MutexGuard<'_, Option<Session>> {
         self.session.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// `own`, and patterns for what lies under a mount. A sandbox that is started for an undo has neither
+/// the policy nor the mounts of the last one, and must still keep away from those paths.
+fn left_out(own: &[String], resolved: &Resolved, hidden: &[String]) -> Vec<String> {
+    let mounts = resolved.mounts.iter().map(|mount| &mount.target);
+    let targets = mounts.chain(resolved.volumes.iter().map(|volume| &volume.target));
+    let inside =
+        targets.filter_map(|path| path.as_str().strip_prefix(WORKSPACE)?.strip_prefix('/'));
+    let literal = |path: &str| {
+        path.chars()
+            .flat_map(|c| ['\\', c].into_iter().skip(usize::from(!"\\*?[]{} ".contains(c))))
+            .collect()
+    };
+    let hidden = hidden.iter().map(|glob| glob.trim_start_matches("./").to_owned());
+    let mut patterns = own.to_vec();
+    for pattern in inside.map(literal).chain(hidden) {
+        let anchored = format!("/{}", pattern.trim_end_matches('/'));
+        if !patterns.contains(&anchored) {
+            patterns.push(anchored);
+        }
+    }
+    patterns
 }
 
 fn failed(error: io::Error) -> Error {

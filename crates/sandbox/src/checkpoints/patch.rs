@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use belljar_store::content::{Change, Node, Objects};
+use belljar_store::content::{Change, Node, Objects, Tree};
 use sha1::{Digest, Sha1};
 use similar::TextDiff;
 
@@ -39,20 +39,38 @@ pub fn write(
     style: PatchStyle,
     out: &mut impl Write,
 ) -> io::Result<()> {
+    let mut unshown = 0;
     for Change { path, before, after } in changes {
         if path.split(|byte| *byte == b'/').any(|name| name.eq_ignore_ascii_case(b".git")) {
+            unshown += 1;
             continue;
         }
         let same_content = matches!((before, after), (Some(Node::File(a)), Some(Node::File(b))) if a.content == b.content && a.size == b.size);
         match (side(objects, before.as_ref())?, side(objects, after.as_ref())?) {
-            (None, None) => {}
+            (None, None) => {
+                let is_filled = |node: &Option<Node>| {
+                    node.as_ref()
+                        .and_then(Node::as_folder)
+                        .is_some_and(|folder| folder.listing != Tree::empty().listing)
+                };
+                // The files in a folder show that it came or went.
+                let is_implied =
+                    before.is_none() && is_filled(after) || after.is_none() && is_filled(before);
+                unshown += usize::from(!is_implied);
+            }
             (Some(old), Some(new)) if (old.mode == 0o120_000) != (new.mode == 0o120_000) => {
                 file(path, [Some(&old), None], false, style, out)?;
                 file(path, [None, Some(&new)], false, style, out)?;
             }
-            (Some(old), Some(new)) if same_content && old.mode == new.mode => {}
+            (Some(old), Some(new)) if same_content && old.mode == new.mode => unshown += 1,
             (old, new) => file(path, [old.as_ref(), new.as_ref()], same_content, style, out)?,
         }
+    }
+    if style == PatchStyle::ForPeople && unshown > 0 {
+        writeln!(
+            out,
+            "Not shown: {unshown} in .git, folders, pipes, links or modes. `belljar diff --summary` lists them."
+        )?;
     }
     Ok(())
 }

@@ -49,6 +49,7 @@ impl Manager {
         let own_storage =
             Storage { home: folder.join("home"), layer_stores: vec![folder.join("layers")] };
         let lasting = record.role == Role::Lasting;
+        let hidden = policy.current(&recorder).hidden().to_vec();
         let Started { process, stream, private_folders } = self.0.native.start(&Launch {
             id,
             folder: &folder,
@@ -57,7 +58,7 @@ impl Manager {
             resolved: &resolved,
             settings: &self.settings().sandbox,
             protected: &self.0.protected,
-            hidden: policy.current(&recorder).hidden(),
+            hidden: &hidden,
             trust: &Trust::find(&self.home().state().join("trust"))?,
             tracker: self.tracker_config(record),
             resumable: lasting,
@@ -76,7 +77,7 @@ impl Manager {
         let access = resolved.network.clone();
         let network = Network::new(guard.clone(), guest.clone(), access, self.settings(), &folder);
         let channel = guard.serve(guest.clone(), network.clone());
-        let checkpoints = self.start_checkpoints(record, &guard, &guest);
+        let checkpoints = self.start_checkpoints(record, &resolved, &hidden, &guard, &guest);
         let owned = Owned::new(guest, guard, network, checkpoints, process.cgroup().clone());
         let lease = owned.lease().expect("nobody else knows of it yet");
         let time_left = |end| Timestamp::now().duration_until(end).try_into().unwrap_or_default();
