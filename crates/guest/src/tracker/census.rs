@@ -118,6 +118,12 @@ impl Census {
             .map(|(pid, seen)| (*pid, seen.member))
     }
 
+    /// Those whose children can be steps.
+    pub fn starters(&self) -> impl Iterator<Item = Pid> {
+        let starts = |(_, seen): &(&Pid, &Seen)| seen.member.starts != Starts::Nothing;
+        self.processes.iter().filter(starts).map(|(pid, _)| *pid)
+    }
+
     pub fn writes(&self) -> Option<Writes> {
         let time = now();
         let each = || self.processes.keys().map(|pid| Some((*pid, io_counts(*pid)?))).collect();

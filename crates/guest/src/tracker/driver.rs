@@ -362,11 +362,8 @@ impl Driver {
         // By the time that a command's end is seen, its shell may be starting the next one.
         let follows_command =
             occasion.ended.as_ref().is_some_and(|ended| matches!(ended.kind, Kind::Command(_)));
-        let shells = self
-            .census
-            .workers()
-            .filter(|(_, member)| follows_command && member.starts != Starts::Nothing);
-        let executing: Vec<_> = shells.map(|(pid, _)| pid).chain(occasion.executing).collect();
+        let shells = self.census.starters().filter(|_| follows_command);
+        let executing: Vec<_> = shells.chain(occasion.executing).collect();
         let emptied = |found: &Found| {
             let is_empty =
                 |new: &Stamp| new.kind().is_file() && new.size == 0 && new.linked_on.is_none();
