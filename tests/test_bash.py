@@ -98,8 +98,9 @@ def test_commands_behave_as_under_bash_c(bash):
         )
 
 
-def test_unfinished_input_is_a_syntax_error(server):
-    with server.create(policy="off") as sandbox:
+@pytest.mark.parametrize("policy", ["dev", "off"])
+def test_unfinished_input_is_a_syntax_error(server, policy):
+    with server.create(policy=policy) as sandbox:
         result = run(sandbox.sdk.bash, "echo 'unclosed")
     assert result.exit_code == 2
     assert "unexpected EOF" in result.stderr

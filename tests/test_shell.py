@@ -115,7 +115,6 @@ def test_a_long_heredoc_arrives_exactly(sh):
     assert sh.out(f"cat > f <<'EOF'\n{text}EOF\nsha256sum f") == f"{digest}  f\n"
 
 
-@pytest.mark.unjudged
 def test_unfinished_input_does_not_hang(sh):
     assert sh.out("cat <<EOF\na\nEOF") == "a\n"
     assert sh.out("echo hi # note") == "hi\n"

@@ -120,4 +120,6 @@ pub enum Decision {
     /// A person is being asked. Another ruling follows.
     Wait(String),
     Refuse(String),
+    /// As `Refuse`, with the exit code of a syntax error.
+    Malformed(String),
 }

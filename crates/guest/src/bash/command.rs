@@ -23,7 +23,7 @@ use tokio::{
 
 use super::launch::{Launcher, Setting, Waiting};
 use crate::{
-    guard::{Action, Caller, REFUSED, Sample},
+    guard::{Action, Caller, Sample},
     process_tree::{self, Process},
     pty::Channel,
     spool::Spool,
@@ -136,7 +136,7 @@ impl Command {
             Ok(bash) => bash,
             Err((status, reason)) => {
                 self.add_output(&self.stderr, (reason + "\n").as_bytes());
-                return self.end(status, REFUSED);
+                return self.end(status, self.action.unstarted_code.get());
             }
         };
         origin.pass_to(self.action.clone(), &[]);

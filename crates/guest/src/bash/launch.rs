@@ -92,7 +92,8 @@ impl Launcher {
         // Bash runs the script that this variable names as it starts.
         let starts_quietly = !setting.env.contains_key("BASH_ENV")
             && !self.workload.config.env.contains_key("BASH_ENV");
-        if starts_quietly {
+        // In a project, a process that runs between calls would be blamed for the user's own edits.
+        if starts_quietly && self.workload.config.host_folders.is_empty() {
             tokio::task::spawn_local(self.clone().keep_spare(setting));
         }
     }

@@ -19,6 +19,7 @@ use super::{Guard, Question, step::Stage};
 
 /// The exit code of a command that was not allowed to run.
 pub const REFUSED: i32 = 126;
+const SYNTAX_ERROR: i32 = 2;
 pub const REFUSED_HINT: &str = "No part of the command ran. The output says why.";
 /// An answer that comes this soon spares the caller a second call.
 const PROMPTLY: Duration = Duration::from_millis(300);
@@ -31,6 +32,8 @@ pub struct Action {
     pass: Cell<Option<Pass>>,
     folder: RefCell<Option<String>>,
     ended: Cell<bool>,
+    /// The exit code, should the command not start.
+    pub unstarted_code: Cell<i32>,
     /// A likely cause, should the command fail.
     advice: RefCell<Option<String>>,
     waits: watch::Sender<Waits>,
@@ -80,6 +83,7 @@ impl Action {
             pass: Cell::new(pass),
             folder: RefCell::default(),
             ended: Cell::new(false),
+            unstarted_code: REFUSED.into(),
             advice: RefCell::default(),
             waits: watch::Sender::default(),
             withdrawal: Notify::new(),
@@ -149,6 +153,10 @@ impl Action {
             match question.ruling().await {
                 Decision::Proceed => return Ok(()),
                 Decision::Refuse(reason) => return Err(reason),
+                Decision::Malformed(reason) => {
+                    self.unstarted_code.set(SYNTAX_ERROR);
+                    return Err(reason);
+                }
                 Decision::Wait(text) => {
                     let number = self.waits.borrow().count + 1;
                     self.waits.send_modify(|waits| {

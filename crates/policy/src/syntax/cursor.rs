@@ -108,7 +108,7 @@ impl<'a> Parser<'a> {
 
     fn found(&self) -> String {
         match (self.keyword(), self.rest().chars().next()) {
-            (_, None) => "end of text".into(),
+            (_, None) => super::END.into(),
             ("", Some(c)) => format!("`{}`", c.escape_debug()),
             (word, _) => format!("`{word}`"),
         }

@@ -21,6 +21,15 @@ pub struct SyntaxError {
     pub cause: String,
 }
 
+const END: &str = "end of text";
+
+impl SyntaxError {
+    /// Whether the text stops inside a quote or a construct, which no shell accepts.
+    pub fn is_unfinished(&self) -> bool {
+        self.cause.ends_with(END)
+    }
+}
+
 pub type List = Vec<Pipeline>;
 
 #[derive(Debug)]

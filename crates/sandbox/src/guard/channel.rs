@@ -67,7 +67,10 @@ impl Channel {
         match report {
             Report::Command { ticket, action, folder, env } => {
                 let question = self.judge_command(action, folder, env);
-                self.rule(ticket, Some(action), question);
+                match question.as_ref().ok().and_then(Option::as_ref).and_then(malformed) {
+                    Some(decision) => _ = self.rulings.send(Ruling { ticket, decision }),
+                    None => self.rule(ticket, Some(action), question),
+                }
             }
             Report::Process { ticket, action, process } => {
                 let question = self.judge_process(action, process);
@@ -216,4 +219,11 @@ impl Channel {
             }
         }
     }
+}
+
+/// Nobody is asked about a command that stops in the middle: its writer can only send it again.
+fn malformed(question: &Question) -> Option<Decision> {
+    let error = belljar_policy::check_syntax(&question.subject).err()?;
+    (question.judgement.verdict == Verdict::Ask && error.is_unfinished())
+        .then(|| Decision::Malformed(words::unfinished(&error)))
 }

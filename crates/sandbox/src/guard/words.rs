@@ -30,6 +30,10 @@ pub fn too_many(judgement: &Judgement) -> String {
     )
 }
 
+pub fn unfinished(error: &belljar_policy::SyntaxError) -> String {
+    format!("belljar: syntax error: unexpected EOF ({error}). No part of the command ran.")
+}
+
 pub fn unrecorded(error: &Error) -> String {
     format!("belljar: not run, as it could not be recorded: {error}")
 }

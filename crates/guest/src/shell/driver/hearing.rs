@@ -4,7 +4,7 @@ use std::{convert::Infallible, fs, path::PathBuf};
 
 use super::Driver;
 use crate::{
-    guard::{Caller, REFUSED},
+    guard::Caller,
     shell::{
         command::{Command, Outcome},
         exports,
@@ -55,9 +55,10 @@ impl Driver {
     ) -> Outcome {
         command.transcript.borrow_mut().feed(format!("{reason}\n").as_bytes());
         self.session.tell(reason);
-        self.shell.iter_mut().for_each(|shell| shell.carried.status = REFUSED);
+        let code = command.action.unstarted_code.get();
+        self.shell.iter_mut().for_each(|shell| shell.carried.status = code);
         self.pristine = None;
-        Outcome::Unstarted(status, REFUSED)
+        Outcome::Unstarted(status, code)
     }
 
     /// `$PWD` is only a variable, and folders can be renamed.
