@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{self, Write},
+    pin::pin,
 };
 
 use belljar_protocol::{
@@ -11,7 +12,7 @@ use belljar_protocol::{
     wire::{self, Body},
 };
 use bytes::Bytes;
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use http::{Response, header::CONTENT_LENGTH};
 use http_body_util::BodyExt;
 use rustix::buffer::spare_capacity;
@@ -34,26 +35,34 @@ pub async fn upload(call: FileUpload, input: Body) -> belljar_protocol::Result<R
 }
 
 async fn receive(path: AbsolutePath, input: Body) -> Result<Reply<FileUploaded>> {
-    let (path, mut draft) = blocking(move || {
-        let draft = Draft::new(Place::behind(&path, Parents::Make)?)?;
-        Ok((path, draft))
-    })
-    .await?;
-
-    let mut file_size = 0;
-    let mut batches = input.into_data_stream().ready_chunks(BATCH);
-    while let Some(batch) = batches.next().await {
+    let mut batches = pin!(input.into_data_stream().ready_chunks(BATCH).peekable());
+    let (mut begun, mut file_size) = (None, 0);
+    loop {
+        let batch = batches.next().await.unwrap_or_default();
         let batch: Vec<Bytes> = batch.into_iter().collect::<io::Result<_>>().map_err(|cause| {
             Error::refused(format_args!("the upload was cut off, and nothing changed: {cause}"))
         })?;
         file_size += batch.iter().map(|chunk| chunk.len() as u64).sum::<u64>();
-        draft = blocking(move || {
+        // A small file is made, written and put in place in one visit to the blocking pool.
+        let is_last = matches!(batches.as_mut().peek().now_or_never(), Some(None));
+        let path = path.clone();
+        begun = blocking(move || {
+            let mut draft = match begun {
+                Some(draft) => draft,
+                None => Draft::new(Place::behind(&path, Parents::Make)?)?,
+            };
             batch.iter().try_for_each(|chunk| draft.file.write_all(chunk))?;
-            Ok(draft)
+            if is_last {
+                draft.publish(&Turn::take())?;
+                return Ok(None);
+            }
+            Ok(Some(draft))
         })
         .await?;
+        if is_last {
+            break;
+        }
     }
-    blocking(move || Ok(draft.publish(&Turn::take())?)).await?;
     Ok(Reply::ok(FileUploaded { file_path: path.display().to_string(), file_size, success: true }))
 }
 

@@ -7,18 +7,30 @@ use std::{
 
 use belljar_linux::capabilities::{self, Power};
 use belljar_protocol::{Error, Reply, Result, guard::ResolveLinks};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use tokio::task::spawn_blocking;
 
 use crate::files::place::MAX_LINKS;
 
 pub async fn resolve(ResolveLinks { paths }: ResolveLinks) -> Result<Reply<Vec<String>>> {
+    let at_once = paths.iter().all(|(path, _)| is_cached_without_links(path.as_ref()));
     let each = move || {
         let real = paths.iter().map(|(path, to_end)| real_path(path.as_ref(), *to_end));
         real.map(|path| path.to_string_lossy().into_owned()).collect()
     };
+    if at_once {
+        return Ok(Reply::ok(each()));
+    }
     // The call itself may come with `sudo`.
     let real = spawn_blocking(|| capabilities::with(Power::OverrideFileModes, each)).await;
     Ok(Reply::ok(real.map_err(Error::failed)?.map_err(Error::failed)?))
+}
+
+/// Then following it cannot wait for a disk, and needs no other thread.
+fn is_cached_without_links(path: &Path) -> bool {
+    let (flags, resolve) =
+        (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::CACHED | ResolveFlags::NO_SYMLINKS);
+    openat2(CWD, path, flags, Mode::empty(), resolve).is_ok()
 }
 
 /// No part need exist, as a write makes missing folders and the target of a dangling link.

@@ -4,10 +4,12 @@
 //! link that the workload left in its lasting files cannot lead a mount or a write outside.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io::{self, Write},
     os::{fd::OwnedFd, unix::fs::symlink},
     path::Path,
+    thread,
 };
 
 use rustix::{
@@ -52,12 +54,29 @@ pub fn build(jail: &Jail, sources: Sources) -> Result<Option<Layers>> {
         }
         _ => format!("mount {} in the sandbox", mount.target.display()),
     };
-    let mut trees = Vec::new();
-    for (mount, source) in jail.mounts.iter().zip(sources.trees) {
-        trees.push(prepare(jail, mount, source).step(|| describe(mount))?);
-    }
+    let make = |(index, (mount, source)): (usize, (&Mount, _))| {
+        Ok((index, prepare(jail, mount, source).step(|| describe(mount))?))
+    };
+    // Overlays take most of a start, so every second one is made on another thread.
+    let mut overlays = 0;
+    let (theirs, ours): (Vec<_>, Vec<_>) =
+        jail.mounts.iter().zip(sources.trees).enumerate().partition(|(_, (mount, _))| {
+            let is_overlay = matches!(mount.kind, Kind::Layered { .. });
+            overlays += usize::from(is_overlay);
+            is_overlay && overlays % 2 == 0
+        });
+    let mut trees: BTreeMap<_, _> = BTreeMap::new();
+    thread::scope(|scope| {
+        let make_all = |mounts: Vec<_>| mounts.into_iter().map(make).collect::<Result<Vec<_>>>();
+        let helper = thread::Builder::new()
+            .spawn_scoped(scope, move || make_all(theirs))
+            .step(|| "start a thread")?;
+        trees.extend(make_all(ours)?);
+        trees.extend(helper.join().expect("making a mount does not panic")?);
+        Result::Ok(())
+    })?;
     let layers = open_layers(jail).step(|| "open the draft's layers")?;
-    let mut mounts = jail.mounts.iter().zip(trees);
+    let mut mounts = jail.mounts.iter().zip(trees.into_values());
     let root = mounts.next().and_then(|(_, tree)| tree).expect("the first mount is the root");
     switch_root(&root).step(|| "switch to the sandbox's root")?;
 

@@ -18,7 +18,7 @@ use super::{head::HeadFile, recorder::Secret};
 use crate::{Home, Manager, settings::LogSettings};
 
 /// Events that follow each other within this time share one sync.
-const GATHER: Duration = Duration::from_millis(20);
+const GATHER: Duration = Duration::from_millis(50);
 /// While the log cannot be written, this many results wait for it.
 const MAX_QUEUED: usize = 10_000;
 /// The size at which the journal is emptied while events flow.
