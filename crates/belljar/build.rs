@@ -16,6 +16,8 @@ fn main() {
             "--locked",
             "--package",
             "belljar-guest",
+            "--package",
+            "belljar-companion",
             "--target",
             &target,
             "--profile",
