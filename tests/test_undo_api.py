@@ -17,9 +17,11 @@ def project(request, belljar):
         fill(belljar.workspace)
     write(belljar.workspace, {"f": "0000"})
     sandbox = belljar.serve().create(workspace=str(belljar.workspace))
+    # A watcher is lent only once scans have cost as much as it does.
+    while request.param == "watched" and not any(belljar.home.glob("watchers/*")):
+        sandbox.sh("true")
     for _ in range(3):
         sandbox.sh("true")
-    assert request.param == "scanned" or any((belljar.home / "watchers").iterdir())
     return sandbox
 
 
