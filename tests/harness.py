@@ -22,6 +22,7 @@ from websockets.sync.client import ClientConnection, connect
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 BINARY = Path(os.environ.get("BELLJAR_BIN", REPOSITORY / "target/debug/belljar")).resolve()
+COMPONENTS = (REPOSITORY / "target/components").resolve()
 SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Seconds after which something counts as hung.
 PATIENCE = 60
@@ -82,6 +83,7 @@ class Belljar:
             "HOME": str(self.user_home),
             "LANG": "C.UTF-8",
             "BELLJAR_HOME": str(self.home),
+            "BELLJAR_COMPONENTS": str(COMPONENTS),
             "BELLJAR_API_KEY": self.key,
             # So that no test reaches out. `World` removes it, in a network of its own.
             "BELLJAR_NETWORK": "none",

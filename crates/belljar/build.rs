@@ -1,4 +1,5 @@
-//! Builds the guest as a static executable, which runs in any image, for `main.rs` to embed.
+//! Builds the guest and its companion as static executables, which run in any image,
+//! for `main.rs` to embed.
 
 use std::{env, path::PathBuf, process::Command};
 
@@ -36,9 +37,9 @@ fn main() {
         "the guest did not build; it needs a static C library (libc6-dev or glibc-static)"
     );
 
-    let guest = folder.join(target).join(profile).join("belljar-guest");
-    println!("cargo::rustc-env=BELLJAR_GUEST={}", guest.display());
-    for input in ["../guest", "../linux", "../protocol", "../../Cargo.toml", "../../Cargo.lock"] {
+    println!("cargo::rustc-env=BELLJAR_EMBEDDED={}", folder.join(target).join(profile).display());
+    let crates = ["../companion", "../guest", "../linux", "../protocol"];
+    for input in crates.into_iter().chain(["../../Cargo.toml", "../../Cargo.lock"]) {
         println!("cargo::rerun-if-changed={input}");
     }
 }

@@ -20,7 +20,10 @@ use commands::{
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-static GUEST: GuestExecutable = GuestExecutable::new(include_bytes!(env!("BELLJAR_GUEST")));
+static GUEST: GuestExecutable = GuestExecutable::new(
+    include_bytes!(concat!(env!("BELLJAR_EMBEDDED"), "/belljar-guest")),
+    include_bytes!(concat!(env!("BELLJAR_EMBEDDED"), "/belljar-companion")),
+);
 /// Kept so that the log is closed, however the command ends.
 static MANAGER: OnceLock<Manager> = OnceLock::new();
 

@@ -1,1 +1,51 @@
-fn main() {}
+//! What is too heavy or too fragile for a sandbox's first process: the browser, the desktop and
+//! document conversion. The guest starts it on first use, with the workload's rights.
+
+mod routes;
+
+use std::{
+    convert::Infallible,
+    io,
+    os::{fd::AsFd, unix::net},
+    rc::Rc,
+};
+
+use belljar_protocol::{
+    companion::NAME,
+    wire::{self, ThisThread},
+};
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use tokio::{net::UnixStream, task::LocalSet};
+
+use crate::routes::Routes;
+
+fn main() -> io::Result<()> {
+    // Started from a descriptor, it would go by that number.
+    std::fs::write("/proc/self/comm", NAME).ok();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let served = LocalSet::new().block_on(&runtime, serve());
+    runtime.shutdown_background();
+    served
+}
+
+fn routes() -> Routes {
+    Routes::default()
+}
+
+/// Standard input is the stream to the guest. No child may inherit it.
+async fn serve() -> io::Result<()> {
+    let stream = net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    stream.set_nonblocking(true)?;
+    let routes = Rc::new(routes());
+    let service = service_fn(move |request: http::Request<_>| {
+        let routes = routes.clone();
+        async move {
+            let answer = routes.answer(request.map(wire::incoming)).await;
+            Ok::<_, Infallible>(answer.unwrap_or_else(|error| wire::error_response(&error)))
+        }
+    });
+    let stream = TokioIo::new(UnixStream::from_std(stream)?);
+    wire::server(ThisThread).serve_connection(stream, service).await.map_err(io::Error::other)
+}

@@ -7,14 +7,11 @@ use std::{
 use belljar_protocol::{
     Error, Reply, Result,
     control::{Activity, GetActivity, GuestConfig, Shutdown, ShutdownReport},
-    wire,
+    wire::{self, ThisThread},
 };
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::{
-    net::UnixStream,
-    task::{LocalSet, spawn_local},
-};
+use tokio::{net::UnixStream, task::LocalSet};
 
 use crate::{
     bash::Bash,
@@ -75,6 +72,7 @@ async fn serve(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce(
         Shells::new(workload.clone()),
         Bash::new(workload.clone()).map_err(failed)?,
         Rc::new(Files::default()),
+        workload.companion.clone(),
     ];
     let guest = Rc::new(Guest { workload, services, git_guard, ended: OnceCell::new() });
     let mut routes = Routes::new(guard.clone());
@@ -128,14 +126,5 @@ impl Guest {
             report
         };
         self.ended.get_or_init(end_once).clone()
-    }
-}
-
-#[derive(Clone, Copy)]
-struct ThisThread;
-
-impl<F: Future + 'static> hyper::rt::Executor<F> for ThisThread {
-    fn execute(&self, task: F) {
-        spawn_local(task);
     }
 }

@@ -5,6 +5,7 @@
 
 mod bash;
 mod checks;
+mod companion;
 mod context;
 mod files;
 mod git_guard;

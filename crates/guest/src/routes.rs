@@ -3,23 +3,34 @@
 use std::{collections::HashMap, rc::Rc, sync::Arc};
 
 use belljar_protocol::{
-    Error, Operation, Reply, Result, Subject,
+    Error, Info, Operation, Reply, Result, Subject,
     guard::Pass,
     wire::{self, Body},
 };
+use bytes::BytesMut;
 use futures_util::future::LocalBoxFuture;
 use http::{Request, Response};
+use tokio::task::spawn_local;
 
 use crate::{
     git_guard::GitGuard,
-    guard::{Action, Guard},
+    guard::{Action, Guard, step_title},
     tracker::Kind,
 };
 
-type Handler = Box<dyn Fn(Body, Option<Pass>) -> LocalBoxFuture<'static, Result<Response<Body>>>>;
+type Answer = LocalBoxFuture<'static, Result<Response<Body>>>;
+/// Reads a call's body, and gives its step's title and the work, which has not begun.
+type Handler = dyn Fn(BytesMut, Body, Option<Pass>) -> Result<(Option<String>, Answer)>;
+
+#[derive(Clone)]
+struct Route {
+    info: Info,
+    handler: Rc<Handler>,
+    git_guard: Option<Arc<GitGuard>>,
+}
 
 pub struct Routes {
-    handlers: HashMap<&'static str, Handler>,
+    handlers: HashMap<&'static str, Route>,
     guard: Rc<Guard>,
     /// Stands around the operations that are registered once it is set.
     pub git_guard: Option<Arc<GitGuard>>,
@@ -79,31 +90,51 @@ impl Routes {
         service: &Rc<S>,
         serve: impl AsyncFn(&Rc<S>, O, Body, Option<Pass>) -> Result<Response<Body>> + Copy + 'static,
     ) {
-        let shared = (service.clone(), self.guard.clone(), self.git_guard.clone());
-        let handler: Handler = Box::new(move |body, pass| {
-            let (service, guard, git_guard) = shared.clone();
-            Box::pin(async move {
-                let (operation, input) = wire::parameters(body).await?;
-                let step = guard.before_call(&operation, pass).await?;
-                let call = serve(&service, operation, input, pass);
-                let answer = match git_guard {
-                    Some(guard) => guard.around(O::INFO, call).await,
-                    None => call.await,
-                };
-                guard.after_call(O::INFO, step, answer).await
-            })
+        let service = service.clone();
+        self.add(O::INFO, move |line, input, pass| {
+            let (service, operation) = (service.clone(), wire::parameters::<O>(line)?);
+            let title = step_title(O::INFO.name, operation.subject());
+            Ok((title, Box::pin(async move { serve(&service, operation, input, pass).await })))
         });
-        self.handlers.insert(O::INFO.name, handler);
+    }
+
+    /// Serves an operation from the line that holds its parameters.
+    pub fn add(
+        &mut self,
+        info: Info,
+        handler: impl Fn(BytesMut, Body, Option<Pass>) -> Result<(Option<String>, Answer)> + 'static,
+    ) {
+        let route = Route { info, handler: Rc::new(handler), git_guard: self.git_guard.clone() };
+        self.handlers.insert(info.name, route);
     }
 
     pub async fn answer(&self, request: Request<Body>) -> Response<Body> {
         let (name, pass) = (wire::name(&request), Pass::read(request.headers()));
         let result = match self.handlers.get(name) {
-            Some(handler) => tokio::task::spawn_local(handler(request.into_body(), pass))
-                .await
-                .unwrap_or_else(|panic| Err(Error::failed(panic))),
+            Some(route) => {
+                let served = route.clone().serve(self.guard.clone(), request.into_body(), pass);
+                spawn_local(served).await.unwrap_or_else(|panic| Err(Error::failed(panic)))
+            }
             None => Err(Error::not_found(format_args!("this sandbox has no operation {name}"))),
         };
         result.unwrap_or_else(|error| wire::error_response(&error))
+    }
+}
+
+impl Route {
+    async fn serve(
+        self,
+        guard: Rc<Guard>,
+        body: Body,
+        pass: Option<Pass>,
+    ) -> Result<Response<Body>> {
+        let (line, input) = wire::split(body).await?;
+        let (title, call) = (self.handler)(line, input, pass)?;
+        let step = guard.before_call(self.info.name, title, pass).await?;
+        let answer = match self.git_guard {
+            Some(git_guard) => git_guard.around(self.info, call).await,
+            None => call.await,
+        };
+        guard.after_call(self.info, step, answer).await
     }
 }

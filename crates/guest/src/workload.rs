@@ -23,6 +23,7 @@ use tokio::{
 };
 
 use crate::{
+    companion::Companion,
     git_guard::GitGuard,
     guard::{self, Guard, Origin},
     network::Network,
@@ -32,6 +33,7 @@ pub struct Workload {
     pub config: GuestConfig,
     pub guard: Rc<Guard>,
     pub git_guard: Option<Arc<GitGuard>>,
+    pub companion: Rc<Companion>,
     network: Rc<Network>,
     limits: Vec<(Resource, u64)>,
     children: RefCell<HashMap<Pid, watch::Sender<Option<i32>>>>,
@@ -83,7 +85,8 @@ impl Workload {
         // A core limit of one byte also keeps dumps from the host's crash handler.
         let mut limits = vec![(Resource::Nproc, config.max_processes), (Resource::Core, 1)];
         limits.extend(config.max_process_memory.map(|bytes| (Resource::Data, bytes)));
-        let workload = Rc::new(Self {
+        let workload = Rc::new_cyclic(|workload| Self {
+            companion: Companion::new(workload.clone()),
             config,
             guard,
             git_guard,

@@ -11,6 +11,7 @@ pub mod gate;
 pub mod jail;
 pub mod mount_table;
 pub mod network;
+pub mod sealed;
 pub mod seccomp;
 pub mod signals;
 pub mod sparse;

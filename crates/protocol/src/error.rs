@@ -68,6 +68,12 @@ impl Error {
         Self::new(Code::Refused, message)
     }
 
+    pub fn missing_component(name: &str) -> Self {
+        Self::refused(format_args!(
+            "the component \"{name}\" is not installed; run `belljar setup {name}` on the host"
+        ))
+    }
+
     pub fn not_found(message: impl Display) -> Self {
         Self::new(Code::NotFound, message)
     }

@@ -39,22 +39,29 @@ pub struct Pass {
     pub action: u64,
     /// The command may start only after a [`Report::Command`] is answered with `Proceed`.
     pub held: bool,
+    /// It can change the workspace, so a checkpoint comes first.
+    pub is_step: bool,
 }
 
 impl Pass {
     const ACTION: &str = "belljar-action";
     const HELD: &str = "belljar-held";
+    const STEP: &str = "belljar-step";
 
     pub fn write(self, headers: &mut HeaderMap) {
         headers.insert(Self::ACTION, self.action.into());
         if self.held {
             headers.insert(Self::HELD, 1.into());
         }
+        if self.is_step {
+            headers.insert(Self::STEP, 1.into());
+        }
     }
 
     pub fn read(headers: &HeaderMap) -> Option<Self> {
         let action = headers.get(Self::ACTION)?.to_str().ok()?.parse().ok()?;
-        Some(Self { action, held: headers.contains_key(Self::HELD) })
+        let [held, is_step] = [Self::HELD, Self::STEP].map(|name| headers.contains_key(name));
+        Some(Self { action, held, is_step })
     }
 }
 
@@ -64,8 +71,8 @@ impl Pass {
 pub enum Report {
     /// May the held command start, here and with these variables?
     Command { ticket: u64, action: u64, folder: String, env: BTreeMap<String, String> },
-    /// May this process start?
-    Process { ticket: u64, action: Option<u64>, process: Process },
+    /// May this process start? One of a `service` is Belljar's own doing, such as the browser.
+    Process { ticket: u64, action: Option<u64>, process: Process, service: bool },
     /// May this name be looked up, or this connection be made?
     Network { ticket: u64, action: Option<u64>, wish: Wish },
     /// May `subject` go ahead, although no checkpoint could be taken? Unless it `waits`, it is
@@ -77,6 +84,8 @@ pub enum Report {
     Typed { action: Option<u64>, text: String },
     /// Sent once for each call that was to run a command or program, also if it never started.
     Ended { action: u64, ending: Ending },
+    /// Asks for `companion.install`.
+    NeedsCompanion,
     /// Something for the log, such as a git hook that was held back.
     Notice { text: String },
 }

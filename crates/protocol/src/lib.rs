@@ -3,6 +3,7 @@
 pub mod approval;
 pub mod bash;
 pub mod checkpoint;
+pub mod companion;
 pub mod context;
 pub mod control;
 pub mod draft;
@@ -24,7 +25,7 @@ pub mod verdict;
 pub mod wire;
 
 pub use error::{Code, Error, Result};
-pub use operation::{Effect, Info, Method, Operation, Route, Shape, Visitor};
+pub use operation::{AnyOperation, Effect, Info, Method, Operation, Route, Shape, Visitor};
 pub use reply::Reply;
 pub use subject::{Guarded, Subject, Touch};
 pub use values::{AbsolutePath, ByteSize, Seconds, Span, random_id};
@@ -33,6 +34,8 @@ pub use values::{AbsolutePath, ByteSize, Seconds, Span, random_id};
 pub const WORKSPACE: &str = "/workspace";
 /// The workload's `$HOME`.
 pub const HOME: &str = "/home/agent";
+/// Where what `belljar setup` installs is, read-only, in every sandbox.
+pub const COMPONENTS: &str = "/var/opt/belljar";
 /// The workload's user name.
 pub const USER: &str = "agent";
 /// The workload's user and group id.
@@ -42,6 +45,7 @@ pub const USER_ID: u32 = 1000;
 pub fn visit_operations(visitor: &mut impl Visitor) {
     control::visit(visitor);
     guard::visit(visitor);
+    companion::visit(visitor);
     approval::visit(visitor);
     tracker::visit(visitor);
     checkpoint::visit(visitor);

@@ -6,10 +6,22 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::Guarded;
 
 /// A request to a guest. The implementing type holds the parameters.
-pub trait Operation: Guarded + DeserializeOwned + JsonSchema + Send + Sync + 'static {
+pub trait Operation: Guarded + Serialize + DeserializeOwned + JsonSchema {
     /// The `data` of the [`Reply`](crate::Reply), or each item of a stream.
     type Output: Serialize + DeserializeOwned + JsonSchema + Send + 'static;
     const INFO: Info;
+}
+
+/// An operation whose type is no longer known, so that the code which all pass is compiled once.
+pub struct AnyOperation {
+    pub info: Info,
+    pub parameters: Box<dyn Guarded>,
+}
+
+impl<O: Operation> From<O> for AnyOperation {
+    fn from(operation: O) -> Self {
+        Self { info: O::INFO, parameters: Box::new(operation) }
+    }
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -63,7 +75,7 @@ pub enum Method {
 }
 
 impl Method {
-    pub fn has_body(self) -> bool {
+    pub const fn has_body(self) -> bool {
         matches!(self, Self::Post | Self::Put | Self::DeleteWithBody)
     }
 }

@@ -1,11 +1,13 @@
 //! What the policy judges of each operation, and what the log keeps of it.
 
+use std::any::Any;
+
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    approval, bash, checkpoint, context, control, draft, file, guard, network, network::proxy,
-    process, shell, tracker,
+    approval, bash, checkpoint, companion, context, control, draft, file, guard, network,
+    network::proxy, process, shell, tracker, wire,
 };
 
 pub enum Subject<'a> {
@@ -26,8 +28,19 @@ pub enum Touch {
     Delete,
 }
 
+/// `Serialize`, in a form that a trait object can have.
+pub trait Json: Any + Send + Sync {
+    fn to_json(&self) -> Vec<u8>;
+}
+
+impl<T: Serialize + Any + Send + Sync> Json for T {
+    fn to_json(&self) -> Vec<u8> {
+        wire::to_json(self)
+    }
+}
+
 /// Every operation must implement this, so that none passes the guard unconsidered.
-pub trait Guarded: Serialize {
+pub trait Guarded: Json {
     fn subject(&self) -> Subject<'_> {
         Subject::Nothing
     }
@@ -39,9 +52,36 @@ pub trait Guarded: Serialize {
 
     /// The parameters for the log, without files' contents, input or the values of variables.
     fn summary(&self) -> Value {
-        serde_json::to_value(self).unwrap_or_default()
+        serde_json::from_slice(&self.to_json()).unwrap_or_default()
+    }
+
+    /// For an operation that changes something: whether that can be the workspace. If not, it gets
+    /// no checkpoint, and works also when none can be taken.
+    fn is_step(&self) -> bool {
+        !matches!(self.subject(), Subject::Files(all) if all.iter().all(|it| it.0 == Touch::Read))
     }
 }
+
+macro_rules! no_step {
+    ($($operation:ty),* $(,)?) => {
+        $(impl $crate::Guarded for $operation {
+            fn is_step(&self) -> bool {
+                false
+            }
+        })*
+    };
+}
+
+no_step!(
+    bash::BashCloseSession,
+    bash::BashKill,
+    network::ConnectPort,
+    shell::ShellCreateSession,
+    shell::ShellDeleteSession,
+    shell::ShellDeleteSessions,
+    shell::ShellKill,
+    shell::ShellUpdateSession,
+);
 
 macro_rules! no_subject {
     ($($operation:ty),* $(,)?) => { $(impl Guarded for $operation {})* };
@@ -49,12 +89,11 @@ macro_rules! no_subject {
 
 no_subject!(
     approval::AnswerApproval,
-    bash::BashCloseSession,
-    bash::BashKill,
     bash::BashOutput,
     bash::BashSessions,
     checkpoint::CreateCheckpoint,
     checkpoint::Undo,
+    companion::InstallCompanion,
     context::GetContext,
     control::GetActivity,
     control::Shutdown,
@@ -65,7 +104,6 @@ no_subject!(
     file::WatchStop,
     guard::GuardChannel,
     guard::ResolveLinks,
-    network::ConnectPort,
     network::JoinConnection,
     proxy::AddExclude,
     proxy::AddMapping,
@@ -78,14 +116,9 @@ no_subject!(
     proxy::RemoveMapping,
     proxy::RemoveUpstream,
     shell::ShellAttach,
-    shell::ShellCreateSession,
-    shell::ShellDeleteSession,
-    shell::ShellDeleteSessions,
     shell::ShellGetStats,
-    shell::ShellKill,
     shell::ShellListSessions,
     shell::ShellOutput,
-    shell::ShellUpdateSession,
     shell::ShellView,
     shell::ShellWait,
     tracker::Restore,
@@ -172,6 +205,10 @@ impl Guarded for shell::ShellWrite {
 impl Guarded for bash::BashCreateSession {
     fn subject(&self) -> Subject<'_> {
         self.snapshot_path.as_ref().map_or(Subject::Nothing, |path| Subject::Sourced(path.as_str()))
+    }
+
+    fn is_step(&self) -> bool {
+        false
     }
 }
 

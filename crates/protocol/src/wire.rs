@@ -17,7 +17,7 @@ use tokio_util::{
     io::StreamReader,
 };
 
-use crate::{Code, Error, Operation, Result};
+use crate::{AnyOperation, Code, Error, Operation, Result};
 
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -71,14 +71,29 @@ pub fn incoming(body: hyper::body::Incoming) -> Body {
     body.map_err(io::Error::other).boxed_unsync()
 }
 
-pub fn request<O: Operation>(operation: &O, input: Option<Body>) -> Request<Body> {
-    let mut line = to_json(operation);
+/// Hyper's executor for a program with one thread for events.
+#[derive(Clone, Copy)]
+pub struct ThisThread;
+
+impl<F: Future + 'static> hyper::rt::Executor<F> for ThisThread {
+    fn execute(&self, task: F) {
+        tokio::task::spawn_local(task);
+    }
+}
+
+pub fn request(operation: AnyOperation, input: Option<Body>) -> Request<Body> {
+    let mut line = operation.parameters.to_json();
     line.push(b'\n');
     let body = match input {
         Some(input) => prefixed(line.into(), input),
         None => full(line),
     };
-    Request::post(format!("http://guest/{}", O::INFO.name)).body(body).expect("names are URL-safe")
+    named(operation.info.name, body)
+}
+
+/// The call of the operation `name`, whose parameters and input are `body`.
+pub fn named(name: &str, body: Body) -> Request<Body> {
+    Request::post(format!("http://guest/{name}")).body(body).expect("names are URL-safe")
 }
 
 /// A body of the values given to the sender, each as a line of JSON.
@@ -111,14 +126,14 @@ pub fn name<B>(request: &Request<B>) -> &str {
     request.uri().path().trim_start_matches('/')
 }
 
-/// Splits a call's body into its parameters and its streamed input.
-pub async fn parameters<O: Operation>(mut body: Body) -> Result<(O, Body)> {
+/// Splits a call's body into its [`parameters`] and its streamed input.
+pub async fn split(mut body: Body) -> Result<(BytesMut, Body)> {
     let mut line = BytesMut::new();
     while let Some(frame) = body.frame().await {
         let Ok(mut chunk) = frame.map_err(Error::failed)?.into_data() else { continue };
         if let Some(end) = memchr::memchr(b'\n', &chunk) {
             line.extend_from_slice(&chunk.split_to(end + 1));
-            return Ok((from_json(&line)?, prefixed(chunk, body)));
+            return Ok((line, prefixed(chunk, body)));
         }
         if line.len() + chunk.len() > MAX_JSON {
             return Err(Error::new(Code::TooLarge, "the parameters are too large"));
@@ -164,11 +179,12 @@ pub fn to_json(value: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(value).expect("protocol types have string keys")
 }
 
-fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    Ok(serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(bytes))?)
+/// The sender had them as an `O`, so only a defect makes this fail.
+pub fn parameters<O: Operation>(line: BytesMut) -> Result<O> {
+    serde_json::from_slice(&line).map_err(|error| Error::new(Code::Invalid, error))
 }
 
-fn prefixed(first: Bytes, rest: Body) -> Body {
+pub fn prefixed(first: Bytes, rest: Body) -> Body {
     if first.is_empty() {
         return rest;
     }

@@ -4,13 +4,12 @@
 use std::sync::Arc;
 
 use belljar_protocol::{
-    Code, Effect, Error, Operation, Reply, Result, Shape, Visitor,
+    AnyOperation, Code, Effect, Error, Operation, Reply, Result, Shape, Visitor,
     guard::{Ending, Pass},
     visit_operations,
     wire::{self, Body},
 };
-use bytes::Bytes;
-use futures_util::future::BoxFuture;
+use bytes::{Bytes, BytesMut};
 use http::{HeaderValue, Request, Response};
 use http_body_util::BodyExt;
 use hyper::client::conn::http2::SendRequest;
@@ -31,11 +30,12 @@ pub struct Visit {
 }
 
 /// The answer's body holds the lease, so the sandbox stays awake while it streams.
-pub async fn pass<O: Operation>(
+pub async fn pass(
     mut visit: Visit,
-    operation: O,
+    operation: AnyOperation,
     input: Option<Body>,
 ) -> Result<Response<Body>> {
+    let info = operation.info;
     let (pass, ends_here) =
         match visit.lease.guard.admit(visit.lease.guest(), &visit.actor, &operation).await? {
             Admission::Free => (None, false),
@@ -52,13 +52,13 @@ pub async fn pass<O: Operation>(
     let answer = match hosted::serve(&visit, operation) {
         Ok(served) => served.await,
         Err(operation) => {
-            if let (Some(checkpoints), Effect::Changes) = (&visit.lease.checkpoints, O::INFO.effect)
-            {
+            let changes = info.effect == Effect::Changes;
+            if let Some(checkpoints) = visit.lease.checkpoints.as_ref().filter(|_| changes) {
                 checkpoints.finish_interrupted(&visit).await;
             }
-            let mut request = wire::request(&operation, input);
-            drop(operation);
-            pass.into_iter().for_each(|pass: Pass| pass.write(request.headers_mut()));
+            let is_step = changes && operation.parameters.is_step();
+            let mut request = wire::request(operation, input);
+            pass.into_iter().for_each(|pass| Pass { is_step, ..pass }.write(request.headers_mut()));
             exchange(visit.lease.guest(), request).await
         }
     };
@@ -70,7 +70,7 @@ pub async fn pass<O: Operation>(
         }
         error
     })?;
-    if !matches!(O::INFO.shape, Shape::Json | Shape::Upload) {
+    if !matches!(info.shape, Shape::Json | Shape::Upload) {
         stay.end("completed", String::new());
     }
     Ok(answer.map(|body| {
@@ -115,14 +115,13 @@ impl Drop for Stay {
 }
 
 /// Sends a call to the process that owns its sandbox, where it meets [`pass_on`].
-pub async fn send_to_owner<O: Operation>(
+pub async fn send_to_owner(
     owner: SendRequest<Body>,
     actor: &str,
-    operation: O,
+    operation: AnyOperation,
     input: Option<Body>,
 ) -> Result<Response<Body>> {
-    let mut request = wire::request(&operation, input);
-    drop(operation);
+    let mut request = wire::request(operation, input);
     request
         .headers_mut()
         .insert(ACTOR, HeaderValue::from_bytes(actor.as_bytes()).map_err(Error::unavailable)?);
@@ -131,30 +130,27 @@ pub async fn send_to_owner<O: Operation>(
 
 /// [`pass`], for a call that another process sent to this owner.
 pub async fn pass_on(lease: Lease, request: Request<Body>) -> Result<Response<Body>> {
-    struct Dispatch {
+    struct Reader {
         name: String,
-        call: Option<(Visit, Body)>,
-        answer: Option<BoxFuture<'static, Result<Response<Body>>>>,
+        read: Option<fn(BytesMut) -> Result<AnyOperation>>,
     }
-    impl Visitor for Dispatch {
+    impl Visitor for Reader {
         fn visit<O: Operation>(&mut self) {
-            if let Some((visit, body)) = self.call.take_if(|_| O::INFO.name == self.name) {
-                self.answer = Some(Box::pin(async {
-                    let (operation, input) = wire::parameters::<O>(body).await?;
-                    pass(visit, operation, Some(input)).await
-                }));
+            if O::INFO.name == self.name {
+                self.read = Some(|line| wire::parameters::<O>(line).map(O::into));
             }
         }
     }
 
-    let name = wire::name(&request).to_owned();
+    let mut reader = Reader { name: wire::name(&request).into(), read: None };
+    visit_operations(&mut reader);
+    let unknown =
+        || Error::not_found(format_args!("the sandbox's owner has no operation {}", reader.name));
+    let read = reader.read.ok_or_else(unknown)?;
     let actor = request.headers().get(ACTOR).map_or(&b""[..], HeaderValue::as_bytes);
     let visit = Visit { lease, actor: String::from_utf8_lossy(actor).into(), action: None };
-    let mut dispatch = Dispatch { name, call: Some((visit, request.into_body())), answer: None };
-    visit_operations(&mut dispatch);
-    let unknown =
-        || Error::not_found(format_args!("the sandbox's owner has no operation {}", dispatch.name));
-    dispatch.answer.ok_or_else(unknown)?.await
+    let (line, input) = wire::split(request.into_body()).await?;
+    pass(visit, read(line)?, Some(input)).await
 }
 
 /// An owner's own business with its guest, which is neither judged nor recorded. Calls go out in
@@ -164,7 +160,7 @@ pub fn send<O: Operation>(
     operation: O,
     input: Option<Body>,
 ) -> impl Future<Output = Result<Response<Body>>> + use<O> {
-    exchange(guest, wire::request(&operation, input))
+    exchange(guest, wire::request(operation.into(), input))
 }
 
 fn exchange(

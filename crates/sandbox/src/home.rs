@@ -17,16 +17,17 @@ use crate::unavailable;
 pub struct Home {
     state: PathBuf,
     config: PathBuf,
+    components: PathBuf,
 }
 
 impl Home {
     /// As [`Self::find`], and makes the state folder, for its owner only.
     pub fn locate() -> Result<Self> {
-        let Self { state, config } = Self::find()?;
+        let Self { state, config, components } = Self::find()?;
         let state = make_private(&state)
             .step(|| format!("keep Belljar's state in {}", state.display()))
             .map_err(unavailable)?;
-        Ok(Self { state, config })
+        Ok(Self { state, config, components })
     }
 
     /// `BELLJAR_HOME`, or else the XDG folders, which need not exist. Enough for reading settings.
@@ -42,11 +43,18 @@ impl Home {
             Some(home) => (home.clone(), home),
             None => (xdg("XDG_STATE_HOME", ".local/state")?, xdg("XDG_CONFIG_HOME", ".config")?),
         };
-        Ok(Self { state, config: resolve_existing(&config) })
+        let components = variable("BELLJAR_COMPONENTS").unwrap_or_else(|| state.join("components"));
+        let [config, components] = [config, components].map(|path| resolve_existing(&path));
+        Ok(Self { state, config, components })
     }
 
     pub fn state(&self) -> &Path {
         &self.state
+    }
+
+    /// What `belljar setup` installs, a folder each.
+    pub fn components(&self) -> &Path {
+        &self.components
     }
 
     pub fn settings_file(&self) -> PathBuf {

@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use belljar_protocol::{
-    Operation, Reply, Result,
+    AnyOperation, Operation, Reply, Result,
     approval::AnswerApproval,
     wire::{self, Body},
 };
@@ -16,7 +16,7 @@ use crate::{door::Visit, network::proxy_api};
 type Answer = BoxFuture<'static, Result<Response<Body>>>;
 
 /// Gives the operation back if it is the guest's.
-pub fn serve<O: Operation>(visit: &Visit, operation: O) -> Result<Answer, O> {
+pub fn serve(visit: &Visit, operation: AnyOperation) -> Result<Answer, AnyOperation> {
     let mut offer = Offer { visit, operation: Some(operation), answer: None };
     offer.json(|visit, answer: AnswerApproval| async move {
         visit.lease.guard.approvals.answer(&visit.actor, answer)
@@ -38,13 +38,13 @@ pub fn serve<O: Operation>(visit: &Visit, operation: O) -> Result<Answer, O> {
 }
 
 /// An operation, shown to each handler in turn until one of its type takes it.
-struct Offer<'a, O> {
+struct Offer<'a> {
     visit: &'a Visit,
-    operation: Option<O>,
+    operation: Option<AnyOperation>,
     answer: Option<Answer>,
 }
 
-impl<O: Operation> Offer<'_, O> {
+impl Offer<'_> {
     fn json<H: Operation, F>(&mut self, handler: impl FnOnce(Visit, H) -> F)
     where
         F: Future<Output = Result<H::Output>> + Send + 'static,
@@ -59,9 +59,10 @@ impl<O: Operation> Offer<'_, O> {
     where
         F: Future<Output = Result<Response<Body>>> + Send + 'static,
     {
-        let operation: &mut dyn Any = &mut self.operation;
-        if let Some(operation) = operation.downcast_mut::<Option<H>>().and_then(Option::take) {
-            self.answer = Some(Box::pin(handler(self.visit.clone(), operation)));
+        if let Some(operation) = self.operation.take_if(|it| it.info.name == H::INFO.name) {
+            let parameters: Box<dyn Any> = operation.parameters;
+            let parameters = parameters.downcast().expect("no two operations have one name");
+            self.answer = Some(Box::pin(handler(self.visit.clone(), *parameters)));
         }
     }
 }

@@ -46,7 +46,8 @@ impl Protected {
                 .then_some(PathBuf::from(fields.get(5)?))
         });
         let homes = env::home_dir().into_iter().chain(listed).map(|home| resolve_existing(&home));
-        Self { homes: homes.collect(), own: vec![home.state().into(), home.config().into()] }
+        let own = [home.state(), home.config(), home.components()];
+        Self { homes: homes.collect(), own: own.map(PathBuf::from).into() }
     }
 
     /// Why `path`, which has no links, may not be shown.

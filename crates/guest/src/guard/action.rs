@@ -38,6 +38,7 @@ pub struct Action {
     advice: RefCell<Option<String>>,
     waits: watch::Sender<Waits>,
     pub(super) withdrawal: Notify,
+    pub(super) is_service: Cell<bool>,
 }
 
 /// The times that the command, or one of its processes, has waited for a person.
@@ -87,6 +88,7 @@ impl Action {
             advice: RefCell::default(),
             waits: watch::Sender::default(),
             withdrawal: Notify::new(),
+            is_service: Cell::new(false),
         })
     }
 
@@ -123,7 +125,7 @@ impl Action {
         folder: &Path,
         env: BTreeMap<String, String>,
     ) -> Result<(), String> {
-        let Some(Pass { action, held: true }) = self.pass.get() else {
+        let Some(Pass { action, held: true, .. }) = self.pass.get() else {
             return self.begin_planned().await;
         };
         let real = folder.canonicalize().ok();

@@ -45,6 +45,14 @@ impl Origin {
         Rc::new(Self { current: action.into(), jobs: RefCell::default() })
     }
 
+    /// For a program that Belljar itself runs. Nobody is asked about the installed programs that it
+    /// starts, merely because the policy does not list them.
+    pub fn service(guard: &Rc<Guard>) -> Rc<Self> {
+        let action = Action::nameless(guard);
+        action.is_service.set(true);
+        Self::new(action)
+    }
+
     /// New processes belong to `action` from now on, except those in or below `living_groups`.
     pub fn pass_to(&self, action: Rc<Action>, living_groups: &[Pid]) {
         let previous = self.current.replace(action);
@@ -144,6 +152,7 @@ impl Gate {
                     ticket,
                     action: action.number(),
                     process: process.clone(),
+                    service: action.is_service.get(),
                 });
                 action.decision(question).await?;
             }

@@ -28,6 +28,7 @@ pub use self::{
     client::Client,
     gate::{Origin, watch},
     sample::Sample,
+    step::step_title,
 };
 use crate::{routes::Routes, service::Service, tracker::Tracker};
 

@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use belljar_protocol::{
-    Code, Effect, Error, Info, Operation, Shape, Subject, Touch, bash, control,
+    Code, Error, Info, Operation, Shape, Subject, bash,
     guard::{Pass, Process, Report},
-    network, shell,
+    shell,
     wire::Body,
 };
 use http::Response;
@@ -16,56 +16,39 @@ use tokio::sync::oneshot;
 use super::{Action, Guard};
 use crate::tracker::{Kind, Plan, Step};
 
-/// They write nothing in the workspace, and must work when no checkpoint can be taken.
-const NO_STEPS: &[&str] = &[
-    bash::BashCloseSession::INFO.name,
-    bash::BashCreateSession::INFO.name,
-    bash::BashKill::INFO.name,
-    control::Shutdown::INFO.name,
-    network::ConnectPort::INFO.name,
-    shell::ShellCreateSession::INFO.name,
-    shell::ShellDeleteSession::INFO.name,
-    shell::ShellDeleteSessions::INFO.name,
-    shell::ShellKill::INFO.name,
-    shell::ShellUpdateSession::INFO.name,
-];
 const INPUTS: &[&str] = &[bash::BashWrite::INFO.name, shell::ShellWrite::INFO.name];
+
+/// What a call's step is named. A command has none, as it plans its own.
+pub fn step_title(name: &str, subject: Subject<'_>) -> Option<String> {
+    match subject {
+        Subject::Script(_) | Subject::Program(_) => None,
+        Subject::Files(files) => {
+            Some(files.iter().fold(name.to_owned(), |title, (_, path)| title + " " + path))
+        }
+        _ => Some(name.into()),
+    }
+}
 
 impl Guard {
     /// Begins the step of a call that may change something, unless it runs a command.
-    pub async fn before_call<O: Operation>(
+    pub async fn before_call(
         self: &Rc<Self>,
-        call: &O,
+        name: &str,
+        title: Option<String>,
         pass: Option<Pass>,
     ) -> Result<Option<Step>, Error> {
-        let Info { name, effect, .. } = O::INFO;
-        let Some(tracker) =
-            self.tracker().filter(|_| effect == Effect::Changes && !NO_STEPS.contains(&name))
-        else {
+        let number = pass.filter(|pass| pass.is_step).map(|pass| pass.action);
+        let (Some(tracker), Some(title), Some(_)) = (self.tracker(), title, number) else {
             return Ok(None);
         };
-        let number = pass.map(|pass| pass.action);
-        let title = match call.subject() {
-            Subject::Script(_) | Subject::Program(_) => return Ok(None),
-            Subject::Files(files) if files.iter().all(|(touch, _)| *touch == Touch::Read) => {
-                return Ok(None);
-            }
-            Subject::Files(files) => {
-                files.iter().fold(name.to_owned(), |title, (_, path)| title + " " + path)
-            }
-            Subject::Nothing if INPUTS.contains(&name) => {
-                tracker.before_input().await;
-                return Ok(None);
-            }
-            Subject::Nothing if name == shell::ShellAttach::INFO.name => {
-                // Each command typed there asks for itself.
-                return Ok(tracker
-                    .begin(Plan::new(Kind::Program, number, "a terminal"))
-                    .await
-                    .ok());
-            }
-            Subject::Nothing | Subject::Sourced(_) => name.into(),
-        };
+        if INPUTS.contains(&name) {
+            tracker.before_input().await;
+            return Ok(None);
+        }
+        if name == shell::ShellAttach::INFO.name {
+            // Each command typed there asks for itself.
+            return Ok(tracker.begin(Plan::new(Kind::Program, number, "a terminal")).await.ok());
+        }
         let action = Action::nameless(self);
         action.stand_for(pass);
         let begun = action.begin(Plan::new(Kind::Call, number, &title)).await;

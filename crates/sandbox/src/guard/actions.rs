@@ -66,7 +66,7 @@ pub struct Actions {
 impl Actions {
     pub fn add(&mut self, action: Action) -> Pass {
         self.last += 1;
-        let pass = Pass { action: self.last, held: action.held.is_some() };
+        let pass = Pass { action: self.last, held: action.held.is_some(), is_step: false };
         self.known.insert(pass.action, action);
         if self.known.len() > MAX_ACTIONS {
             self.known.pop_first();

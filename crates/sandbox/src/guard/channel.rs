@@ -2,13 +2,15 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    path::Path,
     sync::Arc,
 };
 
 use belljar_policy::Scope;
 use belljar_protocol::{
-    Error, Result,
+    COMPONENTS, Error, Result,
     approval::About,
+    companion::{self, InstallCompanion},
     event::Detail,
     guard::{Decision, GuardChannel, MAX_LINE, Process, Report, Ruling},
     verdict::{Judgement, Verdict},
@@ -27,12 +29,17 @@ use super::{
 use crate::{door, network::Network};
 
 /// Where compilers, git and the like keep programs that only they start. The sandbox cannot write there.
-const HELPER_FOLDERS: [&str; 3] = ["/usr/lib/", "/usr/lib64/", "/usr/libexec/"];
+const HELPER_FOLDERS: [&str; 3] = ["/usr/lib", "/usr/lib64", "/usr/libexec"];
+/// Where the browser, the desktop and the other services find their programs. Nor can it write there.
+const SERVICE_FOLDERS: [&str; 4] = [COMPONENTS, "/bin", "/opt", "/usr/bin"];
 
 struct Channel {
     guard: Arc<Guard>,
     network: Arc<Network>,
     rulings: UnboundedSender<Ruling>,
+    guest: SendRequest<Body>,
+    /// Until it has been sent.
+    companion: Option<&'static [u8]>,
     /// By ticket.
     waiting: HashMap<u64, Request>,
 }
@@ -43,11 +50,12 @@ impl Guard {
         self: &Arc<Self>,
         guest: SendRequest<Body>,
         network: Arc<Network>,
+        companion: &'static [u8],
     ) -> JoinHandle<()> {
         let (rulings, input) = wire::json_lines();
-        let opened = door::send(guest, GuardChannel {}, Some(input));
-        let mut channel =
-            Channel { guard: self.clone(), network, rulings, waiting: HashMap::new() };
+        let opened = door::send(guest.clone(), GuardChannel {}, Some(input));
+        let (guard, companion, waiting) = (self.clone(), Some(companion), HashMap::new());
+        let mut channel = Channel { guard, network, rulings, guest, companion, waiting };
         tokio::spawn(async move {
             let Ok(reports) = opened.await else { return };
             let mut reports = wire::read_json_lines(reports.into_body(), MAX_LINE);
@@ -72,8 +80,8 @@ impl Channel {
                     None => self.rule(ticket, Some(action), question),
                 }
             }
-            Report::Process { ticket, action, process } => {
-                let question = self.judge_process(action, process);
+            Report::Process { ticket, action, process, service } => {
+                let question = self.judge_process(action, process, service);
                 self.rule(ticket, action, question);
             }
             Report::Unsaved { ticket, action, subject, reason, waits } => {
@@ -93,6 +101,12 @@ impl Channel {
                 self.network.withdraw(ticket);
                 if let Some(request) = self.waiting.remove(&ticket) {
                     self.guard.approvals.withdraw(&request);
+                }
+            }
+            Report::NeedsCompanion => {
+                if let Some(bytes) = self.companion.take() {
+                    let input = Some(wire::full(bytes));
+                    tokio::spawn(door::send(self.guest.clone(), InstallCompanion {}, input));
                 }
             }
             Report::Ended { action, ending } => self.guard.end(action, ending),
@@ -137,12 +151,17 @@ impl Channel {
     }
 
     /// Records the process, and returns what stops it, if anything does.
-    fn judge_process(&self, action: Option<u64>, process: Process) -> Result<Option<Question>> {
+    fn judge_process(
+        &self,
+        action: Option<u64>,
+        process: Process,
+        service: bool,
+    ) -> Result<Option<Question>> {
         let guard = &self.guard;
         let scope = Scope { folder: Some(process.folder.clone()), ..guard.scope.clone() };
         let mut judgement = guard.policy().judge_exec(&scope, &process.program, &process.argv);
         if judgement.verdict == Verdict::Ask
-            && let Some(excuse) = self.excuse(action, &process.program, &judgement)
+            && let Some(excuse) = self.excuse(action, &process.program, service, &judgement)
         {
             (judgement.verdict, judgement.rule) = (Verdict::Allow, Some(excuse.into()));
         }
@@ -169,12 +188,20 @@ impl Channel {
         &self,
         action: Option<u64>,
         program: &str,
+        service: bool,
         judgement: &Judgement,
     ) -> Option<&'static str> {
-        let is_helper = HELPER_FOLDERS.iter().any(|folder| program.starts_with(folder))
-            && !program.contains("/../");
-        if judgement.is_unremarkable() && is_helper {
+        let is_in = |folders: &[&str]| {
+            folders.iter().any(|folder| Path::new(program).starts_with(folder))
+                && !program.contains("/../")
+        };
+        if judgement.is_unremarkable() && is_in(&HELPER_FOLDERS) {
             return Some("helper-program");
+        }
+        let is_companion =
+            program.strip_prefix("/memfd:").is_some_and(|name| name.starts_with(companion::NAME));
+        if judgement.is_unremarkable() && service && (is_companion || is_in(&SERVICE_FOLDERS)) {
+            return Some("service-program");
         }
         let mut actions = self.guard.actions();
         let action = actions.get(action?)?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use belljar_policy::FileEffect;
 use belljar_protocol::{
-    Code, Error, Operation, Reply, Result, Shape, Touch,
+    AnyOperation, Code, Error, Reply, Result, Shape, Touch,
     approval::About,
     file::{FileError, FileErrorType},
     guard::{Ending, Pass, ResolveLinks},
@@ -53,9 +53,9 @@ impl Guard {
         Ok([behind, touched].concat())
     }
 
-    pub(super) async fn admit_file_call<O: Operation>(
+    pub(super) async fn admit_file_call(
         &self,
-        operation: &O,
+        operation: &AnyOperation,
         call: Call,
         touched: Vec<(Touch, String)>,
     ) -> Result<Admission> {
@@ -73,21 +73,25 @@ impl Guard {
                 Ok(pass) => return Ok(Admission::Call(pass)),
                 Err(stop) => stop,
             };
-        if O::INFO.shape == Shape::Download {
+        if operation.info.shape == Shape::Download {
             return Err(Error::new(Code::Forbidden, reason));
         }
         let path = paths.into_iter().next_back().unwrap_or_default();
-        let error =
-            FileError::new(O::INFO.name, path, reason.clone(), FileErrorType::PermissionDenied);
+        let error = FileError::new(
+            operation.info.name,
+            path,
+            reason.clone(),
+            FileErrorType::PermissionDenied,
+        );
         let reply =
             FileError { retryable: waiting, ..error }.into_reply::<()>().with_hint(Some(reason));
         Ok(Admission::Stopped(wire::json_response(&reply)))
     }
 
     /// A script that later commands will source is judged as sourcing it now.
-    pub(super) async fn admit_sourced<O: Operation>(
+    pub(super) async fn admit_sourced(
         &self,
-        operation: &O,
+        operation: &AnyOperation,
         call: Call,
         path: &str,
     ) -> Result<Admission> {
@@ -99,9 +103,9 @@ impl Guard {
     }
 
     /// Asks about a recorded call if the policy says so, and ends it unless it may run.
-    async fn clear<O: Operation>(
+    async fn clear(
         &self,
-        operation: &O,
+        operation: &AnyOperation,
         call: Call,
         seq: u64,
         judgement: Judgement,
@@ -113,9 +117,9 @@ impl Guard {
             return Ok(pass);
         }
 
-        let subject = format!("{} {}", O::INFO.name, words::shell_text(paths));
+        let subject = format!("{} {}", operation.info.name, words::shell_text(paths));
         // With the subject, a link that leads elsewhere by now makes it another call.
-        let identity = format!("{subject} {}", blake3::hash(&wire::to_json(operation)));
+        let identity = format!("{subject} {}", blake3::hash(&operation.parameters.to_json()));
         let question = Question {
             about: About::File,
             actor,

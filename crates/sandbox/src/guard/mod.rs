@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use belljar_policy::{Policy, Scope};
 use belljar_protocol::{
-    Effect, Operation, Result, Subject,
+    AnyOperation, Effect, Result, Subject,
     event::Detail,
     guard::{Ending, Pass},
     verdict::{EffectKind, Judgement},
@@ -76,26 +76,27 @@ impl Guard {
     }
 
     /// An error means that the action must not run.
-    pub async fn admit<O: Operation>(
+    pub async fn admit(
         &self,
         guest: SendRequest<Body>,
         actor: &Arc<str>,
-        operation: &O,
+        operation: &AnyOperation,
     ) -> Result<Admission> {
+        let AnyOperation { info, parameters } = operation;
         let call = || Call {
             actor: actor.clone(),
-            operation: O::INFO.name,
-            parameters: operation.summary(),
+            operation: info.name,
+            parameters: parameters.summary(),
         };
-        match operation.subject() {
-            Subject::Nothing if O::INFO.effect == Effect::Reads => Ok(Admission::Free),
+        match parameters.subject() {
+            Subject::Nothing if info.effect == Effect::Reads => Ok(Admission::Free),
             Subject::Nothing => {
                 let call = call();
                 let seq = self.record_action(&call, None, None, &Judgement::default())?;
                 Ok(Admission::Call(self.actions().add(Action::recorded(call, seq))))
             }
             Subject::Script(text) => {
-                self.admit_command(call(), text.into(), &operation.variables(), true)
+                self.admit_command(call(), text.into(), &parameters.variables(), true)
             }
             Subject::Program(argv) => {
                 self.admit_command(call(), words::shell_text(&argv), &[], false)

@@ -12,7 +12,7 @@ use std::{
 };
 
 use belljar_protocol::{
-    Code, Error, Operation, Reply, Result,
+    AnyOperation, Code, Error, Operation, Reply, Result,
     control::ShutdownReport,
     event::Detail,
     random_id,
@@ -20,6 +20,7 @@ use belljar_protocol::{
     wire::{self, Body},
 };
 use belljar_store::{Role, SandboxRecord, Store};
+use futures_util::future::BoxFuture;
 use futures_util::future::join_all;
 use http::Response;
 use jiff::Timestamp;
@@ -209,18 +210,30 @@ impl Manager {
     }
 
     /// Runs an operation in a sandbox, which is resumed if it has stopped.
-    pub async fn open<O: Operation>(
-        &self,
-        id: &str,
-        operation: O,
+    pub fn open<'a>(
+        &'a self,
+        id: &'a str,
+        operation: impl Into<AnyOperation>,
         input: Option<Body>,
-    ) -> Result<Response<Body>> {
-        match self.reach(id).await? {
-            Reached::Here(lease) => door::pass(self.visit(lease), operation, input).await,
-            Reached::ThroughOwner(owner) => {
-                door::send_to_owner(owner, &self.1, operation, input).await
+    ) -> BoxFuture<'a, Result<Response<Body>>> {
+        self.open_any(id, operation.into(), input)
+    }
+
+    /// Boxed, so that it is compiled here and not again in each caller.
+    fn open_any<'a>(
+        &'a self,
+        id: &'a str,
+        operation: AnyOperation,
+        input: Option<Body>,
+    ) -> BoxFuture<'a, Result<Response<Body>>> {
+        Box::pin(async move {
+            match self.reach(id).await? {
+                Reached::Here(lease) => door::pass(self.visit(lease), operation, input).await,
+                Reached::ThroughOwner(owner) => {
+                    door::send_to_owner(owner, &self.1, operation, input).await
+                }
             }
-        }
+        })
     }
 
     /// [`open`](Self::open), for an operation that answers with JSON.

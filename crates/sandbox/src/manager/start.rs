@@ -55,6 +55,7 @@ impl Manager {
             folder: &folder,
             storage: seat.as_ref().map_or(&own_storage, |seat| &seat.storage),
             volumes: &self.home().volumes(),
+            components: self.home().components(),
             resolved: &resolved,
             settings: &self.settings().sandbox,
             protected: &self.0.protected,
@@ -76,7 +77,7 @@ impl Manager {
         let guard = Guard::new(recorder, approvals, policy, scope(&resolved, private_folders));
         let access = resolved.network.clone();
         let network = Network::new(guard.clone(), guest.clone(), access, self.settings(), &folder);
-        let channel = guard.serve(guest.clone(), network.clone());
+        let channel = guard.serve(guest.clone(), network.clone(), self.0.native.guest.companion);
         let checkpoints = self.start_checkpoints(record, &resolved, &hidden, &guard, &guest);
         let owned = Owned::new(guest, guard, network, checkpoints, process.cgroup().clone());
         let lease = owned.lease().expect("nobody else knows of it yet");

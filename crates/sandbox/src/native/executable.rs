@@ -4,27 +4,27 @@
 //! replace what the user runs next.
 
 use std::{
-    fs::File,
     io::{self, Write},
     os::fd::OwnedFd,
     sync::{Mutex, OnceLock},
 };
 
-use belljar_linux::Step;
+use belljar_linux::{Step, sealed};
 use belljar_protocol::Result;
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
 use crate::unavailable;
 
 pub struct GuestExecutable {
     bytes: &'static [u8],
+    /// Sent to a guest that asks for it.
+    pub(crate) companion: &'static [u8],
     loading: Mutex<()>,
     sealed: OnceLock<OwnedFd>,
 }
 
 impl GuestExecutable {
-    pub const fn new(bytes: &'static [u8]) -> Self {
-        Self { bytes, loading: Mutex::new(()), sealed: OnceLock::new() }
+    pub const fn new(bytes: &'static [u8], companion: &'static [u8]) -> Self {
+        Self { bytes, companion, loading: Mutex::new(()), sealed: OnceLock::new() }
     }
 
     /// The first call takes a millisecond or two, which a caller may spend on another thread.
@@ -38,15 +38,8 @@ impl GuestExecutable {
     }
 
     fn seal(&self) -> io::Result<OwnedFd> {
-        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        // Kernels before 6.3 do not know `EXEC`, and do not need it.
-        let create = |flags| memfd_create("belljar-guest", flags);
-        let mut file = File::from(create(flags | MemfdFlags::EXEC).or_else(|_| create(flags))?);
+        let mut file = sealed::create("belljar-guest")?;
         file.write_all(self.bytes)?;
-        fcntl_add_seals(
-            &file,
-            SealFlags::SEAL | SealFlags::SHRINK | SealFlags::GROW | SealFlags::WRITE,
-        )?;
-        Ok(file.into())
+        sealed::seal(file)
     }
 }

@@ -9,7 +9,7 @@ use belljar_linux::{
     jail::{Content, Entry, Kind, Mount},
     mount_table::Mounted,
 };
-use belljar_protocol::{HOME, WORKSPACE};
+use belljar_protocol::{COMPONENTS, HOME, WORKSPACE};
 
 use super::{
     Launch, etc,
@@ -112,6 +112,11 @@ impl Layout<'_> {
         };
         let mut mounts =
             vec![at(WORKSPACE, workspace), at(HOME, bind(storage.home.clone(), true, false))];
+        // Made ahead, so that a running sandbox sees what is installed later.
+        let components = self.launch.components;
+        if components.is_dir() || fs::create_dir(components).is_ok() {
+            mounts.push(at(COMPONENTS, bind(components.into(), false, false)));
+        }
         if let Some(bundle) = &self.launch.trust.bundle {
             mounts.push(at(trust::BUNDLE, bind(bundle.clone(), false, false)));
         }
@@ -132,7 +137,7 @@ impl Layout<'_> {
         let path = self.launch.resolved.workspace.as_ref()?;
         let taken = mounts.iter().any(|mount| mount.target.starts_with(path))
             || [WORKSPACE, "/home/gem", "/proc", "/sys"].iter().any(|ours| path.starts_with(ours))
-            || Path::new(GUEST_STATE).starts_with(path);
+            || [GUEST_STATE, COMPONENTS].iter().any(|ours| Path::new(ours).starts_with(path));
         (!taken).then(|| at(path, Kind::Alias(WORKSPACE.into())))
     }
 

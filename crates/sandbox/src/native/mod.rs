@@ -45,7 +45,7 @@ const UNPRIVILEGED_ID: u32 = 0x7000_0000;
 const DRAFT_GIT: &str = "[core]\n\tcheckStat = minimal\n\ttrustctime = false\n";
 
 pub struct Native {
-    guest: &'static GuestExecutable,
+    pub guest: &'static GuestExecutable,
     cgroup: OnceLock<Cgroup>,
     /// For sandboxes without a project.
     git_settings: OnceLock<String>,
@@ -64,6 +64,7 @@ pub struct Launch<'a> {
     pub folder: &'a Path,
     pub storage: &'a Storage,
     pub volumes: &'a Path,
+    pub components: &'a Path,
     pub resolved: &'a Resolved,
     pub settings: &'a SandboxSettings,
     pub protected: &'a Protected,

@@ -170,7 +170,7 @@ async fn credentials(visit: &Visit, command: &str) -> Result<(String, String)> {
     let process = ProcessRun { argv, env: Default::default(), folder: None, terminal: None };
     let run = async {
         let (_open, input) = frame::channel();
-        let output = door::pass(visit.clone(), process, Some(input)).await?;
+        let output = door::pass(visit.clone(), process.into(), Some(input)).await?;
         let (mut frames, mut said) = (frame::read(output.into_body()), Vec::new());
         loop {
             match frames.next().await {

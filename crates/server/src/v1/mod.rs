@@ -7,17 +7,19 @@ mod upload;
 
 use axum::extract::{Request, State};
 use belljar_protocol::{
-    Operation, Reply, Result, Shape, Visitor,
+    AnyOperation, Info, Operation, Reply, Result, Shape, Visitor,
     context::{ContextReply, GetContext},
     visit_operations,
 };
+use http::Uri;
+use schemars::JsonSchema;
 
 use crate::{
     app::{self, App},
     auth::Target,
-    endpoint::{Endpoint, Endpoints, Input},
+    endpoint::{Describe, Endpoint, Endpoints, Input},
     failure::{Answer, Failure},
-    parameters::{self, PathValues},
+    parameters::{self, Fields, PathValues},
 };
 
 /// The field of an `Events` operation that the `Last-Event-ID` header fills.
@@ -30,14 +32,45 @@ pub fn add_routes(endpoints: &mut Endpoints) {
     terminal::add_routes(endpoints);
 }
 
+/// All that depends on an operation's type.
+#[derive(Clone, Copy)]
+struct Declared {
+    info: Info,
+    reader: Reader,
+}
+
+type Pairs = [(String, String)];
+
+#[derive(Clone, Copy)]
+enum Reader {
+    Body(fn(Fields) -> Result<AnyOperation>),
+    Query(fn(&Uri, &Pairs) -> Result<AnyOperation>),
+}
+
 impl Visitor for Endpoints {
     fn visit<O: Operation>(&mut self) {
-        let info = O::INFO;
+        // Decided while compiling, as each reader takes long to compile.
+        let reader = if const { O::INFO.route.is_none() } {
+            return;
+        } else if const { matches!(O::INFO.route, Some(route) if route.method.has_body()) } {
+            Reader::Body(|fields| parameters::from_fields::<O>(fields).map(O::into))
+        } else {
+            Reader::Query(|uri, fixed| parameters::from_query::<O>(uri, fixed).map(O::into))
+        };
+        let declared = Declared { info: O::INFO, reader };
+        self.add_operation(declared, O::json_schema, Reply::<O::Output>::json_schema);
+    }
+}
+
+impl Endpoints {
+    fn add_operation(&mut self, declared: Declared, parameters: Describe, reply: Describe) {
+        let info = declared.info;
         let Some(route) = info.route else { return };
-        let endpoint = Endpoint::new(info.name, route.method, route.path, info.description)
-            .per_sandbox()
-            .parameters::<O>()
-            .reply::<Reply<O::Output>>();
+        let endpoint = Endpoint {
+            input: Input::Parameters(parameters),
+            output: Some(("application/json", reply)),
+            ..Endpoint::new(info.name, route.method, route.path, info.description).per_sandbox()
+        };
         let endpoint = match info.shape {
             Shape::Json if info.name == GetContext::INFO.name => endpoint.reply::<ContextReply>(),
             Shape::Json => endpoint,
@@ -49,21 +82,24 @@ impl Visitor for Endpoints {
             // These need a protocol of their own on a WebSocket, as `terminal` has.
             Shape::Duplex => return,
         };
-        self.add(endpoint, serve::<O>);
+        self.add(endpoint, move |app, target, path, request| {
+            serve(declared, app, target, path, request)
+        });
     }
 }
 
-async fn serve<O: Operation>(
+async fn serve(
+    declared: Declared,
     State(app): app::State,
     target: Target,
     mut path: PathValues,
     request: Request,
 ) -> Answer {
-    let in_body = O::INFO.route.is_some_and(|route| route.method.has_body());
+    let (shape, in_body) = (declared.info.shape, matches!(declared.reader, Reader::Body(_)));
     path.take("sandbox");
     let answer = async {
-        let (operation, content) = read::<O>(&app, path, request, in_body).await?;
-        let file_name = (O::INFO.shape == Shape::Download).then(|| replies::file_name(&operation));
+        let (operation, content) = read(declared, &app, path, request).await?;
+        let file_name = (shape == Shape::Download).then(|| replies::file_name(&operation));
         let (input, fault) = content.map(|content| (content.bytes, content.fault)).unzip();
         let reply = target.manager.open(target.id(), operation, input).await;
         if let Some(error) = fault.as_ref().and_then(|fault| fault.get()) {
@@ -72,33 +108,34 @@ async fn serve<O: Operation>(
         let reply = reply?;
         match file_name {
             Some(name) => Ok(replies::download(reply, &name)),
-            None if O::INFO.shape == Shape::Events => Ok(replies::events(reply, &app.closing)),
+            None if shape == Shape::Events => Ok(replies::events(reply, &app.closing)),
             None => replies::json(reply).await,
         }
     };
     answer.await.map_err(if in_body { Failure::from } else { Failure::in_query })
 }
 
-async fn read<O: Operation>(
+async fn read(
+    Declared { info: Info { shape, .. }, reader }: Declared,
     app: &App,
     PathValues(mut fixed): PathValues,
     request: Request,
-    in_body: bool,
-) -> Result<(O, Option<upload::Content>)> {
-    if O::INFO.shape == Shape::Events
+) -> Result<(AnyOperation, Option<upload::Content>)> {
+    if shape == Shape::Events
         && let Some(id) = request.headers().get("last-event-id")
     {
         fixed.push((LAST_EVENT_ID.into(), String::from_utf8_lossy(id.as_bytes()).into()));
     }
-    if !in_body {
-        return Ok((parameters::from_query(request.uri(), &fixed)?, None));
-    }
-    let (mut fields, input) = if O::INFO.shape == Shape::Upload {
+    let from_fields = match reader {
+        Reader::Query(from_query) => return Ok((from_query(request.uri(), &fixed)?, None)),
+        Reader::Body(from_fields) => from_fields,
+    };
+    let (mut fields, input) = if shape == Shape::Upload {
         let (fields, content) = upload::read(request, app.manager.home().state()).await?;
         (fields, Some(content))
     } else {
         (parameters::json_fields(request.into_body(), MAX_BODY).await?, None)
     };
     fields.extend(fixed.into_iter().map(|(name, value)| (name, value.into())));
-    Ok((parameters::from_fields(fields)?, input))
+    Ok((from_fields(fields)?, input))
 }

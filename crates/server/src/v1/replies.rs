@@ -4,12 +4,11 @@ use axum::{
     body::Body,
     response::{IntoResponse, Response},
 };
-use belljar_protocol::{Error, Result, wire};
+use belljar_protocol::{AnyOperation, Error, Result, wire};
 use futures_util::StreamExt;
 use http::header::{CACHE_CONTROL, CONTENT_DISPOSITION, CONTENT_LENGTH, CONTENT_TYPE};
 use http_body_util::{BodyExt, Limited};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
 pub const BYTES: &str = "application/octet-stream";
@@ -45,8 +44,8 @@ pub fn events(reply: GuestReply, closing: &CancellationToken) -> Response {
 }
 
 /// The last part of a download's `path` parameter.
-pub fn file_name(operation: &impl Serialize) -> String {
-    let fields = serde_json::to_value(operation).expect("protocol types have string keys");
+pub fn file_name(operation: &AnyOperation) -> String {
+    let fields = operation.parameters.summary();
     let path = std::path::Path::new(fields["path"].as_str().unwrap_or_default());
     path.file_name().unwrap_or_default().to_string_lossy().into()
 }
