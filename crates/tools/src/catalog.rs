@@ -1,0 +1,100 @@
+//! The built-in tools, and how one is added.
+
+use std::sync::{Arc, OnceLock};
+
+use belljar_protocol::{Code, Effect, Error, Info, Operation, Reply, Result, wire};
+use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::{Object, Outcome, Sandbox, Tool, schema};
+
+type Handler = dyn Fn(Sandbox, Value) -> BoxFuture<'static, Result<Outcome>> + Send + Sync;
+
+#[derive(Default)]
+pub struct Catalog(Vec<Entry>);
+
+pub struct Entry {
+    pub name: &'static str,
+    pub operations: Vec<Info>,
+    description: &'static str,
+    make_schema: fn() -> Object,
+    schema: OnceLock<Arc<Object>>,
+    handler: Box<Handler>,
+}
+
+impl Catalog {
+    /// Adds a tool whose arguments are an `A`. The comments on its fields are shown to the model.
+    ///
+    /// `operations` are those that the tool stands for: switching the tool off switches them off,
+    /// and it is not offered once they all are. Leave out any that it merely calls on the way.
+    pub fn add<A, F>(
+        &mut self,
+        name: &'static str,
+        description: &'static str,
+        operations: &[Info],
+        handler: fn(Sandbox, A) -> F,
+    ) where
+        A: DeserializeOwned + JsonSchema + Send + 'static,
+        F: Future<Output = Result<Outcome>> + Send + 'static,
+    {
+        assert!(self.find(name).is_none(), "two tools are named {name}");
+        self.0.push(Entry {
+            name,
+            operations: operations.to_vec(),
+            description,
+            make_schema: schema::of::<A>,
+            schema: OnceLock::new(),
+            handler: Box::new(move |sandbox, arguments| {
+                Box::pin(async move { handler(sandbox, parse(arguments)?).await })
+            }),
+        });
+    }
+
+    /// Adds an operation as it is: its parameters are the arguments, and its `data` the outcome.
+    pub fn add_operation<O: Operation>(&mut self, name: &'static str, description: &'static str) {
+        self.add(name, description, &[O::INFO], |sandbox, operation: O| async move {
+            let answer = sandbox.open(operation).await?;
+            Ok(Outcome::from(wire::read_json::<Reply<Value>>(answer.into_body()).await?))
+        });
+    }
+
+    pub fn find(&self, name: &str) -> Option<&Entry> {
+        self.0.iter().find(|entry| entry.name == name)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.0.iter()
+    }
+}
+
+impl Entry {
+    pub fn describe(&self) -> Tool {
+        Tool {
+            name: self.name.into(),
+            description: self.description.into(),
+            schema: self.schema.get_or_init(|| (self.make_schema)().into()).clone(),
+            read_only: self.operations.iter().all(|info| info.effect == Effect::Reads),
+        }
+    }
+
+    pub async fn run(&self, sandbox: Sandbox, arguments: Value) -> Result<Outcome> {
+        (self.handler)(sandbox, arguments).await
+    }
+}
+
+/// Reads arguments, or an operation's parameters. A null counts as not given.
+pub fn parse<T: DeserializeOwned>(arguments: Value) -> Result<T> {
+    let mut fields = object(arguments)?;
+    fields.retain(|_, value| !value.is_null());
+    Ok(serde_path_to_error::deserialize(Value::Object(fields))?)
+}
+
+pub fn object(arguments: Value) -> Result<Object> {
+    match arguments {
+        Value::Object(fields) => Ok(fields),
+        Value::Null => Ok(Object::new()),
+        _ => Err(Error::new(Code::Invalid, "the arguments must be a JSON object")),
+    }
+}
