@@ -380,3 +380,16 @@ def test_an_open_connection_keeps_the_sandbox_awake(belljar, world):
 )
 def test_bad_flags_are_explained(belljar, flags, words):
     assert words in refusal(belljar, "run", *flags, "--", "true")
+
+
+def test_retention_spares_the_connections_that_an_undo_lists(belljar, world):
+    fetch = "curl -fsS http://web.test/hello >> fetched"
+    assert belljar.run("run", "--", "sh", "-c", f"{fetch}; {fetch}").returncode == 0
+    assert curl(belljar, "http://web.test/hello").returncode == 0
+    belljar.configure('[log]\nmax_age = "0.001s"')
+    belljar.run("gc")
+    # The second run changed nothing, so no undo can need its connection.
+    assert len(events(belljar, "connection")) == 1 and not events(belljar, "action")
+    assert belljar.run("log", "--verify").returncode == 0
+    undone = belljar.run("undo")
+    assert "a connection to web.test:80" in undone.stdout + undone.stderr

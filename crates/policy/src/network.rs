@@ -176,6 +176,10 @@ impl NetworkRules {
             if !listed.any(opens) {
                 let remedy = match range {
                     "loopback" => format!("start the sandbox with `--host-port {port}`"),
+                    // By itself, a list turns the mode into `allow-list`.
+                    _ if self.mode == NetworkMode::Public => format!(
+                        "list {ip} under `network.allow` in the policy, with `network.mode: public`"
+                    ),
                     _ => format!("list {ip} under `network.allow` in the policy"),
                 };
                 let cause =

@@ -12,7 +12,7 @@ use crate::{
     approval::Approval,
     checkpoint::{Cause, ChangedEntry, Counts},
     guard::{Ending, Process},
-    network::Way,
+    network::{Endpoint, Way},
     verdict::{Judgement, Verdict},
 };
 
@@ -147,6 +147,18 @@ impl Detail {
 
     pub fn kind(&self) -> &'static str {
         self.into()
+    }
+
+    /// What it did outside the sandbox, which no undo takes back.
+    pub fn irreversible(&self) -> Option<String> {
+        match self {
+            Self::Connection { way: Way::In, .. } => None,
+            Self::Connection { host, port, verdict, .. } if *verdict != Verdict::Deny => {
+                Some(format!("a connection to {}", Endpoint { host: host.clone(), port: *port }))
+            }
+            Self::Signature { key, .. } => Some(format!("a signature with {key}")),
+            _ => None,
+        }
     }
 
     pub fn verdict(&self) -> Option<Verdict> {

@@ -126,6 +126,9 @@ impl Manager {
             }
         }
 
+        if !options.dry_run {
+            self.release_effects()?;
+        }
         let bytes = self.0.log.collect(options.dry_run)?;
         if bytes > 0 {
             collector.collected.push(Collected { what: "old events in the log".into(), bytes });

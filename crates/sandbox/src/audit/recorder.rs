@@ -39,7 +39,12 @@ impl Recorder {
     /// Returns the event's `seq` once it would outlast this process. It reaches the disk within
     /// 100 ms. After an error, the action must not run.
     pub fn record(&self, actor: &str, action: Option<u64>, detail: &Detail) -> Result<u64> {
-        self.log.write(self.event(actor, action, detail)).map_err(|error| {
+        let write = || {
+            let seq = self.log.write(self.event(actor, action, detail))?;
+            let spare = |effect: String| self.log.store.pin_effect(&self.sandbox, &effect, seq);
+            detail.irreversible().map_or(Ok(()), spare).map(|()| seq)
+        };
+        write().map_err(|error: Error| {
             Error::unavailable(format_args!(
                 "nothing ran, because the audit log cannot be written: {error}"
             ))

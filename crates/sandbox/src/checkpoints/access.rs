@@ -1,6 +1,7 @@
 //! A workspace's history from any process, whether or not a sandbox is running.
 
 use std::{
+    collections::HashSet,
     fs,
     io::{self, Write},
     path::{Path, PathBuf},
@@ -178,6 +179,21 @@ impl Manager {
             let project = fs::read_link(folder.join(ORIGIN)).unwrap_or_default();
             (folder, project, changed.unwrap_or_else(SystemTime::now))
         })
+    }
+
+    /// Lets retention drop the connections of sandboxes that have no step left to undo. Blocks.
+    pub(crate) fn release_effects(&self) -> Result<()> {
+        let mut gone: HashSet<_> = self.store().gone_with_effects()?.into_iter().collect();
+        for folder in disk::children(&self.home().histories()) {
+            if gone.is_empty() {
+                break;
+            }
+            // What cannot be read now may still need them.
+            let Ok(history) = History::open(&folder) else { return Ok(()) };
+            let steps = journal::records(&history).filter(|it| it.origin.cause == Cause::Step);
+            steps.for_each(|step| _ = gone.remove(&step.sandbox));
+        }
+        gone.iter().try_for_each(|sandbox| self.store().unpin_effects(sandbox))
     }
 
     /// Drops what no checkpoint needs, if that is a tenth or more. Returns the bytes. Blocks.

@@ -5,10 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use belljar_protocol::{
     Result,
     checkpoint::{Cause, ChangeKind, ChangedEntry, Changes, Counts},
-    event::Detail,
-    network::{Endpoint, Way},
     tracker::display,
-    verdict::Verdict,
 };
 use belljar_store::{
     Selection,
@@ -19,7 +16,7 @@ use jiff::Timestamp;
 use super::journal::Record;
 use crate::Recorder;
 
-const MAX_EFFECTS: usize = 1000;
+const MAX_EVENTS: usize = 10_000;
 const MAX_PATHS: usize = 10_000;
 const MAX_SENSITIVE: usize = 100;
 
@@ -129,16 +126,8 @@ pub fn irreversible(
             newest_first: true,
             ..Selection::default()
         };
-        effects.extend(recorder.read(selection, MAX_EFFECTS)?.into_iter().filter_map(|event| {
-            match event.detail {
-                Detail::Connection { way: Way::In, .. } => None,
-                Detail::Connection { host, port, verdict, .. } if verdict != Verdict::Deny => {
-                    Some(format!("a connection to {}", Endpoint { host, port }))
-                }
-                Detail::Signature { key, .. } => Some(format!("a signature with {key}")),
-                _ => None,
-            }
-        }));
+        let events = recorder.read(selection, MAX_EVENTS)?;
+        effects.extend(events.iter().filter_map(|event| event.detail.irreversible()));
     }
     Ok(effects.into_iter().collect())
 }

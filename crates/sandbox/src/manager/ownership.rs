@@ -68,6 +68,10 @@ impl Manager {
         if let Some(record) = self.store().sandbox(id)? {
             self.store().remove_sandbox(id)?;
             self.record_change(&record, "deleted");
+            // A project's checkpoints outlast the sandbox, and `gc` sees to their pins.
+            if record.spec.mounted().is_none() {
+                self.store().unpin_effects(id)?;
+            }
         }
         let folder = self.folder(id);
         disk::remove(&folder).step(|| format!("remove {}", folder.display())).map_err(Error::failed)

@@ -15,6 +15,9 @@ use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 use super::{Header, Link, NewEvent, StoredEvent, append, cursor, head, read::COLUMNS, set_cursor};
 use crate::{Store, to_json};
 
+/// The start of the holders' names that [`Store::pin_effect`] makes.
+const EFFECT: &str = "effect ";
+const MAX_EFFECTS: u64 = 1000;
 const CURSOR: &str = "retention";
 /// One step holds the write lock for a few milliseconds.
 const STEP_EVENTS: usize = 2000;
@@ -72,6 +75,37 @@ impl Store {
 
     pub fn unpin(&self, holder: &str) -> Result<()> {
         self.with(|db| db.execute("DELETE FROM pins WHERE holder = ?", [holder])).map(drop)
+    }
+
+    /// Spares the latest event with each `effect` of a sandbox's, up to a bound on their number.
+    pub fn pin_effect(&self, sandbox: &str, effect: &str, seq: u64) -> Result<()> {
+        let values = (format!("{EFFECT}{sandbox} {effect}"), sandbox, seq, MAX_EFFECTS);
+        self.with(|db| {
+            db.prepare_cached(
+                "INSERT OR REPLACE INTO pins SELECT ?1, ?2, ?3, ?3
+                 WHERE EXISTS (SELECT 1 FROM pins WHERE holder = ?1)
+                    OR (SELECT count(*) FROM pins WHERE sandbox = ?2) < ?4",
+            )?
+            .execute(values)
+            .map(drop)
+        })
+    }
+
+    /// The deleted sandboxes whose effects are still spared.
+    pub fn gone_with_effects(&self) -> Result<Vec<String>> {
+        self.with(|db| {
+            db.prepare(
+                "SELECT DISTINCT sandbox FROM pins
+                 WHERE holder GLOB ? || '*' AND sandbox NOT IN (SELECT id FROM sandboxes)",
+            )?
+            .query_map([EFFECT], |row| row.get(0))?
+            .collect()
+        })
+    }
+
+    pub fn unpin_effects(&self, sandbox: &str) -> Result<()> {
+        let remove = "DELETE FROM pins WHERE sandbox = ? AND holder GLOB ? || '*'";
+        self.with(|db| db.execute(remove, [sandbox, EFFECT])).map(drop)
     }
 
     /// Cheap. Age has a tenth of slack, so that not every call finds one more event to drop.

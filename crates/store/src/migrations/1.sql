@@ -48,6 +48,7 @@ CREATE TABLE pins (
     first INTEGER NOT NULL,
     last INTEGER -- null while the holder goes on
 ) STRICT, WITHOUT ROWID;
+CREATE INDEX pins_by_sandbox ON pins (sandbox);
 
 -- Places in the log: the latest retention event, and how far the export has come.
 CREATE TABLE cursors (
