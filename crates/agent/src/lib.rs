@@ -1,1 +1,6 @@
 //! Conversations, and the agents that hold them. This crate knows no routes and no runtimes.
+
+mod agents;
+mod conversation;
+
+pub use conversation::{Conversations, Driver, Tenure, Turn, TurnChanges};

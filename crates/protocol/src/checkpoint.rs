@@ -78,6 +78,8 @@ pub struct Selection {
     pub since: Option<String>,
     /// With `since`: nothing after this checkpoint.
     pub until: Option<String>,
+    /// With `since`: only what this sandbox did and is not undone.
+    pub sandbox: Option<String>,
     /// All that the sandbox of the last step did.
     pub run: bool,
     /// Only at or below these paths, relative to the workspace.

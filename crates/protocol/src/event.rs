@@ -11,6 +11,7 @@ use strum::{IntoStaticStr, VariantNames};
 use crate::{
     approval::Approval,
     checkpoint::{Cause, ChangedEntry, Counts},
+    conversation::Entry,
     guard::{Ending, Process},
     network::{Endpoint, Way},
     verdict::{Judgement, Verdict},
@@ -107,6 +108,12 @@ pub enum Detail {
     /// What was typed on a terminal and shown by it.
     Input {
         text: String,
+    },
+    /// What was said or done in a conversation with an agent.
+    Conversation {
+        conversation: String,
+        #[serde(flatten)]
+        entry: Entry,
     },
     /// A request was made, or settled.
     Approval {

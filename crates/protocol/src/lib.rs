@@ -6,6 +6,7 @@ pub mod checkpoint;
 pub mod companion;
 pub mod context;
 pub mod control;
+pub mod conversation;
 pub mod draft;
 mod error;
 pub mod event;

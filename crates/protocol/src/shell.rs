@@ -39,6 +39,11 @@ operations! {
     /// End one session.
     "shell.delete_session": ShellDeleteSession => (), Changes, Json,
         Delete "/v1/shell/sessions/{session_id}";
+    /// Tell a session's folder and variables, if there is such a session.
+    "shell.save": ShellSave => Option<ShellState>, Reads, Json;
+    /// Give a session the state that it had in a sandbox that has ended. One whose shell has been
+    /// started since keeps its own.
+    "shell.restore": ShellRestore => (), Reads, Json;
     /// Connect to a session's terminal. The guest sends `Attached`, a `Replay` if asked, live
     /// `Output`, and `Exit` when the session ends. It takes `Input` and `Resize`.
     "shell.attach": ShellAttach => (), Changes, Duplex;
@@ -291,4 +296,23 @@ pub struct ShellAttach {
     pub size: Option<TerminalSize>,
     /// Begin with bytes that redraw the screen and recent scrollback.
     pub replay: bool,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ShellSave {
+    pub id: String,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ShellRestore {
+    pub id: String,
+    pub state: ShellState,
+}
+
+/// Both are in base64, as they can hold any bytes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ShellState {
+    pub folder: String,
+    /// Shell text that sets the variables again.
+    pub definitions: Option<String>,
 }

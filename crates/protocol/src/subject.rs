@@ -119,6 +119,8 @@ no_subject!(
     shell::ShellGetStats,
     shell::ShellListSessions,
     shell::ShellOutput,
+    shell::ShellRestore,
+    shell::ShellSave,
     shell::ShellView,
     shell::ShellWait,
     tracker::Restore,

@@ -31,7 +31,7 @@ pub use guard::policies::{
 pub use home::Home;
 pub use manager::Manager;
 pub use native::{Check, Finding, GuestExecutable};
-pub use settings::{ServerSettings, Settings};
+pub use settings::{Prices, ServerSettings, Settings};
 
 use belljar_protocol::{Error, Result};
 

@@ -10,6 +10,7 @@ use std::{
 
 use belljar_protocol::{
     ByteSize, Code, Error, Result, Span,
+    conversation::{self, Mode},
     sandbox::{Limits, Mount, Network, Volume},
 };
 use serde::Deserialize;
@@ -22,6 +23,7 @@ pub struct Settings {
     pub sandbox: SandboxSettings,
     pub server: ServerSettings,
     pub checkpoints: CheckpointSettings,
+    pub agent: AgentSettings,
     pub budget: Budget,
     pub log: LogSettings,
 }
@@ -76,6 +78,55 @@ impl Default for CheckpointSettings {
             budget: ByteSize(10 << 30),
         }
     }
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentSettings {
+    pub model: Option<String>,
+    pub model_url: Option<String>,
+    pub mode: Mode,
+    pub context_tokens: u64,
+    pub max_steps: u64,
+    pub max_cost: Option<f64>,
+    pub max_time: Option<Span>,
+    /// By `provider/name`.
+    pub prices: BTreeMap<String, Prices>,
+}
+
+impl Default for AgentSettings {
+    fn default() -> Self {
+        Self {
+            model: None,
+            model_url: None,
+            mode: Mode::Tools,
+            context_tokens: 128_000,
+            max_steps: 500,
+            max_cost: None,
+            max_time: None,
+            prices: BTreeMap::new(),
+        }
+    }
+}
+
+impl AgentSettings {
+    pub fn budget(&self) -> conversation::Budget {
+        conversation::Budget {
+            steps: Some(self.max_steps),
+            cost: self.max_cost,
+            time: self.max_time,
+        }
+    }
+}
+
+/// US dollars for a million tokens. Those of the cache cost as other input unless they are given.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Prices {
+    pub input: f64,
+    pub output: f64,
+    pub cache_read: Option<f64>,
+    pub cache_write: Option<f64>,
 }
 
 /// When no further sandbox is started.

@@ -2,6 +2,7 @@
 
 mod approvals;
 pub mod content;
+mod conversations;
 mod events;
 mod journal;
 mod keys;
@@ -15,6 +16,7 @@ use std::{
 };
 
 use belljar_protocol::{Error, Result};
+pub use conversations::ConversationRecord;
 pub use events::{Header, Limits, Link, NewEvent, Selection, StoredEvent, Verification};
 use jiff::Timestamp;
 pub use keys::Key;

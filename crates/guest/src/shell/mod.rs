@@ -70,6 +70,8 @@ impl Service for Shells {
         routes.json(&self, Self::list_sessions);
         routes.json(&self, Self::delete_sessions);
         routes.json(&self, Self::delete_session);
+        routes.json(&self, Self::save_session);
+        routes.json(&self, Self::restore_session);
         routes.with_pass(&self, Self::attach);
     }
 
@@ -145,6 +147,25 @@ impl Shells {
         let session = self.table()?.claim(&call.id)?;
         if let Some(limit) = call.no_change_timeout {
             session.silence_limit.set(limit.0);
+        }
+        Ok(Reply::ok(()))
+    }
+
+    async fn save_session(self: &Rc<Self>, call: ShellSave) -> Result<Reply<Option<ShellState>>> {
+        let session = self.table()?.find(&call.id).ok();
+        Ok(Reply::ok(session.map(|session| table::encode(&session.state.borrow()))))
+    }
+
+    async fn restore_session(self: &Rc<Self>, call: ShellRestore) -> Result<Reply<()>> {
+        let state =
+            table::decode(&call.state).ok_or_else(|| Error::invalid("state", "expected base64"))?;
+        let mut table = self.table()?;
+        let session = match table.find(&call.id) {
+            Ok(session) => session,
+            Err(_) => table.create(Some(call.id), WORKSPACE.into(), true)?,
+        };
+        if session.is_parked() {
+            session.state.replace(state);
         }
         Ok(Reply::ok(()))
     }

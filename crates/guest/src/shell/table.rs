@@ -10,7 +10,7 @@ use std::{
 };
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use belljar_protocol::{Error, Result, Seconds, random_id};
+use belljar_protocol::{Error, Result, Seconds, random_id, shell::ShellState};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -40,9 +40,20 @@ struct Saved {
     named: bool,
     created_at: Timestamp,
     silence_limit: Seconds,
-    /// These two are in base64, as they can hold any bytes.
-    folder: String,
-    definitions: Option<String>,
+    state: ShellState,
+}
+
+pub fn encode(state: &State) -> ShellState {
+    ShellState {
+        folder: BASE64_STANDARD.encode(state.folder.as_os_str().as_bytes()),
+        definitions: state.definitions.as_ref().map(|text| BASE64_STANDARD.encode(text)),
+    }
+}
+
+pub fn decode(state: &ShellState) -> Option<State> {
+    let bytes = |text: &String| BASE64_STANDARD.decode(text).ok();
+    let definitions = state.definitions.as_ref().and_then(bytes).map(Rc::from);
+    Some(State { folder: OsString::from_vec(bytes(&state.folder)?).into(), definitions })
 }
 
 impl Table {
@@ -50,10 +61,7 @@ impl Table {
     pub fn load(pool: Rc<Pool>, limit: usize) -> Self {
         let mut table = Self { pool, limit, sessions: HashMap::new(), unnamed: VecDeque::new() };
         for saved in saved::load::<Vec<Saved>>(SAVED).unwrap_or_default() {
-            let decode = |text: &String| BASE64_STANDARD.decode(text).ok();
-            let Some(folder) = decode(&saved.folder).map(OsString::from_vec) else { continue };
-            let definitions = saved.definitions.as_ref().and_then(decode).map(Rc::from);
-            let state = State { folder: folder.into(), definitions };
+            let Some(state) = decode(&saved.state) else { continue };
             let session = Session::new(saved.id, state, saved.created_at, table.pool.clone());
             session.silence_limit.set(saved.silence_limit.0);
             table.insert(&session, saved.named);
@@ -62,16 +70,12 @@ impl Table {
     }
 
     pub fn save(&self) -> io::Result<()> {
-        let sessions = self.all().map(|session| {
-            let state = session.state.borrow();
-            Saved {
-                id: session.id.clone(),
-                named: session.named.get(),
-                created_at: session.created_at,
-                silence_limit: Seconds(session.silence_limit.get()),
-                folder: BASE64_STANDARD.encode(state.folder.as_os_str().as_bytes()),
-                definitions: state.definitions.as_ref().map(|text| BASE64_STANDARD.encode(text)),
-            }
+        let sessions = self.all().map(|session| Saved {
+            id: session.id.clone(),
+            named: session.named.get(),
+            created_at: session.created_at,
+            silence_limit: Seconds(session.silence_limit.get()),
+            state: encode(&session.state.borrow()),
         });
         let mut sessions: Vec<_> = sessions.collect();
         sessions.sort_by_key(|session| session.created_at);

@@ -2,10 +2,11 @@
 
 use std::{
     collections::BTreeMap,
+    env,
     sync::{Arc, PoisonError},
 };
 
-use belljar_protocol::{Error, Result, event::Detail};
+use belljar_protocol::{Error, Result, event::Detail, sandbox::SandboxSpec};
 use belljar_store::{Header, NewEvent, SandboxRecord};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -108,10 +109,23 @@ impl Secret {
 
 impl Manager {
     pub fn recorder(&self, record: &SandboxRecord) -> Recorder {
+        self.plain_recorder(&record.id, &record.spec)
+    }
+
+    /// For events that may quote the variables of a sandbox, which need not exist at present.
+    pub fn recorder_for(&self, sandbox: &str, spec: &SandboxSpec) -> Recorder {
+        let settings = &self.settings().sandbox;
+        let passed =
+            settings.pass_env.iter().filter_map(|name| Some((name.clone(), env::var(name).ok()?)));
+        let variables = passed.chain(settings.env.clone()).chain(spec.env.clone()).collect();
+        self.plain_recorder(sandbox, spec).hiding(&variables)
+    }
+
+    fn plain_recorder(&self, sandbox: &str, spec: &SandboxSpec) -> Recorder {
         Recorder {
             log: self.0.log.clone(),
-            sandbox: record.id.as_str().into(),
-            workspace: record.spec.workspace.as_ref().map(|path| path.to_string_lossy().into()),
+            sandbox: sandbox.into(),
+            workspace: spec.workspace.as_ref().map(|path| path.to_string_lossy().into()),
             secrets: Arc::default(),
         }
     }

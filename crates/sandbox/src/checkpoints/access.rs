@@ -273,7 +273,7 @@ impl Timeline {
             self.0.as_mut().ok_or_else(|| Error::not_found("this workspace has no checkpoints"))?;
         let (paths, journal) = (Paths::new(&selection.paths)?, Journal::of(history));
         let records: Vec<_> = journal.select(selection, false)?.into_iter().cloned().collect();
-        let changes = match &selection.since {
+        let changes = match selection.since.as_ref().filter(|_| selection.sandbox.is_none()) {
             Some(since) => {
                 let [from, to] =
                     journal.range(since, selection.until.as_deref())?.map(|record| record.tree);

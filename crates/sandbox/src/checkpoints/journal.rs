@@ -177,15 +177,21 @@ impl<'a> Journal<'a> {
     pub fn select(&self, selection: &Selection, exact: bool) -> Result<Vec<&'a Record>> {
         let last = || self.latest(Cause::Step).first().copied();
         match selection {
+            Selection { since: None, sandbox: Some(_), .. } => {
+                Err(Error::invalid("sandbox", "it needs `since`"))
+            }
             Selection { step: Some(step), since: None, until: None, run: false, .. } => {
                 let step = self.find("step", step)?.step();
                 Ok(self.those(|record| record.step() == step))
             }
             Selection { step: None, since: Some(since), until, run: false, .. } => {
                 let [since, until] = self.range(since, until.as_deref())?.map(|record| record.id);
-                Ok(self.those(|record| {
-                    (since + 1..=until).contains(&record.id) && (exact || record.is_ours())
-                }))
+                let mut records = match &selection.sandbox {
+                    Some(sandbox) => self.run_of(sandbox),
+                    None => self.those(|record| exact || record.is_ours()),
+                };
+                records.retain(|record| (since + 1..=until).contains(&record.id));
+                Ok(records)
             }
             Selection { step: None, since: None, until: None, run: true, .. } => {
                 Ok(last().map(|last| self.run_of(&last.sandbox)).unwrap_or_default())

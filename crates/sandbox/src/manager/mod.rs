@@ -90,6 +90,10 @@ impl Manager {
         Self(self.0.clone(), printable.collect::<String>().into())
     }
 
+    pub fn actor(&self) -> &str {
+        &self.1
+    }
+
     pub fn settings(&self) -> &Settings {
         &self.0.settings
     }
@@ -146,6 +150,13 @@ impl Manager {
         if let (true, Some(workspace)) = (fresh, &record.spec.workspace) {
             self.discard_project(workspace)?;
         }
+        self.add(record, Seed::Nothing).await
+    }
+
+    /// [`create_for_run`](Self::create_for_run), under the id that an earlier run had.
+    pub async fn run_again(&self, id: &str, spec: SandboxSpec) -> Result<SandboxInfo> {
+        let record = SandboxRecord { id: id.into(), ..self.new_record(Role::Run, spec)? };
+        self.reap(Some(Role::Run)).await?;
         self.add(record, Seed::Nothing).await
     }
 

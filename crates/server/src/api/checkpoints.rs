@@ -193,7 +193,7 @@ async fn with_timeline<T: Send + 'static>(
 impl Compared {
     fn selection(self) -> Selection {
         let Self { step, since, until, run, path } = self;
-        Selection { step, since, until, run, paths: path.into_iter().collect() }
+        Selection { step, since, until, sandbox: None, run, paths: path.into_iter().collect() }
     }
 }
 

@@ -41,6 +41,13 @@ CREATE TABLE approvals (
 ) STRICT;
 CREATE INDEX approvals_by_sandbox ON approvals (sandbox);
 
+-- What was said in a conversation is in the log.
+CREATE TABLE conversations (
+    id TEXT PRIMARY KEY,
+    record TEXT NOT NULL,
+    state TEXT -- its agent's own
+) STRICT;
+
 -- Events that retention must spare.
 CREATE TABLE pins (
     holder TEXT PRIMARY KEY,
