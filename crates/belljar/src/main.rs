@@ -16,7 +16,7 @@ use belljar_sandbox::{GuestExecutable, Home, Manager, Settings};
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
     apply, approvals, attach, checkpoints, create, diff, doctor, exec, fork, gc, init, log, ls,
-    own, policy, run, select, serve, undo,
+    own, policy, run, select, serve, setup, undo,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -84,6 +84,8 @@ enum Command {
     Checkpoints(checkpoints::List),
     /// Write the settings file, with every default shown
     Init(init::Args),
+    /// Install optional components, such as the editor and the browser
+    Setup(setup::Args),
     /// Check what this machine supports, and how to mend what it lacks
     Doctor,
     /// Reclaim disk space
@@ -155,6 +157,7 @@ async fn dispatch(command: Command) -> Result<u8> {
         Command::Stop(args) => select::stop(&manager()?, &args).await?,
         Command::Rm(args) => select::remove(&manager()?, &args).await?,
         Command::Init(args) => init::run(&Home::locate()?, &args)?,
+        Command::Setup(args) => setup::run(&Home::find()?, &args)?,
         Command::Approvals(args) => approvals::list(&manager()?, &args)?,
         Command::Approve(args) => approvals::approve(&manager()?, &args).await?,
         Command::Deny(args) => approvals::deny(&manager()?, &args).await?,

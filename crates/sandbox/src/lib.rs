@@ -4,6 +4,7 @@
 mod audit;
 mod budget;
 mod checkpoints;
+mod components;
 mod control;
 mod disk;
 mod door;
@@ -23,6 +24,7 @@ mod settings;
 
 pub use audit::{EventPage, EventQuery, Recorder, redacted};
 pub use checkpoints::{Checkpoints, PatchStyle, Timeline, Unapplied, Workspace};
+pub use components::{COMPONENTS, Component};
 pub use gc::{Collected, GcOptions};
 pub use guard::policies::{
     accept as accept_policy, default_choice as default_policy, load as load_policy,

@@ -18,4 +18,5 @@ pub mod policy;
 pub mod run;
 pub mod select;
 pub mod serve;
+pub mod setup;
 pub mod undo;

@@ -273,6 +273,7 @@ impl Manager {
     pub fn examine(&self) -> Vec<Finding> {
         let mut findings = self.0.native.examine(self.home(), &self.0.protected);
         findings.push(network::examine(self.settings()));
+        findings.push(crate::components::examine(self.home()));
         findings
     }
 
