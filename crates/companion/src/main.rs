@@ -1,6 +1,7 @@
 //! What is too heavy or too fragile for a sandbox's first process: the browser, the desktop and
 //! document conversion. The guest starts it on first use, with the workload's rights.
 
+mod desktop;
 mod routes;
 
 use std::{
@@ -30,7 +31,9 @@ fn main() -> io::Result<()> {
 }
 
 fn routes() -> Routes {
-    Routes::default()
+    let mut routes = Routes::default();
+    Rc::new(desktop::Desktop::default()).register(&mut routes);
+    routes
 }
 
 /// Standard input is the stream to the guest. No child may inherit it.

@@ -7,6 +7,7 @@ pub mod companion;
 pub mod context;
 pub mod control;
 pub mod conversation;
+pub mod desktop;
 pub mod draft;
 mod error;
 pub mod event;
@@ -55,6 +56,7 @@ pub fn visit_operations(visitor: &mut impl Visitor) {
     process::visit(visitor);
     shell::visit(visitor);
     bash::visit(visitor);
+    desktop::visit(visitor);
     file::visit(visitor);
     network::visit(visitor);
     network::proxy::visit(visitor);

@@ -71,6 +71,7 @@ macro_rules! no_step {
         })*
     };
 }
+pub(crate) use no_step;
 
 no_step!(
     bash::BashCloseSession,

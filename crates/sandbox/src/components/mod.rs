@@ -1,6 +1,7 @@
 //! The optional programs that sandboxes use, and how `belljar setup` installs them.
 
 mod code_server;
+mod desktop;
 mod jupyterlab;
 mod node;
 mod staging;
@@ -18,7 +19,7 @@ use self::{staging::Staging, system::Program};
 use crate::{Check, Finding, Home, disk};
 
 pub const COMPONENTS: &[&Component] =
-    &[&jupyterlab::JUPYTERLAB, &code_server::CODE_SERVER, &node::NODE];
+    &[&desktop::DESKTOP, &jupyterlab::JUPYTERLAB, &code_server::CODE_SERVER, &node::NODE];
 
 /// In a component's folder: the version that was installed there.
 const STAMP: &str = ".version";

@@ -78,7 +78,6 @@ impl<'a> Staging<'a> {
     }
 
     /// Installs into `node_modules`. The packages' own scripts do not run: this is the host.
-    #[allow(dead_code)]
     pub fn npm(&self, packages: &[&str]) -> Result<()> {
         if on_path("npm").is_none() {
             NODE.install_in(self.root, false, self.progress)?;

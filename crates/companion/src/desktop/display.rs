@@ -1,0 +1,200 @@
+//! The life of the X server and its window manager.
+
+use std::{
+    cell::{Cell, RefCell},
+    env, fs,
+    io::{self, ErrorKind},
+    path::Path,
+    process::Stdio,
+    rc::Rc,
+    time::Duration,
+};
+
+use belljar_protocol::{Error, Result, desktop::Size};
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+    sync::{Mutex, Notify},
+    task::{spawn_blocking, spawn_local},
+    time::{sleep, timeout},
+};
+
+use super::screen::Screen;
+
+/// Where Xvnc speaks RFB. It opens no port.
+pub const VNC_SOCKET: &str = "/run/desktop/vnc";
+const FOLDER: &str = "/run/desktop";
+const LOG: &str = "/run/desktop/log";
+const WINDOW_RULES: &str = "/run/desktop/openbox.xml";
+
+const DEFAULT_SIZE: Size = Size { width: 1280, height: 1024 };
+/// Only to detect a hang.
+const PATIENCE: Duration = Duration::from_secs(50);
+/// How long it outlasts its last user and window, so that a restarting browser finds it there.
+const LINGER: Duration = Duration::from_secs(3);
+
+thread_local! {
+    static RUNNING: Rc<Mutex<Option<Rc<Server>>>> = Rc::default();
+    /// Outlasts the server, so that a chosen resolution does.
+    static SIZE: Cell<Option<Size>> = const { Cell::new(None) };
+}
+
+/// Keeps the display running.
+#[derive(Clone)]
+pub struct Display(Rc<Server>);
+
+struct Server {
+    x: RefCell<Child>,
+    window_manager: RefCell<Child>,
+    released: Notify,
+}
+
+impl Display {
+    /// The value of `DISPLAY`.
+    pub const NAME: &str = belljar_protocol::desktop::DISPLAY;
+
+    /// Starts the display unless it runs. It then takes clients.
+    pub async fn ensure() -> Result<Self> {
+        let running = RUNNING.with(Rc::clone);
+        let mut running = running.lock().await;
+        if let Some(server) = running.as_ref().filter(|server| is_alive(&server.x)) {
+            if !is_alive(&server.window_manager) {
+                server.window_manager.replace(start_window_manager()?);
+            }
+            return Ok(Self(server.clone()));
+        }
+        *running = None;
+        let server = Rc::new(Server::start(Self::size()?).await?);
+        spawn_local(stop_when_idle(server.clone()));
+        Ok(Self(running.insert(server).clone()))
+    }
+
+    /// The resolution that it has, or will start with.
+    pub fn size() -> Result<Size> {
+        let side = |name, default| match env::var(name) {
+            Err(_) => Ok(default),
+            Ok(text) => {
+                text.trim().parse().ok().filter(|n| (320..=8192).contains(n)).ok_or_else(|| {
+                    Error::refused(format_args!("{name} is {text:?}, not 320 to 8192 pixels"))
+                })
+            }
+        };
+        match SIZE.get() {
+            Some(size) => Ok(size),
+            None => Ok(Size {
+                width: side("DISPLAY_WIDTH", DEFAULT_SIZE.width)?,
+                height: side("DISPLAY_HEIGHT", DEFAULT_SIZE.height)?,
+            }),
+        }
+    }
+
+    pub(super) async fn resize(&self, size: Size) -> Result<()> {
+        self.on_screen(move |screen| screen.resize(size)).await?;
+        SIZE.set(Some(size));
+        Ok(())
+    }
+
+    /// Does blocking `work` with a connection of its own.
+    pub(super) async fn on_screen<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Screen) -> super::screen::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        on_screen(work).await
+    }
+}
+
+impl Drop for Display {
+    fn drop(&mut self) {
+        self.0.released.notify_one();
+    }
+}
+
+async fn on_screen<T: Send + 'static>(
+    work: impl FnOnce(&Screen) -> super::screen::Result<T> + Send + 'static,
+) -> Result<T> {
+    let done = timeout(PATIENCE, spawn_blocking(|| work(&Screen::connect()?))).await;
+    let done = done.map_err(|_| Error::failed("the display did not answer in time"))?;
+    done.map_err(Error::failed)?.map_err(|error| match error.downcast::<Error>() {
+        Ok(ours) => *ours,
+        Err(error) => Error::failed(format_args!("the display failed: {error}")),
+    })
+}
+
+impl Server {
+    async fn start(size: Size) -> Result<Self> {
+        let unstarted = |cause| Error::failed(format_args!("the display cannot start: {cause}"));
+        let log = prepare().map_err(|error| unstarted(error.to_string()))?;
+        let mut command = Command::new("Xvnc");
+        command.args([Display::NAME, "-geometry", &size.to_string(), "-depth", "24"]);
+        // It writes a line there once it takes clients, and then needs no lock file.
+        command.args(["-displayfd", "1", "-noreset", "-nolisten", "tcp", "-s", "0"]);
+        // Loading Mesa for GLX would take three times as long as all the rest.
+        command.args(["-extension", "GLX"]);
+        command.args(["-rfbport", "-1", "-rfbunixpath", VNC_SOCKET, "-SecurityTypes", "None"]);
+        command.args(["-AlwaysShared", "-AcceptSetDesktopSize=0", "-UseBlacklist=0"]);
+        command.args(["-SendPrimary=0", "-desktop", "Belljar", "-Log", "*:stderr:0"]);
+        let mut x = spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log))?;
+
+        let mut lines = BufReader::new(x.stdout.as_mut().expect("it is piped")).lines();
+        let Ok(Ok(Some(_))) = timeout(PATIENCE, lines.next_line()).await else {
+            let log = fs::read_to_string(LOG).unwrap_or_default();
+            return Err(unstarted(format!("Xvnc said {:?}", log.trim())));
+        };
+        // Nothing waits for it: it adopts the windows that came first.
+        let window_manager = start_window_manager()?.into();
+        Ok(Self { x: x.into(), window_manager, released: Notify::new() })
+    }
+}
+
+fn prepare() -> io::Result<fs::File> {
+    fs::create_dir_all(FOLDER)?;
+    // An X server makes this only as root.
+    fs::create_dir_all(Path::new(super::screen::SOCKET).parent().expect("it is absolute"))?;
+    fs::write(WINDOW_RULES, include_str!("openbox.xml"))?;
+    fs::File::create(LOG)
+}
+
+fn start_window_manager() -> Result<Child> {
+    let mut command = Command::new("openbox");
+    command.args(["--sm-disable", "--config-file", WINDOW_RULES]);
+    command.env("DISPLAY", Display::NAME).env("XDG_CACHE_HOME", FOLDER);
+    spawn(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()))
+}
+
+/// Starts a program of the desktop component, which ends when its `Child` is dropped.
+pub(super) fn spawn(command: &mut Command) -> Result<Child> {
+    command.current_dir("/").kill_on_drop(true).spawn().map_err(|error| match error.kind() {
+        ErrorKind::NotFound => Error::missing_component("desktop"),
+        _ => {
+            let program = command.as_std().get_program().display();
+            Error::failed(format_args!("{program} cannot start: {error}"))
+        }
+    })
+}
+
+fn is_alive(child: &RefCell<Child>) -> bool {
+    matches!(child.borrow_mut().try_wait(), Ok(None))
+}
+
+async fn stop_when_idle(server: Rc<Server>) {
+    // This task holds it, and so does `RUNNING` until it is replaced.
+    let is_held = || Rc::strong_count(&server) > 2;
+    while is_alive(&server.x) {
+        if is_held() {
+            server.released.notified().await;
+        }
+        sleep(LINGER).await;
+        if is_held() || on_screen(|screen| screen.has_windows()).await.unwrap_or(false) {
+            continue;
+        }
+        let running = RUNNING.with(Rc::clone);
+        let mut running = running.lock().await;
+        if !is_held() && running.take_if(|current| Rc::ptr_eq(current, &server)).is_some() {
+            if let Some(Server { x, .. }) = Rc::into_inner(server) {
+                // The next one cannot start until this one has let go of its socket.
+                x.into_inner().kill().await.ok();
+            }
+            return;
+        }
+    }
+}
