@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::{
     Router,
     handler::Handler,
-    routing::{MethodFilter, on},
+    routing::{MethodFilter, MethodRouter, on},
 };
 use belljar_protocol::Method;
 use http::StatusCode;
@@ -111,5 +111,11 @@ impl Endpoints {
         }
         self.router = router.route(endpoint.path, route);
         self.all.push(endpoint);
+    }
+
+    /// Serves another spelling of an endpoint's path, or a part of its page, for every sandbox.
+    pub fn add_alias(&mut self, path: &str, route: MethodRouter<Arc<App>>) {
+        let router = std::mem::take(&mut self.router).route(path, route.clone());
+        self.router = router.route(&format!("/s/{{sandbox}}{path}"), route);
     }
 }

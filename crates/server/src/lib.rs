@@ -5,6 +5,7 @@ mod api;
 mod app;
 mod auth;
 mod connections;
+mod desktop;
 mod endpoint;
 mod failure;
 mod metrics;

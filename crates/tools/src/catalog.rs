@@ -18,6 +18,8 @@ pub struct Catalog(Vec<Entry>);
 pub struct Entry {
     pub name: &'static str,
     pub operations: Vec<Info>,
+    /// Accepted in calls, but not listed.
+    older_name: Option<&'static str>,
     description: &'static str,
     make_schema: fn() -> Object,
     schema: OnceLock<Arc<Object>>,
@@ -43,6 +45,7 @@ impl Catalog {
         self.0.push(Entry {
             name,
             operations: operations.to_vec(),
+            older_name: None,
             description,
             make_schema: schema::of::<A>,
             schema: OnceLock::new(),
@@ -60,8 +63,13 @@ impl Catalog {
         });
     }
 
+    pub fn alias(&mut self, older_name: &'static str, name: &str) {
+        let entry = self.0.iter_mut().find(|entry| entry.name == name);
+        entry.expect("a tool is added before its alias").older_name = Some(older_name);
+    }
+
     pub fn find(&self, name: &str) -> Option<&Entry> {
-        self.0.iter().find(|entry| entry.name == name)
+        self.0.iter().find(|entry| entry.name == name || entry.older_name == Some(name))
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {

@@ -4,6 +4,7 @@
 //! tools is one file with an `add_tools` function, which [`CATALOG`] names.
 
 mod catalog;
+mod desktop;
 mod files;
 mod outcome;
 mod schema;
@@ -23,6 +24,7 @@ static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     let mut tools = Catalog::default();
     shell::add_tools(&mut tools);
     files::add_tools(&mut tools);
+    desktop::add_tools(&mut tools);
     tools
 });
 

@@ -47,6 +47,10 @@ impl Sites {
         }
     }
 
+    pub fn origins(&self) -> &[HeaderValue] {
+        &self.origins
+    }
+
     /// Lets pages on the listed origins read replies.
     pub fn cors(&self) -> Option<CorsLayer> {
         (!self.origins.is_empty()).then(|| {

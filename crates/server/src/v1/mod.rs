@@ -9,6 +9,7 @@ use axum::extract::{Request, State};
 use belljar_protocol::{
     AnyOperation, Info, Operation, Reply, Result, Shape, Visitor,
     context::{ContextReply, GetContext},
+    desktop::{PerformAction, PerformedReply},
     visit_operations,
 };
 use http::Uri;
@@ -30,6 +31,7 @@ const MAX_BODY: usize = 160 << 20;
 pub fn add_routes(endpoints: &mut Endpoints) {
     visit_operations(endpoints);
     terminal::add_routes(endpoints);
+    crate::desktop::add_routes(endpoints);
 }
 
 /// All that depends on an operation's type.
@@ -73,6 +75,9 @@ impl Endpoints {
         };
         let endpoint = match info.shape {
             Shape::Json if info.name == GetContext::INFO.name => endpoint.reply::<ContextReply>(),
+            Shape::Json if info.name == PerformAction::INFO.name => {
+                endpoint.reply::<PerformedReply>()
+            }
             Shape::Json => endpoint,
             Shape::Upload => Endpoint { input: Input::Upload, ..endpoint },
             Shape::Download => endpoint.raw_reply(replies::BYTES),

@@ -1,0 +1,81 @@
+//! Joins a caller's WebSocket to a connection into the sandbox.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use axum::{
+    extract::ws::{Message, WebSocket, WebSocketUpgrade},
+    response::Response,
+};
+use belljar_protocol::{
+    Operation, Result,
+    network::{Outlet, Traffic, carry},
+};
+use futures_util::{Sink, SinkExt, Stream, StreamExt, stream::SplitSink};
+use tokio::{
+    io::{DuplexStream, duplex},
+    time::{Instant, MissedTickBehavior, interval_at, timeout},
+};
+
+use crate::{app::App, auth::Target};
+
+const PIPE_SIZE: usize = 256 << 10;
+/// Well inside the minute after which proxies commonly drop a silent connection.
+const PING_INTERVAL: Duration = Duration::from_secs(30);
+const GOODBYE: Duration = Duration::from_secs(5);
+
+/// The bytes of a duplex operation, as a socket.
+pub async fn connect(target: &Target, operation: impl Operation) -> Result<DuplexStream> {
+    let (output, body) = Outlet::new();
+    let input = target.manager.open(target.id(), operation, Some(body)).await?.into_body();
+    let (ours, mut theirs) = duplex(PIPE_SIZE);
+    tokio::spawn(async move { carry(&mut theirs, input, output, &mut Traffic::default()).await });
+    Ok(ours)
+}
+
+/// Passes messages both ways until either side ends.
+pub fn join(
+    app: Arc<App>,
+    upgrade: WebSocketUpgrade,
+    from_sandbox: impl Stream<Item = Message> + Send + 'static,
+    to_sandbox: impl Sink<Message> + Send + 'static,
+) -> Response {
+    let tasks = app.tasks.clone();
+    let serve = async move |socket: WebSocket| {
+        let (mut sink, mut stream) = socket.split();
+        let inward = async {
+            let mut to_sandbox = pin!(to_sandbox);
+            while let Some(Ok(message)) = stream.next().await {
+                let is_data = matches!(message, Message::Text(_) | Message::Binary(_));
+                if is_data && to_sandbox.send(message).await.is_err() {
+                    break;
+                }
+            }
+        };
+        tokio::select! {
+            () = inward => {}
+            () = outward(from_sandbox, &mut sink) => {}
+            () = app.closing.cancelled() => {}
+        }
+        _ = timeout(GOODBYE, async {
+            _ = sink.close().await;
+            // Closing with input unread would reset the connection, and lose what was just sent.
+            while let Some(Ok(_)) = stream.next().await {}
+        })
+        .await;
+    };
+    upgrade.on_upgrade(move |socket| tasks.track_future(serve(socket)))
+}
+
+async fn outward(messages: impl Stream<Item = Message>, sink: &mut SplitSink<WebSocket, Message>) {
+    let mut messages = pin!(messages);
+    let mut pings = interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
+    pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    while let Some(message) = tokio::select! {
+        message = messages.next() => message,
+        _ = pings.tick() => Some(Message::Ping(Default::default())),
+    } {
+        if sink.send(message).await.is_err() {
+            break;
+        }
+    }
+}
