@@ -27,8 +27,11 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
+from aio_spec import SPEC, pytest_terminal_summary, replies_fit_aio_spec  # noqa: E402, F401
 from harness import Belljar  # noqa: E402
 from own_network import pytest_runtest_protocol  # noqa: E402, F401
+
+collect_ignore = [] if SPEC else ["test_aio_spec.py"]
 
 
 @pytest.fixture(scope="session")

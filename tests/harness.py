@@ -27,6 +27,9 @@ SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # Seconds after which something counts as hung.
 PATIENCE = 60
 
+# Each is shown every reply that an `Endpoint` gets.
+REPLY_OBSERVERS: list[Callable[[httpx.Response], None]] = []
+
 T = TypeVar("T")
 
 
@@ -168,6 +171,7 @@ class Endpoint:
         self.http = httpx.Client(
             base_url=url, headers=self.headers, timeout=PATIENCE, trust_env=False, verify=False
         )
+        self.http.event_hooks["response"] += REPLY_OBSERVERS
         self.url = url
 
     @property

@@ -1,12 +1,13 @@
 //! Writes a video with ffmpeg.
 
-use std::{fs, path::Path, process::Stdio, time::Duration};
+use std::{fs, io, os::fd::OwnedFd, path::Path, process::Stdio, time::Duration};
 
 use belljar_protocol::{Error, Result, desktop::Size};
+use rustix::fs::{Mode, OFlags};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
     process::{ChildStdin, Command},
-    sync::watch,
+    sync::{oneshot, watch},
     task::spawn_local,
     time::timeout,
 };
@@ -25,7 +26,8 @@ pub enum Source {
 }
 
 pub struct Video<'a> {
-    /// WebM if it ends in `.webm`, and otherwise MP4. Its folder is made.
+    /// WebM if it ends in `.webm`, and otherwise MP4. Its folder is made. The operation must
+    /// name it as a file that it writes.
     pub path: &'a Path,
     pub fps: u32,
     /// From 0, which is lossless, to 51.
@@ -46,33 +48,31 @@ impl Encoder {
     pub async fn start(source: Source, video: &Video<'_>) -> Result<Self> {
         let unwritable =
             |error| Error::invalid("save_path", format_args!("{}: {error}", video.path.display()));
-        video.path.parent().map_or(Ok(()), fs::create_dir_all).map_err(unwritable)?;
-        let mut ffmpeg = spawn(&mut command(source, video))?;
+        let file = open(video.path).map_err(unwritable)?;
+        let mut ffmpeg = spawn(command(source, video).stdout(file))?;
         let input = ffmpeg.stdin.take();
-        let mut progress = BufReader::new(ffmpeg.stdout.take().expect("it is piped"));
-        let mut errors = ffmpeg.stderr.take().expect("it is piped");
-        let begun = match source {
-            Source::Display(_) => {
-                let report = timeout(PATIENCE, progress.fill_buf()).await;
-                let report = report.map_err(|_| Error::failed("ffmpeg did not start in time"))?;
-                report.is_ok_and(|report| !report.is_empty())
-            }
-            Source::Frames => true,
-        };
+        let mut lines = BufReader::new(ffmpeg.stderr.take().expect("it is piped")).lines();
 
-        let (done, outcome) = watch::channel(None);
+        let ((begin, begun), (done, outcome)) = (oneshot::channel(), watch::channel(None));
         spawn_local(async move {
-            let mut words = String::new();
-            errors.read_to_string(&mut words).await.ok();
+            let (mut begin, mut cause) = (Some(begin), None);
+            while let Ok(Some(line)) = lines.next_line().await {
+                match line.split_once('=').filter(|(name, _)| !name.contains(' ')) {
+                    Some(_progress) => _ = begin.take().map(|begin| begin.send(())),
+                    None => _ = cause.get_or_insert(line),
+                }
+            }
             let succeeded = ffmpeg.wait().await.is_ok_and(|status| status.success());
-            drop(progress);
-            let cause = words.lines().next().unwrap_or("it was killed");
+            let cause = cause.as_deref().unwrap_or("it was killed");
             let failure = || Error::failed(format_args!("ffmpeg could not record: {cause}"));
             done.send_replace(Some(succeeded.then_some(()).ok_or_else(failure)));
         });
         let encoder = Self { source, input, outcome };
-        if !begun {
-            encoder.ended().await?;
+        if let Source::Display(_) = source {
+            let late = |_| Error::failed("ffmpeg did not start in time");
+            if timeout(PATIENCE, begun).await.map_err(late)?.is_err() {
+                encoder.ended().await?;
+            }
         }
         Ok(encoder)
     }
@@ -113,9 +113,9 @@ impl Drop for Encoder {
 
 fn command(source: Source, video: &Video<'_>) -> Command {
     let mut ffmpeg = Command::new("ffmpeg");
-    ffmpeg.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    ffmpeg.stdin(Stdio::piped()).stderr(Stdio::piped());
     // Progress is then reported only at the first frame and at the end.
-    ffmpeg.args(["-y", "-v", "error", "-progress", "pipe:1", "-stats_period", "1000000"]);
+    ffmpeg.args(["-y", "-v", "error", "-progress", "pipe:2", "-stats_period", "1000000"]);
     ffmpeg.args(["-probesize", "32", "-framerate", &video.fps.to_string()]);
     match source {
         Source::Display(limit) => {
@@ -137,8 +137,16 @@ fn command(source: Source, video: &Video<'_>) -> Command {
         // In fragments, the file plays even if the sandbox stops in the middle of it.
         ffmpeg.args(["-movflags", "+frag_keyframe+empty_moov+default_base_moof", "-f", "mp4"]);
     }
-    let mut target = std::ffi::OsString::from("file:");
-    target.push(video.path);
-    ffmpeg.args(["-flush_packets", "1"]).arg(target);
+    // Unlike `pipe:1`, this can be rewound, to fill in a WebM's length.
+    ffmpeg.args(["-flush_packets", "1", "/dev/stdout"]);
     ffmpeg
+}
+
+/// The policy has judged the path as part of the call. On ffmpeg's command line, a person who had
+/// just approved it would be asked again.
+fn open(path: &Path) -> io::Result<OwnedFd> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    // A named pipe would otherwise hold up every other call.
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(path, flags, Mode::from_raw_mode(0o666))?)
 }
