@@ -9,16 +9,20 @@ use std::{
 };
 
 use belljar_protocol::{
-    Error, Reply, USER, WORKSPACE,
+    COMPONENTS, Error, Reply, USER, WORKSPACE,
+    code::KERNEL_COMPONENT,
     context::{
         ContextDetail, ContextReply, GetContext, Interpreter, Interpreters, System, Tool, ToolGroup,
     },
+    observe::GetUsage,
     wire,
 };
 
 use crate::{
+    code::python_names,
     routes::Routes,
     service::Service,
+    usage,
     workload::{Workload, find_program},
 };
 
@@ -50,6 +54,10 @@ impl Service for Context {
             let reply = tokio::task::spawn_blocking(move || describe(&env));
             Ok(wire::json_response(&reply.await.map_err(Error::failed)?))
         });
+        routes.json(&self, async |_, GetUsage { rows }| {
+            let usage = tokio::task::spawn_blocking(move || usage::measure(rows));
+            usage.await.map(Reply::ok).map_err(Error::failed)
+        });
     }
 }
 
@@ -66,8 +74,8 @@ fn describe(env: &Env) -> ContextReply {
             occupied_ports: listening_ports().iter().map(u16::to_string).collect(),
         },
         runtime: Interpreters {
-            python: interpreters(env, &["python3", "python"]),
-            nodejs: interpreters(env, &["node", "nodejs"]),
+            python: interpreters(env, python_names().chain(["python".into()])),
+            nodejs: interpreters(env, ["node", "nodejs"].map(String::from)),
         },
         utils: tools(env),
     };
@@ -81,16 +89,30 @@ fn describe(env: &Env) -> ContextReply {
 }
 
 fn summary(ContextDetail { system, runtime, utils }: &ContextDetail) -> String {
-    let interpreters = runtime.python.iter().chain(&runtime.nodejs).flat_map(|one| &one.alias);
+    let interpreters = runtime.python.iter().chain(&runtime.nodejs).map(|one| {
+        let version = one.ver.as_ref().map(|version| format!(" ({version})"));
+        one.alias.join(" or ") + &version.unwrap_or_default()
+    });
     let tools = utils.iter().flat_map(|group| &group.tools).map(|tool| &tool.name);
-    let programs: Vec<_> = interpreters.chain(tools).map(String::as_str).collect();
+    let programs: Vec<_> = interpreters.chain(tools.cloned()).collect();
     let System { os, os_version, arch, user, workspace, timezone, occupied_ports, .. } = system;
     let ports = if occupied_ports.is_empty() { "none".into() } else { occupied_ports.join(", ") };
     format!(
         "System: {os} {arch} {os_version}\nUser: {user}\nWorkspace: {workspace}\n\
-         Time zone: {timezone}\nListening ports: {ports}\nPrograms include: {}",
-        programs.join(", ")
+         Time zone: {timezone}\nListening ports: {ports}\nPrograms include: {}\n\
+         Python kernel: {}",
+        programs.join(", "),
+        kernel()
     )
+}
+
+fn kernel() -> String {
+    let library = Path::new(COMPONENTS).join(KERNEL_COMPONENT).join("lib");
+    let versions: Vec<_> = python_names().filter(|name| library.join(name).is_dir()).collect();
+    match versions.is_empty() {
+        true => Error::missing_component(KERNEL_COMPONENT).message,
+        false => format!("ipykernel, matplotlib and pandas for {}", versions.join(", ")),
+    }
 }
 
 fn distribution() -> Option<String> {
@@ -131,22 +153,34 @@ fn find(env: &Env, name: &str) -> Option<PathBuf> {
 }
 
 /// One entry for each distinct file that `commands` lead to.
-fn interpreters(env: &Env, commands: &[&str]) -> Vec<Interpreter> {
+fn interpreters(env: &Env, commands: impl IntoIterator<Item = String>) -> Vec<Interpreter> {
     let mut found: Vec<(PathBuf, Interpreter)> = Vec::new();
-    for &command in commands {
-        let Some(path) = find(env, command) else { continue };
+    for command in commands {
+        let Some(path) = find(env, &command) else { continue };
         let Ok(file) = path.canonicalize() else { continue };
         if let Some((_, known)) = found.iter_mut().find(|(other, _)| *other == file) {
-            known.alias.push(command.into());
+            known.alias.push(command);
             continue;
         }
         let name = file.file_name().unwrap_or_default().to_string_lossy();
         let version = name.trim_start_matches(char::is_alphabetic);
-        let ver = version.starts_with(char::is_numeric).then(|| version.into());
+        let named = version.contains('.').then(|| version.into());
+        let ver = named.or_else(|| node_version(&file));
         let bin = path.to_string_lossy().into();
-        found.push((file, Interpreter { ver, bin, alias: vec![command.into()] }));
+        found.push((file, Interpreter { ver, bin, alias: vec![command] }));
     }
     found.into_iter().map(|(_, interpreter)| interpreter).collect()
+}
+
+/// From the headers that come with Node.js.
+fn node_version(program: &Path) -> Option<String> {
+    let prefix = program.parent().filter(|_| program.ends_with("node"))?.parent()?;
+    let header = fs::read_to_string(prefix.join("include/node/node_version.h")).ok()?;
+    let part = |name| {
+        let start = format!("#define NODE_{name}_VERSION ");
+        header.lines().find_map(|line| line.strip_prefix(&start))
+    };
+    Some([part("MAJOR")?, part("MINOR")?, part("PATCH")?].join("."))
 }
 
 fn tools(env: &Env) -> Vec<ToolGroup> {

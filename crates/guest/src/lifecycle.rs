@@ -15,6 +15,7 @@ use tokio::{net::UnixStream, task::LocalSet};
 
 use crate::{
     bash::Bash,
+    code::Code,
     context::Context,
     files::{self, Files},
     git_guard::GitGuard,
@@ -71,6 +72,7 @@ async fn serve(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce(
         Relay::new(workload.clone()),
         Shells::new(workload.clone()),
         Bash::new(workload.clone()).map_err(failed)?,
+        Code::new(workload.clone()),
         Rc::new(Files::default()),
         workload.companion.clone(),
     ];

@@ -5,6 +5,7 @@
 
 mod bash;
 mod checks;
+mod code;
 mod companion;
 mod context;
 mod files;
@@ -24,6 +25,7 @@ mod shell;
 mod spool;
 mod tracker;
 mod truncate;
+mod usage;
 mod workload;
 
 use std::{

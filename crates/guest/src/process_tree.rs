@@ -61,6 +61,16 @@ pub fn descendants(root: Pid, spared: &[Process]) -> Vec<Process> {
     found
 }
 
+/// The [`descendants`] of a shell or an interpreter.
+pub fn jobs(root: Pid) -> Vec<Process> {
+    // Usually there is none, which one read can tell.
+    let pid = root.as_raw_nonzero();
+    match fs::read(format!("/proc/{pid}/task/{pid}/children")) {
+        Ok(children) if children.is_empty() => Vec::new(),
+        _ => descendants(root, &[]),
+    }
+}
+
 /// Sends `signal` to `root` and all its descendants, and returns the descendants.
 pub fn signal_tree(root: Pid, signal: Signal) -> Vec<Process> {
     while_stopped(root, &[], signal, Some(signal))

@@ -76,6 +76,7 @@ impl Routes {
             let action = Action::new(&both.1, pass);
             match operation.subject() {
                 Subject::Script(text) => action.plan(Kind::Script, text).await,
+                Subject::Cell(text) => action.plan(Kind::Script, &text).await,
                 Subject::Program(argv) => action.plan(Kind::Program, &argv.join(" ")).await,
                 _ => action.plan(Kind::Script, O::INFO.name).await,
             }

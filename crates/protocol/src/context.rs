@@ -56,7 +56,7 @@ pub struct Interpreters {
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Interpreter {
-    /// The version, where the file's name gives it. Nothing is run to find out.
+    /// The version, where its files tell it. Nothing is run to find out.
     pub ver: Option<String>,
     pub bin: String,
     /// The commands that start it.

@@ -52,7 +52,7 @@ pub struct GuestConfig {
     pub env: BTreeMap<String, String>,
     /// The program behind `/v1/shell`.
     pub shell: String,
-    /// The most sessions, for each of `/v1/shell` and `/v1/bash`.
+    /// The most sessions, for each API that has them.
     pub max_sessions: usize,
     /// Whether shells and `/tmp` are kept for the next start.
     pub resumable: bool,

@@ -70,13 +70,14 @@ pub enum Method {
     Get,
     Post,
     Put,
+    Patch,
     Delete,
     DeleteWithBody,
 }
 
 impl Method {
     pub const fn has_body(self) -> bool {
-        matches!(self, Self::Post | Self::Put | Self::DeleteWithBody)
+        matches!(self, Self::Post | Self::Put | Self::Patch | Self::DeleteWithBody)
     }
 }
 

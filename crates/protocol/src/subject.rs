@@ -15,6 +15,8 @@ pub enum Subject<'a> {
     Nothing,
     /// Shell text.
     Script(&'a str),
+    /// Code for an interpreter, as the shell text that would run it.
+    Cell(String),
     Program(Vec<String>),
     /// The path of a script that later commands run first.
     Sourced(&'a str),

@@ -10,7 +10,7 @@ use belljar_protocol::{
 use futures_util::future::BoxFuture;
 use http::Response;
 
-use crate::checkpoints;
+use crate::{checkpoints, lifecycle_hooks, observe};
 use crate::{door::Visit, network::proxy_api};
 
 type Answer = BoxFuture<'static, Result<Response<Body>>>;
@@ -32,6 +32,17 @@ pub fn serve(visit: &Visit, operation: AnyOperation) -> Result<Answer, AnyOperat
     offer.json(proxy_api::remove_upstream);
     offer.json(proxy_api::health);
     offer.streaming(proxy_api::diagnose);
+    offer.json(lifecycle_hooks::add);
+    offer.json(lifecycle_hooks::list);
+    offer.json(lifecycle_hooks::remove);
+    offer.json(observe::status);
+    offer.json(observe::live);
+    offer.json(observe::start);
+    offer.json(observe::stop);
+    offer.json(observe::export);
+    offer.json(observe::list);
+    offer.streaming(observe::download);
+    offer.json(observe::delete);
     offer.json(checkpoints::create);
     offer.json(checkpoints::undo);
     offer.answer.ok_or_else(|| offer.operation.expect("nobody took it"))

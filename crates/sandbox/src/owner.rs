@@ -4,7 +4,7 @@ use std::{
     fs::File,
     future,
     ops::Deref,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
     time::Duration,
 };
 
@@ -27,8 +27,10 @@ use crate::{
     checkpoints::Checkpoints,
     control, door,
     guard::Guard,
+    lifecycle_hooks::{self, LifecycleHooks},
     native::GuestProcess,
     network::{Listeners, Network},
+    observe::Observer,
     project::Seat,
 };
 
@@ -47,6 +49,8 @@ pub struct Owned {
     /// `None` if they are turned off.
     pub checkpoints: Option<Arc<Checkpoints>>,
     pub cgroup: Cgroup,
+    pub hooks: LifecycleHooks,
+    pub observer: Observer,
     usage: Mutex<Usage>,
     stop_requested: Notify,
     stopped: watch::Sender<Option<ShutdownReport>>,
@@ -81,6 +85,8 @@ impl Owned {
         network: Arc<Network>,
         checkpoints: Option<Arc<Checkpoints>>,
         cgroup: Cgroup,
+        hooks: LifecycleHooks,
+        observer: Observer,
     ) -> Arc<Self> {
         Arc::new(Self {
             guest,
@@ -88,6 +94,8 @@ impl Owned {
             network,
             checkpoints,
             cgroup,
+            hooks,
+            observer,
             usage: Mutex::new(Usage { leases: 0, last: Instant::now(), stopping: false }),
             stop_requested: Notify::new(),
             stopped: watch::Sender::new(None),
@@ -143,6 +151,8 @@ impl Owned {
             () = sleep(time_left.unwrap_or(Duration::MAX)) => {}
         }
         self.usage().stopping = true;
+        lifecycle_hooks::before_stop(Lease::new(&self)).await;
+        _ = self.observer.finish(None, "the sandbox stopped").await;
 
         let report = self.ask(Shutdown {}, SHUTDOWN_TIMEOUT).await.unwrap_or_else(|| {
             tracing::warn!("{ABRUPT_END}");
@@ -160,6 +170,14 @@ impl Owned {
         // Visitors who came meanwhile are turned away only now, when they can become the owner.
         drop(listener);
         self.stopped.send_replace(Some(report));
+    }
+
+    /// Ends a sandbox that nobody has been told of, in place of [`Self::supervise`].
+    pub async fn abandon(&self, process: GuestProcess) {
+        self.ask(Shutdown {}, SHUTDOWN_TIMEOUT).await;
+        process.end().await;
+        self.network.close().await;
+        self.guard.close();
     }
 
     async fn fall_idle(&self, idle_timeout: Option<Duration>) {
@@ -195,6 +213,19 @@ impl Owned {
     }
 }
 
+impl Lease {
+    /// Also of a sandbox that is stopping.
+    fn new(sandbox: &Arc<Owned>) -> Self {
+        sandbox.usage().leases += 1;
+        Self(sandbox.clone())
+    }
+
+    /// For work that must not keep the sandbox awake.
+    pub fn weak(&self) -> Weak<Owned> {
+        Arc::downgrade(&self.0)
+    }
+}
+
 impl Deref for Lease {
     type Target = Owned;
 
@@ -205,8 +236,7 @@ impl Deref for Lease {
 
 impl Clone for Lease {
     fn clone(&self) -> Self {
-        self.0.usage().leases += 1;
-        Self(self.0.clone())
+        Self::new(&self.0)
     }
 }
 

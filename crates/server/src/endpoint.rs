@@ -102,6 +102,7 @@ impl Endpoints {
             Method::Get => MethodFilter::GET,
             Method::Post => MethodFilter::POST,
             Method::Put => MethodFilter::PUT,
+            Method::Patch => MethodFilter::PATCH,
             Method::Delete | Method::DeleteWithBody => MethodFilter::DELETE,
         };
         let route = on(filter, handler);

@@ -21,6 +21,7 @@ pub fn document(endpoints: &[Endpoint]) -> Value {
             Method::Get => "get",
             Method::Post => "post",
             Method::Put => "put",
+            Method::Patch => "patch",
             Method::Delete | Method::DeleteWithBody => "delete",
         };
         paths[endpoint.path.replace('*', "")][method] = operation(endpoint, &mut schemas);

@@ -4,6 +4,7 @@
 //! tools is one file with an `add_tools` function, which [`CATALOG`] names.
 
 mod catalog;
+mod code;
 mod desktop;
 mod files;
 mod outcome;
@@ -25,6 +26,7 @@ static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     shell::add_tools(&mut tools);
     files::add_tools(&mut tools);
     desktop::add_tools(&mut tools);
+    code::add_tools(&mut tools);
     tools
 });
 

@@ -21,7 +21,7 @@ const INPUTS: &[&str] = &[bash::BashWrite::INFO.name, shell::ShellWrite::INFO.na
 /// What a call's step is named. A command has none, as it plans its own.
 pub fn step_title(name: &str, subject: Subject<'_>) -> Option<String> {
     match subject {
-        Subject::Script(_) | Subject::Program(_) => None,
+        Subject::Script(_) | Subject::Cell(_) | Subject::Program(_) => None,
         Subject::Files(files) => {
             Some(files.iter().fold(name.to_owned(), |title, (_, path)| title + " " + path))
         }

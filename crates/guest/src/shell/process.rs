@@ -194,12 +194,7 @@ impl Shell {
 
     /// Every process below the shell.
     pub fn jobs(&self) -> Vec<Process> {
-        // Usually there is none, which one read can tell.
-        let pid = self.child.pid.as_raw_nonzero();
-        match fs::read(format!("/proc/{pid}/task/{pid}/children")) {
-            Ok(children) if children.is_empty() => Vec::new(),
-            _ => process_tree::descendants(self.child.pid, &[]),
-        }
+        process_tree::jobs(self.child.pid)
     }
 
     pub fn signal(&self, signal: Signal) {

@@ -3,6 +3,7 @@
 mod code_server;
 mod desktop;
 mod jupyterlab;
+mod kernel;
 mod node;
 mod staging;
 mod system;
@@ -18,8 +19,13 @@ use belljar_linux::{Result, Step};
 use self::{staging::Staging, system::Program};
 use crate::{Check, Finding, Home, disk};
 
-pub const COMPONENTS: &[&Component] =
-    &[&desktop::DESKTOP, &jupyterlab::JUPYTERLAB, &code_server::CODE_SERVER, &node::NODE];
+pub const COMPONENTS: &[&Component] = &[
+    &desktop::DESKTOP,
+    &kernel::KERNEL,
+    &jupyterlab::JUPYTERLAB,
+    &code_server::CODE_SERVER,
+    &node::NODE,
+];
 
 /// In a component's folder: the version that was installed there.
 const STAMP: &str = ".version";

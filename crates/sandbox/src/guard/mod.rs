@@ -75,6 +75,12 @@ impl Guard {
         self.source.current(&self.recorder)
     }
 
+    /// What the policy would say of a command in the workspace. Nothing is recorded.
+    pub fn foresee(&self, text: &str) -> Judgement {
+        let folder = Some(belljar_protocol::WORKSPACE.into());
+        self.policy().judge_text(&Scope { folder, ..self.scope.clone() }, text)
+    }
+
     /// An error means that the action must not run.
     pub async fn admit(
         &self,
@@ -98,6 +104,7 @@ impl Guard {
             Subject::Script(text) => {
                 self.admit_command(call(), text.into(), &parameters.variables(), true)
             }
+            Subject::Cell(text) => self.admit_command(call(), text, &[], true),
             Subject::Program(argv) => {
                 self.admit_command(call(), words::shell_text(&argv), &[], false)
             }

@@ -13,8 +13,10 @@ use super::Manager;
 use crate::{
     control,
     guard::{Guard, approvals::Approvals, policies::Source},
+    lifecycle_hooks::{self, LifecycleHooks},
     native::{Launch, Started, Storage},
     network::{Listeners, Network, trust::Trust},
+    observe::Observer,
     owner::{Lease, Owned, Tenure},
     project::Project,
     resolve::Resolved,
@@ -28,6 +30,7 @@ impl Manager {
         let folder = self.folder(id);
         let mut resolved = Resolved::new(&record.spec, self.settings(), &self.0.protected)?;
         self.check_memory()?;
+        let hooks = LifecycleHooks::new(record, &folder, &resolved.env)?;
         let recorder = self.recorder(record).hiding(&resolved.env);
         let policy = Source::open(self.home(), &resolved.policy, &folder)?;
         if policy.current(&recorder).is_read_only() {
@@ -79,8 +82,13 @@ impl Manager {
         let network = Network::new(guard.clone(), guest.clone(), access, self.settings(), &folder);
         let channel = guard.serve(guest.clone(), network.clone(), self.0.native.guest.companion);
         let checkpoints = self.start_checkpoints(record, &resolved, &hidden, &guard, &guest);
-        let owned = Owned::new(guest, guard, network, checkpoints, process.cgroup().clone());
+        let (cgroup, observer) = (process.cgroup().clone(), Observer::new(&folder));
+        let owned = Owned::new(guest, guard, network, checkpoints, cgroup, hooks, observer);
         let lease = owned.lease().expect("nobody else knows of it yet");
+        if let Err(error) = Handle::current().block_on(lifecycle_hooks::before_ready(&lease)) {
+            Handle::current().block_on(owned.abandon(process));
+            return Err(error);
+        }
         let time_left = |end| Timestamp::now().duration_until(end).try_into().unwrap_or_default();
         let tenure = Tenure {
             lock,
@@ -93,6 +101,7 @@ impl Manager {
             time_left: record.expires_at().map(time_left),
         };
         self.keep(record.clone(), owned, tenure);
+        lifecycle_hooks::after_ready(&lease);
         Ok(lease)
     }
 

@@ -8,6 +8,7 @@ mod upload;
 use axum::extract::{Request, State};
 use belljar_protocol::{
     AnyOperation, Info, Operation, Reply, Result, Shape, Visitor,
+    code::node::NodeCreateSession,
     context::{ContextReply, GetContext},
     desktop::{PerformAction, PerformedReply},
     visit_operations,
@@ -121,7 +122,7 @@ async fn serve(
 }
 
 async fn read(
-    Declared { info: Info { shape, .. }, reader }: Declared,
+    Declared { info: Info { name, shape, .. }, reader }: Declared,
     app: &App,
     PathValues(mut fixed): PathValues,
     request: Request,
@@ -130,6 +131,11 @@ async fn read(
         && let Some(id) = request.headers().get("last-event-id")
     {
         fixed.push((LAST_EVENT_ID.into(), String::from_utf8_lossy(id.as_bytes()).into()));
+    }
+    // AIO has this one parameter of a call with a body in the query.
+    if name == NodeCreateSession::INFO.name {
+        let version = parameters::query_pairs(request.uri()).filter(|(name, _)| name == "version");
+        fixed.extend(version.map(|(name, value)| (name.into(), value.into())));
     }
     let from_fields = match reader {
         Reader::Query(from_query) => return Ok((from_query(request.uri(), &fixed)?, None)),

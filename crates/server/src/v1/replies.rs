@@ -43,9 +43,12 @@ pub fn events(reply: GuestReply, closing: &CancellationToken) -> Response {
     (headers, [("x-accel-buffering", "no")], Body::from_stream(events)).into_response()
 }
 
-/// The last part of a download's `path` parameter.
+/// The last part of a download's `path` parameter, or the name of a report.
 pub fn file_name(operation: &AnyOperation) -> String {
     let fields = operation.parameters.summary();
+    if let Some(id) = fields["report_id"].as_str() {
+        return format!("{id}.tar.gz");
+    }
     let path = std::path::Path::new(fields["path"].as_str().unwrap_or_default());
     path.file_name().unwrap_or_default().to_string_lossy().into()
 }
