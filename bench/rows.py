@@ -5,6 +5,7 @@ import subprocess
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 from . import machine
@@ -23,6 +24,7 @@ LARGE = 100_000_000
 DOWNLOAD = 500_000_000
 BOUNDED_MEMORY = 64 * MIB
 IDLE_SANDBOXES = 500
+MCP_COST = 0.0003
 EXEC_LOOP = "for ((i = 0; i < 1000; i++)); do /bin/true; done"
 # Writes 40 small C files, then compiles and links them.
 BUILD = r"""
@@ -217,6 +219,23 @@ def slow_neighbour(stage: Stage) -> Iterator[Result]:
         for name, base in [("busy", busy), ("with none", quiet)]
     }
     yield timed("`echo hi` beside 8 slow commands", medians(trials, 500), 1.25)
+
+
+@row
+def mcp(stage: Stage) -> Iterator[Result]:
+    belljar = Belljar(stage)
+    params = {"name": "sandbox_execute_bash", "arguments": {"cmd": "echo hi"}}
+    message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+
+    def by_mcp() -> float:
+        answer = belljar.client.post("/mcp", message)
+        expect(answer.json()["result"]["structuredContent"]["output"], "hi\n")
+        return answer.seconds
+
+    by_rest = partial(belljar.shell, "echo hi", "hi\n", session=belljar.new_shell())
+    seconds = medians({"MCP": by_mcp, "by REST": by_rest}, 1000)
+    result = timed("`echo hi` as an MCP tool", seconds, 1 + MCP_COST / seconds["by REST"])
+    yield replace(result, target=f"<= +{MCP_COST * 1000} ms")
 
 
 @row

@@ -37,6 +37,7 @@ pub fn describe(approval: &Approval) -> Vec<(&'static str, String)> {
         About::Process => "Process",
         About::File => "File",
         About::Connection => "Connect",
+        About::Tool => "Tool",
     };
     add(label, approval.subject.lines().map(Into::into).collect());
     add("In", approval.folder.iter().cloned().collect());

@@ -19,6 +19,10 @@ use commands::{
     own, policy, run, select, serve, setup, undo,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing_subscriber::{
+    filter::{LevelFilter, Targets},
+    prelude::*,
+};
 
 static GUEST: GuestExecutable = GuestExecutable::new(
     include_bytes!(concat!(env!("BELLJAR_EMBEDDED"), "/belljar-guest")),
@@ -44,6 +48,8 @@ enum Command {
     Run(run::Args),
     /// Serve the API
     Serve(serve::Args),
+    /// Give an agent a sandbox on the current folder, as an MCP server on standard input and output
+    Mcp(commands::mcp::Args),
     /// Create a sandbox that stays until it is removed, and print its id
     Create(create::Args),
     /// List sandboxes
@@ -104,7 +110,15 @@ fn main() -> ExitCode {
         Command::Run(_) => drop(std::thread::spawn(|| GUEST.load())),
         _ => {}
     }
-    tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).init();
+    // The MCP library tells of every request, and its errors can quote a URL with a key.
+    let wanted =
+        Targets::new().with_default(LevelFilter::INFO).with_target("rmcp", LevelFilter::OFF);
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .finish()
+        .with(wanted)
+        .init();
     let failure =
         if matches!(command, Command::Run(_) | Command::Exec(_)) { OWN_FAILURE } else { 1 };
     ExitCode::from(start(command).unwrap_or_else(|error| {
@@ -149,6 +163,7 @@ async fn dispatch(command: Command) -> Result<u8> {
         Command::Checkpoint(args) => checkpoints::take(&manager()?, args).await?,
         Command::Checkpoints(args) => checkpoints::list(&manager()?, args).await?,
         Command::Serve(args) => serve::run(manager()?, args).await?,
+        Command::Mcp(args) => commands::mcp::run(&manager()?, args).await?,
         Command::Create(args) => create::run(&manager()?, args).await?,
         Command::Apply(args) => return apply::run(&manager()?, args).await,
         Command::Fork(args) => fork::run(&manager()?, args).await?,
@@ -179,7 +194,7 @@ fn manager() -> Result<Manager> {
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     let home = Home::locate()?;
     let settings = Settings::load(&home)?;
-    let manager = Manager::new(home, settings, &GUEST)?;
+    let manager = Manager::new(home, settings, &GUEST, belljar_tools::operations_of)?;
     let given = ["BELLJAR_API_KEY", "SANDBOX_API_KEY"].map(|name| env::var(name).ok());
     for key in
         given.into_iter().chain([belljar_server::stored_key(manager.home().state())]).flatten()

@@ -66,6 +66,9 @@ pub struct SandboxOptions {
     /// Leave paths out of checkpoints, in the syntax of .gitignore
     #[arg(long, value_name = "PATTERN")]
     exclude: Vec<String>,
+    /// Switch capabilities, operations or tools off, such as browser or file.delete
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    disable: Vec<String>,
     /// A label to find the sandbox by
     #[arg(short, long = "label", value_name = "NAME=VALUE", value_parser = label)]
     labels: Vec<(String, String)>,
@@ -100,6 +103,7 @@ impl SandboxOptions {
             mounts: self.mounts,
             volumes: self.volumes,
             exclude: self.exclude,
+            disable: self.disable,
             ..SandboxSpec::default()
         })
     }

@@ -12,6 +12,7 @@ mod files;
 mod git_guard;
 mod guard;
 mod hide;
+mod hub;
 mod lifecycle;
 mod network;
 mod process_tree;

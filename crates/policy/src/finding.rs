@@ -16,6 +16,16 @@ pub struct Finding {
     pub effects: Vec<Effect>,
     /// What it does depends on words that are not known until it runs.
     pub unseen: bool,
+    /// Set if it is no command, but a call of a third-party MCP server.
+    pub tool: Option<Box<ToolCall>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ToolCall {
+    pub server: String,
+    pub tool: String,
+    /// As JSON.
+    pub arguments: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -77,4 +87,6 @@ pub enum Stage {
     Exec,
     /// As a call of the file API.
     File,
+    /// As a call of a third-party MCP server's tool.
+    Tool,
 }

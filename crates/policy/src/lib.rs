@@ -17,13 +17,14 @@ mod shell;
 mod syntax;
 mod text;
 
+use belljar_protocol::hub::CallTool;
 pub use belljar_protocol::verdict::{
     EffectKind, JudgedCommand, JudgedEffect, Judgement, Risk, Verdict,
 };
 pub use coverage::covers;
 use document::Document;
 pub use document::{LoadError, Profile, from_yaml};
-use finding::{Cause, Finding, Stage};
+use finding::{Cause, Finding, Stage, ToolCall};
 use model::Programs;
 use network::NetworkMode;
 pub use network::NetworkRules;
@@ -31,6 +32,7 @@ use rule::Rule;
 pub use scope::Scope;
 use shell::Shell;
 pub use syntax::{SyntaxError, check_syntax};
+pub use text::wildcard;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileEffect {
@@ -135,6 +137,17 @@ impl Policy {
             );
         }
         self.judge(scope, Stage::File, &[finding], None)
+    }
+
+    /// Judges a call of a third-party MCP server's tool; never `Defer`.
+    pub fn judge_tool(&self, scope: &Scope, call: &CallTool) -> Judgement {
+        let CallTool { server, tool, arguments } = call;
+        let arguments = serde_json::json!(arguments).to_string();
+        let tool = Some(ToolCall { server: server.clone(), tool: tool.clone(), arguments }.into());
+        let argv = vec![text::disarmed(&call.label())];
+        let mut finding = Finding { argv, tool, ..Finding::default() };
+        finding.add(EffectKind::Run, "", Cause::Program);
+        self.judge(scope, Stage::Tool, &[finding], None)
     }
 
     /// Paths and globs, relative to the workspace, that the sandbox must not be able to open.

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    finding::{Cause, Effect, Finding, Stage},
+    finding::{Cause, Effect, Finding, Stage, ToolCall},
     many::Many,
     paths::{holds, path_matches},
     scope::{Place, Scope},
@@ -68,6 +68,10 @@ pub struct Match {
     /// A host that the command names.
     host: Many<String>,
     pub hazard: Many<String>,
+    /// A third-party MCP server's name. With it, `pattern` is searched in the arguments as JSON.
+    mcp_server: Many<String>,
+    /// A tool, as its server names it. With it, `pattern` is searched in the arguments as JSON.
+    mcp_tool: Many<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -139,6 +143,11 @@ impl Rule {
     /// Whether the conditions on the command as a whole hold.
     pub fn concerns(&self, finding: &Finding, scope: &Scope, stage: Stage) -> Fit {
         let on = &self.conditions;
+        match &finding.tool {
+            Some(call) => return Fit::of(self.concerns_tool(call), false),
+            None if self.names_tools() => return Fit::No,
+            None => {}
+        }
         let commands = || {
             let all = on.command.iter().map(|text| text.split_once(' ').unwrap_or((text, "")));
             all.filter(|(name, _)| has_name(finding, name))
@@ -160,6 +169,20 @@ impl Rule {
         let in_folder =
             on.folder.admits(|folder| path_matches(folder, &finding.folder, scope, false));
         Fit::of(words_hold, unknown_words).min(Fit::of(in_folder, finding.folder.contains(OPEN)))
+    }
+
+    /// A rule about certain programs or folders says nothing of tools, whatever their names.
+    fn concerns_tool(&self, call: &ToolCall) -> bool {
+        let on = &self.conditions;
+        (self.names_tools() || !self.names_programs() && on.folder.is_empty())
+            && on.stage.admits(|own| *own == Stage::Tool)
+            && on.mcp_server.admits(|name| wildcard(name, &call.server))
+            && on.mcp_tool.admits(|name| wildcard(name, &call.tool))
+            && on.pattern.as_ref().is_none_or(|pattern| pattern.0.is_match(&call.arguments))
+    }
+
+    fn names_tools(&self) -> bool {
+        !(self.conditions.mcp_server.is_empty() && self.conditions.mcp_tool.is_empty())
     }
 
     /// Whether the rule decides `effect` of a command that it [concerns](Self::concerns).
@@ -247,6 +270,7 @@ impl Rule {
             || !on.subcommand.is_empty()
             || !on.flags.is_empty()
             || on.pattern.is_some()
+            || self.names_tools()
     }
 
     /// Whether it decides commands that have no effect of their own, such as `cd` or `timeout`.

@@ -36,6 +36,8 @@ pub enum About {
     Process,
     File,
     Connection,
+    /// A tool of a third-party MCP server.
+    Tool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

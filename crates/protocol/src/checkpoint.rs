@@ -12,6 +12,10 @@ operations! {
     "checkpoint.create": CreateCheckpoint => Checkpoint, Changes, Json;
     /// Take changes back. The sandbox's owner serves this.
     "checkpoint.undo": Undo => Undone, Changes, Json;
+    /// Show what the sandbox's own steps changed. The sandbox's owner serves this.
+    "steps.diff": DiffOwnSteps => String, Reads, Json;
+    /// Take back one of the sandbox's own steps. The sandbox's owner serves this.
+    "steps.undo": UndoOwnStep => Undone, Changes, Json;
 }
 
 /// The workspace at one time, and what led to it.
@@ -100,6 +104,27 @@ pub struct Undo {
     /// Only tell what would change.
     pub dry_run: bool,
 }
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct DiffOwnSteps {
+    /// A step's id. The latest by default.
+    pub step: Option<String>,
+    /// All steps together.
+    #[serde(default)]
+    pub all: bool,
+    /// Only at or below this path.
+    pub path: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct UndoOwnStep {
+    /// A step's id. The latest by default.
+    pub step: Option<String>,
+}
+
+// Their paths are known only from the history, and are judged then.
+impl crate::Guarded for DiffOwnSteps {}
+impl crate::Guarded for UndoOwnStep {}
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Undone {

@@ -15,6 +15,7 @@ pub mod event;
 pub mod file;
 pub mod frame;
 pub mod guard;
+pub mod hub;
 pub mod lifecycle;
 pub mod network;
 pub mod observe;
@@ -52,6 +53,7 @@ pub fn visit_operations(visitor: &mut impl Visitor) {
     guard::visit(visitor);
     companion::visit(visitor);
     approval::visit(visitor);
+    hub::visit(visitor);
     tracker::visit(visitor);
     checkpoint::visit(visitor);
     draft::visit(visitor);

@@ -44,6 +44,11 @@ pub struct SandboxSpec {
     pub volumes: Vec<Volume>,
     /// Paths that checkpoints leave out, in the syntax of `.gitignore`.
     pub exclude: Vec<String>,
+    /// Capabilities, operations and tools to switch off, besides those in the settings.
+    pub disable: Vec<String>,
+    /// Third-party MCP servers, besides those in `mcp.json`.
+    #[serde(alias = "mcpServers")]
+    pub mcp_servers: crate::hub::McpServers,
     /// The program behind `/v1/shell`.
     pub shell: Option<String>,
     /// The sandbox is deleted this long after its creation.
@@ -158,6 +163,8 @@ pub struct SandboxInfo {
     pub host_ports: Vec<NonZeroU16>,
     pub publish: Vec<Published>,
     pub ssh_agent: bool,
+    /// What its creator switched off.
+    pub disable: Vec<String>,
     pub labels: Labels,
     /// The limits in force, defaults included.
     pub limits: Limits,

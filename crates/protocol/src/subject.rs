@@ -21,6 +21,8 @@ pub enum Subject<'a> {
     /// The path of a script that later commands run first.
     Sourced(&'a str),
     Files(Vec<(Touch, String)>),
+    /// A tool of a third-party MCP server.
+    Tool(&'a crate::hub::CallTool),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

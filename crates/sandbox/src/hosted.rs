@@ -45,6 +45,11 @@ pub fn serve(visit: &Visit, operation: AnyOperation) -> Result<Answer, AnyOperat
     offer.json(observe::delete);
     offer.json(checkpoints::create);
     offer.json(checkpoints::undo);
+    offer.json(checkpoints::own_steps::diff);
+    offer.json(checkpoints::own_steps::take_back);
+    offer.json(crate::hub::list);
+    offer.json(crate::hub::reload);
+    offer.streaming(crate::hub::call);
     offer.answer.ok_or_else(|| offer.operation.expect("nobody took it"))
 }
 

@@ -13,6 +13,7 @@ mod gc;
 mod guard;
 mod home;
 mod hosted;
+mod hub;
 mod layers;
 mod lifecycle_hooks;
 mod manager;
@@ -23,6 +24,7 @@ mod owner;
 mod project;
 mod resolve;
 mod settings;
+mod switches;
 
 pub use audit::{EventPage, EventQuery, Recorder, redacted};
 pub use checkpoints::{Checkpoints, PatchStyle, Timeline, Unapplied, Workspace};
@@ -36,6 +38,7 @@ pub use home::Home;
 pub use manager::Manager;
 pub use native::{Check, Finding, GuestExecutable};
 pub use settings::{Prices, ServerSettings, Settings};
+pub use switches::{Disabled, ToolOperations};
 
 use belljar_protocol::{Error, Result};
 

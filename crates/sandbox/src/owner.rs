@@ -24,9 +24,11 @@ use tokio::{
 };
 
 use crate::{
+    Disabled,
     checkpoints::Checkpoints,
     control, door,
     guard::Guard,
+    hub::{Hub, Means, config::Sources},
     lifecycle_hooks::{self, LifecycleHooks},
     native::GuestProcess,
     network::{Listeners, Network},
@@ -51,6 +53,9 @@ pub struct Owned {
     pub cgroup: Cgroup,
     pub hooks: LifecycleHooks,
     pub observer: Observer,
+    pub hub: Hub,
+    /// By its spec.
+    pub disabled: Disabled,
     usage: Mutex<Usage>,
     stop_requested: Notify,
     stopped: watch::Sender<Option<ShutdownReport>>,
@@ -80,22 +85,24 @@ pub struct Tenure {
 
 impl Owned {
     pub fn new(
-        guest: SendRequest<Body>,
-        guard: Arc<Guard>,
-        network: Arc<Network>,
+        means: Means,
+        mcp_servers: Sources,
         checkpoints: Option<Arc<Checkpoints>>,
         cgroup: Cgroup,
         hooks: LifecycleHooks,
         observer: Observer,
+        disabled: Disabled,
     ) -> Arc<Self> {
         Arc::new(Self {
-            guest,
-            guard,
-            network,
+            guest: means.guest.clone(),
+            guard: means.guard.clone(),
+            network: means.network.clone(),
             checkpoints,
             cgroup,
             hooks,
             observer,
+            hub: Hub::new(means, mcp_servers),
+            disabled,
             usage: Mutex::new(Usage { leases: 0, last: Instant::now(), stopping: false }),
             stop_requested: Notify::new(),
             stopped: watch::Sender::new(None),

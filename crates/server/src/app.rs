@@ -25,6 +25,7 @@ pub struct App {
     pub default_sandbox: String,
     pub replacing_default: Mutex<()>,
     pub metrics: Metrics,
+    pub mcp_sessions: crate::mcp::Sessions,
     /// Cancelled when the server begins to shut down.
     pub closing: CancellationToken,
     /// What a shutdown waits for.

@@ -8,6 +8,7 @@ mod connections;
 mod desktop;
 mod endpoint;
 mod failure;
+mod mcp;
 mod metrics;
 mod openapi;
 mod parameters;
@@ -28,6 +29,7 @@ use tokio::{net::TcpListener, sync::Mutex, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use auth::{KeySource, stored_key};
+pub use mcp::serve_streams as serve_mcp;
 use {
     api::Projects,
     app::App,
@@ -84,6 +86,7 @@ impl Server {
             default_sandbox: default.id,
             replacing_default: Mutex::default(),
             metrics: Metrics::new(),
+            mcp_sessions: mcp::Sessions::default(),
             closing: CancellationToken::new(),
             tasks: TaskTracker::new(),
             manager,

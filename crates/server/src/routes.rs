@@ -34,6 +34,7 @@ pub fn router(app: &Arc<App>) -> Router {
     let mut endpoints = Endpoints::default();
     api::add_routes(&mut endpoints);
     v1::add_routes(&mut endpoints);
+    crate::mcp::add_routes(&mut endpoints);
     auth::add_routes(&mut endpoints);
     let about = "Tell whether the server is up.";
     endpoints.add(

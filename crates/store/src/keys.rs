@@ -12,12 +12,20 @@ pub struct Key {
     pub sandbox: String,
     pub hash: String,
     pub created_at: Timestamp,
+    /// What is switched off for its holder.
+    pub disable: Vec<String>,
 }
 
 impl Store {
     pub fn add_key(&self, key: &Key) -> Result<()> {
-        let values = (&key.id, &key.sandbox, &key.hash, key.created_at.as_millisecond());
-        self.with(|db| db.execute("INSERT INTO keys VALUES (?, ?, ?, ?)", values).map(drop))
+        let values = (
+            &key.id,
+            &key.sandbox,
+            &key.hash,
+            key.created_at.as_millisecond(),
+            key.disable.join("\n"),
+        );
+        self.with(|db| db.execute("INSERT INTO keys VALUES (?, ?, ?, ?, ?)", values).map(drop))
     }
 
     pub fn key_by_hash(&self, hash: &str) -> Result<Option<Key>> {
@@ -50,5 +58,6 @@ fn read(row: &Row<'_>) -> rusqlite::Result<Key> {
         sandbox: row.get("sandbox")?,
         hash: row.get("hash")?,
         created_at: time_column(row, "created_at")?,
+        disable: row.get::<_, String>("disable")?.lines().map(String::from).collect(),
     })
 }

@@ -3,12 +3,13 @@
 use std::sync::{Arc, OnceLock};
 
 use belljar_protocol::{Code, Effect, Error, Info, Operation, Reply, Result, wire};
+use belljar_sandbox::Disabled;
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::{Object, Outcome, Sandbox, Tool, schema};
+use crate::{OWN_SERVERS, Object, Outcome, Sandbox, Tool, schema};
 
 type Handler = dyn Fn(Sandbox, Value) -> BoxFuture<'static, Result<Outcome>> + Send + Sync;
 
@@ -78,6 +79,14 @@ impl Catalog {
 }
 
 impl Entry {
+    pub fn server(&self) -> &'static str {
+        OWN_SERVERS.into_iter().find(|name| self.name.starts_with(name)).unwrap_or(OWN_SERVERS[0])
+    }
+
+    pub fn is_on(&self, disabled: &Disabled) -> bool {
+        !disabled.has(self.name) && self.operations.iter().any(|info| !disabled.has(info.name))
+    }
+
     pub fn describe(&self) -> Tool {
         Tool {
             name: self.name.into(),

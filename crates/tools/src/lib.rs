@@ -7,16 +7,19 @@ mod catalog;
 mod code;
 mod desktop;
 mod files;
+mod hub;
 mod outcome;
 mod schema;
 mod shell;
+mod steps;
 
 use std::sync::{Arc, LazyLock};
 
-use belljar_protocol::{Error, Operation, Reply, Result, wire::Body};
+use belljar_protocol::{Operation, Reply, Result, hub::CallProgress, wire::Body};
 use belljar_sandbox::Manager;
 use http::Response;
 use serde_json::{Map, Value};
+use tokio::sync::mpsc::Sender;
 
 use self::catalog::Catalog;
 pub use self::outcome::{Content, Outcome};
@@ -27,8 +30,12 @@ static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     files::add_tools(&mut tools);
     desktop::add_tools(&mut tools);
     code::add_tools(&mut tools);
+    steps::add_tools(&mut tools);
     tools
 });
+
+/// AIO's clients know the built-in tools as those of two servers.
+pub const OWN_SERVERS: [&str; 2] = ["sandbox", "browser"];
 
 pub type Object = Map<String, Value>;
 
@@ -43,32 +50,63 @@ pub struct Tool {
     pub read_only: bool,
 }
 
+/// The operations that the built-in tool `name` stands for.
+pub fn operations_of(name: &str) -> Option<Vec<&'static str>> {
+    Some(CATALOG.find(name)?.operations.iter().map(|info| info.name).collect())
+}
+
 /// The tools of one sandbox. Calls are recorded as those of the manager's actor.
 #[derive(Clone)]
 pub struct Toolbox {
     sandbox: Sandbox,
+    /// Only the tools of these servers.
+    only: Option<Arc<[String]>>,
 }
 
 impl Toolbox {
     pub fn new(manager: Manager, sandbox: impl Into<String>) -> Self {
-        Self { sandbox: Sandbox { manager, id: sandbox.into().into() } }
+        Self { sandbox: Sandbox { manager, id: sandbox.into().into() }, only: None }
     }
 
+    /// The same, with the tools of `servers` alone: the hub's, or one of [`OWN_SERVERS`].
+    pub fn only(self, servers: Vec<String>) -> Self {
+        Self { only: Some(servers.into()), ..self }
+    }
+
+    /// The built-in tools and the hub's, less those that are switched off.
     pub async fn list(&self) -> Result<Vec<Tool>> {
-        self.sandbox.manager.inspect(&self.sandbox.id)?;
-        Ok(CATALOG.entries().map(catalog::Entry::describe).collect())
+        let disabled = self.sandbox.manager.disabled(&self.sandbox.id)?;
+        let own = CATALOG.entries().filter(|it| self.has(it.server()) && it.is_on(&disabled));
+        let mut tools: Vec<_> = own.map(catalog::Entry::describe).collect();
+        tools.extend(self.hub_tools().await);
+        Ok(tools)
     }
 
     /// Whatever goes wrong is an outcome too, in words for the model.
     pub async fn call(&self, name: &str, arguments: Value) -> Outcome {
-        self.try_call(name, arguments).await.unwrap_or_else(Outcome::from)
+        self.try_call(name, arguments, None).await.unwrap_or_else(Outcome::from)
     }
 
-    /// As [`call`](Self::call), but it is an error if there is no such tool.
-    pub async fn try_call(&self, name: &str, arguments: Value) -> Result<Outcome> {
-        let unknown = || Error::not_found(format_args!("there is no tool {name:?}"));
-        let entry = CATALOG.find(name).ok_or_else(unknown)?;
-        Ok(entry.run(self.sandbox.clone(), arguments).await.unwrap_or_else(Outcome::from))
+    /// As [`call`](Self::call), but it is an error if there is no such tool. `progress` gets what a
+    /// third-party server tells meanwhile.
+    pub async fn try_call(
+        &self,
+        name: &str,
+        arguments: Value,
+        progress: Option<Sender<CallProgress>>,
+    ) -> Result<Outcome> {
+        let Some(entry) = CATALOG.find(name).filter(|entry| self.has(entry.server())) else {
+            return self.call_offered(name, arguments, progress).await;
+        };
+        let run = async {
+            self.sandbox.manager.permit(&self.sandbox.id, name)?;
+            entry.run(self.sandbox.clone(), arguments).await
+        };
+        Ok(run.await.unwrap_or_else(Outcome::from))
+    }
+
+    fn has(&self, server: &str) -> bool {
+        self.only.as_ref().is_none_or(|only| only.iter().any(|name| name == server))
     }
 }
 

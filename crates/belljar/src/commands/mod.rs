@@ -13,6 +13,7 @@ pub mod gc;
 pub mod init;
 pub mod log;
 pub mod ls;
+pub mod mcp;
 pub mod own;
 pub mod policy;
 pub mod run;

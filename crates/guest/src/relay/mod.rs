@@ -17,6 +17,7 @@ use std::{
 use belljar_protocol::{
     Error, Result, WORKSPACE,
     frame::{self, Control, Frame},
+    hub::RunServer,
     process::{ProcessRun, Terminal},
     wire::{self, Body},
 };
@@ -28,6 +29,7 @@ use self::streams::{Input, Output, ProcessEnds, Streams};
 use crate::{
     checks,
     guard::{Action, Origin, REFUSED},
+    hub,
     routes::Routes,
     service::Service,
     workload::{Child, Program, Workload, find_program},
@@ -40,7 +42,11 @@ pub struct Relay {
 
 impl Service for Relay {
     fn register(self: Rc<Self>, routes: &mut Routes) {
-        routes.running(&self, Self::run);
+        routes.running(&self, async |this, run, input, action| this.run(run, input, action, true));
+        routes.streaming(&self, async |this, RunServer(run), input| {
+            this.run(run, input, Action::nameless(&this.workload.guard), false)
+        });
+        routes.streaming(&self.workload.guard, hub::hold_step);
     }
 
     fn busy(&self) -> bool {
@@ -53,11 +59,12 @@ impl Relay {
         Rc::new(Self { workload, running: Cell::new(0) })
     }
 
-    async fn run(
+    fn run(
         self: &Rc<Self>,
         run: ProcessRun,
         input: Body,
         action: Rc<Action>,
+        keeps_awake: bool,
     ) -> Result<Response<Body>> {
         if run.argv.is_empty() {
             return Err(Error::invalid("argv", "name a program to run"));
@@ -70,7 +77,7 @@ impl Relay {
 
         let (frames, body) = frame::channel();
         let relay = self.clone();
-        self.running.update(|count| count + 1);
+        self.running.update(|count| count + usize::from(keeps_awake));
         tokio::task::spawn_local(async move {
             let caller = Output::new(frames);
             // A person is told at once, and a script only when git may have failed.
@@ -98,7 +105,7 @@ impl Relay {
             if let Some(tracker) = relay.workload.guard.tracker() {
                 tracker.caught_up().await;
             }
-            relay.running.update(|count| count - 1);
+            relay.running.update(|count| count - usize::from(keeps_awake));
             caller.send(Frame::Control(Control::Exit(code))).await;
         });
         Ok(wire::response("application/octet-stream", body))

@@ -289,7 +289,7 @@ impl Timeline {
     }
 }
 
-fn net_changes(history: &mut History, records: &[Record]) -> io::Result<Vec<Change>> {
+pub(super) fn net_changes(history: &mut History, records: &[Record]) -> io::Result<Vec<Change>> {
     let Some(last) = records.last() else { return Ok(Vec::new()) };
     history.objects.scratch(|objects| {
         let (before, _) = plan::revert(objects, last.tree, records, OnConflict::Overwrite)?;

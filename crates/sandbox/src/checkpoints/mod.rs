@@ -11,6 +11,7 @@ mod intake;
 mod journal;
 mod loans;
 mod notes;
+pub mod own_steps;
 mod patch;
 mod plan;
 mod report;
@@ -56,6 +57,8 @@ struct Setup {
     folder: PathBuf,
     loans: PathBuf,
     sandbox: String,
+    /// When it started.
+    began: jiff::Timestamp,
     /// The host folder that is the workspace.
     project: Option<PathBuf>,
     is_draft: bool,
@@ -118,6 +121,7 @@ impl Manager {
             folder: self.history_folder(record),
             loans: self.home().state().join("watchers"),
             sandbox: record.id.clone(),
+            began: jiff::Timestamp::now(),
             project: record.spec.mounted().cloned(),
             is_draft: record.spec.draft,
             exclude: left_out(&record.spec.exclude, resolved, hidden),

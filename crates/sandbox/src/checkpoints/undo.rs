@@ -34,7 +34,7 @@ pub struct Caller {
     pub action: Option<u64>,
 }
 
-fn of(visit: &Visit) -> Result<(Arc<Checkpoints>, Caller)> {
+pub(super) fn of(visit: &Visit) -> Result<(Arc<Checkpoints>, Caller)> {
     let off = || Error::refused("checkpoints are turned off (checkpoints.enabled)");
     let action = visit.lease.guard.origin(visit.action).1;
     Ok((

@@ -29,8 +29,8 @@ use crate::door;
 const JOIN_PATIENCE: Duration = Duration::from_secs(25);
 
 /// Why a call does not run now.
-struct Stop {
-    reason: String,
+pub(super) struct Stop {
+    pub reason: String,
     waiting: bool,
 }
 
@@ -69,7 +69,7 @@ impl Guard {
         let seq = self.record_action(&call, None, None, &judgement)?;
         let paths: Vec<_> = touched.into_iter().map(|(_, path)| path).collect();
         let Stop { reason, waiting } =
-            match self.clear(operation, call, seq, judgement, &paths).await {
+            match self.clear(call, seq, judgement, || describe(operation, &paths)).await {
                 Ok(pass) => return Ok(Admission::Call(pass)),
                 Err(stop) => stop,
             };
@@ -98,56 +98,85 @@ impl Guard {
         let text = words::shell_text(&[".", path]);
         let judgement = self.policy().judge_text(&self.scope, &text);
         let seq = self.record_action(&call, Some(text), None, &judgement)?;
-        let pass = self.clear(operation, call, seq, judgement, &[path.into()]).await;
+        let pass = self.clear(call, seq, judgement, || describe(operation, &[path.into()])).await;
         pass.map(Admission::Call).map_err(|stop| Error::new(Code::Forbidden, stop.reason))
     }
 
-    /// Asks about a recorded call if the policy says so, and ends it unless it may run.
-    async fn clear(
+    /// Whether the policy lets the workspace's `path` be read unasked.
+    pub fn may_read(&self, path: &str) -> bool {
+        let policy = self.policy();
+        !policy.minds_read_paths()
+            || !policy.judge_file(&self.scope, &[(FileEffect::Read, path)]).verdict.stops()
+    }
+
+    /// For an admitted action whose paths became known only then.
+    pub async fn clear_effects(
         &self,
-        operation: &AnyOperation,
+        action: Option<u64>,
+        subject: String,
+        effects: &[(FileEffect, String)],
+    ) -> Result<()> {
+        let mut judgement = self.policy().judge_file(&self.scope, effects);
+        if !judgement.verdict.stops() {
+            return Ok(());
+        }
+        for command in &mut judgement.commands {
+            command.effects.retain(|effect| effect.verdict.stops());
+        }
+        let (identity, (actor, action)) = (subject.clone(), self.origin(action));
+        let question =
+            Question { about: About::File, actor, action, subject, folder: None, judgement };
+        let asked = self.ask_or_join(&identity, question).await;
+        asked.map_err(|stop| Error::new(Code::Forbidden, stop.reason))
+    }
+
+    /// Asks about a recorded call if the policy says so, and ends it unless it may run. `describe`
+    /// gives what it is about, what tells it from other calls, and what a person is shown.
+    pub(super) async fn clear(
+        &self,
         call: Call,
         seq: u64,
         judgement: Judgement,
-        paths: &[String],
+        describe: impl FnOnce() -> (About, String, String),
     ) -> Result<Pass, Stop> {
         let actor = call.actor.clone();
         let pass = self.actions().add(Action::recorded(call, seq));
         if !judgement.verdict.stops() {
             return Ok(pass);
         }
+        let (about, identity, subject) = describe();
+        let question =
+            Question { about, actor, action: Some(seq), subject, folder: None, judgement };
+        let stop = self.ask_or_join(&identity, question).await.err();
+        let Some(stop) = stop else { return Ok(pass) };
+        let status = if stop.waiting { "waiting" } else { "refused" };
+        let output = stop.reason.clone();
+        self.end(pass.action, Ending { status: status.into(), output, ..Ending::default() });
+        Err(stop)
+    }
 
-        let subject = format!("{} {}", operation.info.name, words::shell_text(paths));
-        // With the subject, a link that leads elsewhere by now makes it another call.
-        let identity = format!("{subject} {}", blake3::hash(&operation.parameters.to_json()));
-        let question = Question {
-            about: About::File,
-            actor,
-            action: Some(seq),
-            subject,
-            folder: None,
-            judgement,
-        };
-        let (reason, waiting) = match self.approvals.ask_jointly(&identity, question) {
-            (Asked::Granted, _) => return Ok(pass),
+    async fn ask_or_join(&self, identity: &str, question: Question) -> Result<(), Stop> {
+        let (reason, waiting) = match self.approvals.ask_jointly(identity, question) {
+            (Asked::Granted, _) => return Ok(()),
             (Asked::Refused(reason), _) => (reason, false),
             (Asked::Waiting(request), joined) => {
                 let patience = if joined { JOIN_PATIENCE } else { Duration::ZERO };
                 let outcome = timeout(patience, request.outcome()).await;
-                match outcome.map(|outcome| (outcome, self.approvals.use_up(&identity))) {
-                    Ok((Ok(()), true)) => return Ok(pass),
+                match outcome.map(|outcome| (outcome, self.approvals.use_up(identity))) {
+                    Ok((Ok(()), true)) => return Ok(()),
                     Ok((Ok(()), false)) => (words::USED_UP.into(), false),
                     Ok((Err(reason), _)) => (reason, false),
                     Err(_) => (words::waiting(&request.approval()), true),
                 }
             }
         };
-
-        let status = if waiting { "waiting" } else { "refused" };
-        self.end(
-            pass.action,
-            Ending { status: status.into(), output: reason.clone(), ..Ending::default() },
-        );
         Err(Stop { reason, waiting })
     }
+}
+
+fn describe(operation: &AnyOperation, paths: &[String]) -> (About, String, String) {
+    let subject = format!("{} {}", operation.info.name, words::shell_text(paths));
+    // With the subject, a link that leads elsewhere by now makes it another call.
+    let identity = format!("{subject} {}", blake3::hash(&operation.parameters.to_json()));
+    (About::File, identity, subject)
 }

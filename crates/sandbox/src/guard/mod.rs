@@ -6,6 +6,7 @@ mod channel;
 mod commands;
 mod files;
 pub mod policies;
+mod tools;
 mod unsaved;
 pub mod words;
 
@@ -46,7 +47,7 @@ pub struct Guard {
 pub enum Admission {
     /// Neither judged nor recorded, as it changes nothing and reads no file.
     Free,
-    /// A command, whose end the guest reports.
+    /// A command or a tool's call, whose end is reported by whoever runs it.
     Command(Pass),
     /// Any other action. The door reports its end.
     Call(Pass),
@@ -109,6 +110,7 @@ impl Guard {
                 self.admit_command(call(), words::shell_text(&argv), &[], false)
             }
             Subject::Sourced(path) => self.admit_sourced(operation, call(), path).await,
+            Subject::Tool(tool) => self.admit_tool_call(call(), tool).await,
             Subject::Files(touched) => {
                 let touched = self.follow_links(guest, touched).await?;
                 self.admit_file_call(operation, call(), touched).await

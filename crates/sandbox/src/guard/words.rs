@@ -40,7 +40,7 @@ pub fn unrecorded(error: &Error) -> String {
 
 pub fn waiting(approval: &Approval) -> String {
     let next = match approval.about {
-        About::File => {
+        About::File | About::Tool => {
             "Repeat this exact call to wait for the answer; once approved, that call runs it."
         }
         _ => "It goes ahead by itself if approved. Wait for it.",

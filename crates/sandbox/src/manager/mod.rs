@@ -3,6 +3,7 @@
 mod approvals;
 mod ownership;
 mod start;
+mod switches;
 
 use std::{
     collections::HashMap,
@@ -28,7 +29,7 @@ use tokio::sync::Notify;
 
 use self::ownership::Reached;
 use crate::{
-    Finding, GuestExecutable, Home, Settings, audit, blocking,
+    Disabled, Finding, GuestExecutable, Home, Settings, ToolOperations, audit, blocking,
     budget::Budget,
     control,
     door::{self, Visit},
@@ -45,7 +46,7 @@ const MAX_ACTOR: usize = 200;
 const MAX_IDEMPOTENCY_KEY: usize = 256;
 
 #[derive(Clone)]
-pub struct Manager(pub(crate) Arc<Shared>, Actor);
+pub struct Manager(pub(crate) Arc<Shared>, Actor, Disabled);
 
 /// Who the log names for this handle's calls.
 type Actor = Arc<str>;
@@ -59,13 +60,21 @@ pub(crate) struct Shared {
     pub(crate) budget: Budget,
     pub(crate) keepers: Keepers,
     native: Native,
+    tools: ToolOperations,
     owned: Mutex<HashMap<String, Arc<Owned>>>,
     /// A sandbox with a lifetime was made.
     pub(crate) new_deadline: Notify,
 }
 
 impl Manager {
-    pub fn new(home: Home, settings: Settings, guest: &'static GuestExecutable) -> Result<Self> {
+    pub fn new(
+        home: Home,
+        settings: Settings,
+        guest: &'static GuestExecutable,
+        tools: ToolOperations,
+    ) -> Result<Self> {
+        let disabled = Disabled::new("sandbox.disable", &settings.sandbox.disable, tools)?;
+        let disabled = disabled.and(&Disabled::by_environment());
         let store = Arc::new(Store::open(&home.database())?);
         let shared = Arc::new(Shared {
             log: audit::Log::new(store.clone(), &home, &settings.log),
@@ -73,6 +82,7 @@ impl Manager {
             protected: Protected::find(&home),
             budget: Budget::new(settings.budget.clone()),
             native: Native::new(guest),
+            tools,
             keepers: Keepers::default(),
             owned: Mutex::default(),
             new_deadline: Notify::new(),
@@ -81,13 +91,13 @@ impl Manager {
         });
         let user =
             env::var("USER").unwrap_or_else(|_| rustix::process::getuid().as_raw().to_string());
-        Ok(Self(shared, BELLJAR.into()).acting_as(&format!("user:{user}")))
+        Ok(Self(shared, BELLJAR.into(), disabled).acting_as(&format!("user:{user}")))
     }
 
     /// The same sandboxes, with calls recorded as `actor`'s.
     pub fn acting_as(&self, actor: &str) -> Self {
         let printable = actor.chars().filter(|c| !c.is_control()).take(MAX_ACTOR);
-        Self(self.0.clone(), printable.collect::<String>().into())
+        Self(self.0.clone(), printable.collect::<String>().into(), self.2.clone())
     }
 
     pub fn actor(&self) -> &str {
@@ -238,6 +248,7 @@ impl Manager {
         input: Option<Body>,
     ) -> BoxFuture<'a, Result<Response<Body>>> {
         Box::pin(async move {
+            self.permit_operation(id, &operation)?;
             match self.reach(id).await? {
                 Reached::Here(lease) => door::pass(self.visit(lease), operation, input).await,
                 Reached::ThroughOwner(owner) => {
@@ -283,6 +294,8 @@ impl Manager {
 
     pub(crate) fn new_record(&self, role: Role, spec: SandboxSpec) -> Result<SandboxRecord> {
         self.admit_draft(&spec)?;
+        self.disabled_by(&spec)?;
+        crate::hub::config::admit(&spec.mcp_servers)?;
         let mut spec = self.0.protected.admit(spec)?;
         // Kept, as whoever resumes the sandbox may have another environment.
         spec.policy = spec.policy.or_else(policies::from_environment);
@@ -364,6 +377,7 @@ impl Manager {
             host_ports: spec.host_ports.clone(),
             publish: spec.publish.clone(),
             ssh_agent: spec.ssh_agent,
+            disable: spec.disable.clone(),
             labels: spec.labels.clone(),
             limits: self.0.native.limits(asked).into(),
             mounts: spec.mounts.clone(),

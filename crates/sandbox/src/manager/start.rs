@@ -13,6 +13,7 @@ use super::Manager;
 use crate::{
     control,
     guard::{Guard, approvals::Approvals, policies::Source},
+    hub::{Means, config::Sources},
     lifecycle_hooks::{self, LifecycleHooks},
     native::{Launch, Started, Storage},
     network::{Listeners, Network, trust::Trust},
@@ -29,6 +30,7 @@ impl Manager {
         let id = &record.id;
         let folder = self.folder(id);
         let mut resolved = Resolved::new(&record.spec, self.settings(), &self.0.protected)?;
+        let disabled = self.disabled_by(&record.spec)?;
         self.check_memory()?;
         let hooks = LifecycleHooks::new(record, &folder, &resolved.env)?;
         let recorder = self.recorder(record).hiding(&resolved.env);
@@ -83,7 +85,9 @@ impl Manager {
         let channel = guard.serve(guest.clone(), network.clone(), self.0.native.guest.companion);
         let checkpoints = self.start_checkpoints(record, &resolved, &hidden, &guard, &guest);
         let (cgroup, observer) = (process.cgroup().clone(), Observer::new(&folder));
-        let owned = Owned::new(guest, guard, network, checkpoints, cgroup, hooks, observer);
+        let means = Means { guest, guard, network, folder };
+        let servers = Sources::new(self.home(), &resolved, record.spec.mcp_servers.clone());
+        let owned = Owned::new(means, servers, checkpoints, cgroup, hooks, observer, disabled);
         let lease = owned.lease().expect("nobody else knows of it yet");
         if let Err(error) = Handle::current().block_on(lifecycle_hooks::before_ready(&lease)) {
             Handle::current().block_on(owned.abandon(process));

@@ -83,7 +83,7 @@ impl Network {
     }
 
     /// Through the host's upstream proxy, if it has one. Nothing in a sandbox can change that.
-    async fn dial(&self, mut cleared: Cleared) -> Result<Link, Failure> {
+    pub(super) async fn dial(&self, mut cleared: Cleared) -> Result<Link, Failure> {
         match self.proxies.for_destination(&cleared.destination) {
             None => directly(&cleared.destination, &cleared.addresses, cleared.meter).await,
             Some(Err(cause)) => Err(cleared.meter.fail(cause.clone())),
@@ -99,7 +99,7 @@ impl Network {
         }
     }
 
-    async fn inside(&self, port: u16) -> Result<Link, Failure> {
+    pub(super) async fn inside(&self, port: u16) -> Result<Link, Failure> {
         let (output, body) = Outlet::new();
         let answer = door::send(self.guest.clone(), ConnectPort { port }, Some(body)).await;
         let input = answer.map_err(|error| Failure::Unreachable(error.message))?.into_body();

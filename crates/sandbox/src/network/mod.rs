@@ -4,6 +4,7 @@ mod access;
 mod clearance;
 mod diagnosis;
 mod dial;
+mod lend;
 mod link;
 mod mapping;
 pub mod proxy_api;
@@ -36,6 +37,7 @@ use tokio::{
 pub use self::{
     access::{Access, mode, mode_from_environment},
     diagnosis::examine,
+    lend::News,
     publish::Listeners,
 };
 use self::{

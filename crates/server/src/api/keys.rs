@@ -1,6 +1,6 @@
 //! `/api/sandboxes/{id}/keys`: keys that reach one sandbox.
 
-use axum::{Json, extract::State};
+use axum::{Json, body::Body, extract::State};
 use belljar_protocol::{
     Error,
     Method::{Delete, Get, Post},
@@ -11,7 +11,7 @@ use belljar_store::Key;
 use http::StatusCode;
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::Managed;
 use crate::{
@@ -26,6 +26,7 @@ pub fn add_routes(endpoints: &mut Endpoints) {
     endpoints.add(
         Endpoint::new("keys.create", Post, KEYS, "Make a key that reaches only this sandbox.")
             .status(StatusCode::CREATED)
+            .parameters::<KeyOptions>()
             .reply::<NewKey>(),
         create,
     );
@@ -42,16 +43,24 @@ pub fn add_routes(endpoints: &mut Endpoints) {
     );
 }
 
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct KeyOptions {
+    /// Capabilities, operations and tools to switch off for this key.
+    disable: Vec<String>,
+}
+
 #[derive(Serialize, JsonSchema)]
 struct KeyInfo {
     id: String,
     sandbox: String,
     created_at: Timestamp,
+    disable: Vec<String>,
 }
 
 impl From<Key> for KeyInfo {
-    fn from(Key { id, sandbox, created_at, .. }: Key) -> Self {
-        Self { id, sandbox, created_at }
+    fn from(Key { id, sandbox, created_at, disable, .. }: Key) -> Self {
+        Self { id, sandbox, created_at, disable }
     }
 }
 
@@ -65,12 +74,15 @@ struct NewKey {
 
 async fn create(
     State(app): app::State,
-    Managed(id, _): Managed,
+    Managed(id, admin): Managed,
+    body: Body,
 ) -> Answer<(StatusCode, Json<NewKey>)> {
+    let KeyOptions { disable } = super::checkpoints::read(body).await?;
+    admin.manager.without(&disable)?;
     let sandbox = app.manager.inspect(&id)?.id;
     let secret = random_id(32);
     let hash = auth::key_hash(&secret);
-    let key = Key { id: random_id(6), sandbox, hash, created_at: Timestamp::now() };
+    let key = Key { id: random_id(6), sandbox, hash, created_at: Timestamp::now(), disable };
     app.manager.store().add_key(&key)?;
     Ok((StatusCode::CREATED, Json(NewKey { info: key.into(), key: secret })))
 }

@@ -60,6 +60,7 @@ impl Credentials {
                     sandbox: Some(key.sandbox),
                     key_id: Some(key.id),
                     by_ticket: false,
+                    disable: key.disable,
                 });
             }
         }
@@ -74,7 +75,7 @@ impl Credentials {
 }
 
 fn unrestricted(name: String) -> Caller {
-    Caller { name, sandbox: None, key_id: None, by_ticket: false }
+    Caller { name, sandbox: None, key_id: None, by_ticket: false, disable: Vec::new() }
 }
 
 /// A bearer token, or the password of Basic authentication.

@@ -39,6 +39,8 @@ pub struct Caller {
     /// The scoped key behind the call. Its tickets end when it is revoked.
     key_id: Option<String>,
     by_ticket: bool,
+    /// What that key switches off.
+    disable: Vec<String>,
 }
 
 /// A caller who may manage the server and every sandbox.
@@ -93,7 +95,8 @@ impl Caller {
         self.require(sandbox)?;
         let sandbox = sandbox.map(str::to_owned);
         let name = format!("ticket:{}", self.name);
-        let holder = Self { name, sandbox, key_id: self.key_id.clone(), by_ticket: true };
+        let (key_id, disable) = (self.key_id.clone(), self.disable.clone());
+        let holder = Self { name, sandbox, key_id, by_ticket: true, disable };
         Ok(app.credentials.tickets.issue(&holder))
     }
 }
@@ -101,6 +104,11 @@ impl Caller {
 impl Target {
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    /// For a connection that outlasts the check of its credentials.
+    pub fn is_revoked(&self) -> bool {
+        self.caller.is_revoked(self.manager.store()).unwrap_or(true)
     }
 
     /// A ticket for this sandbox alone.
@@ -139,6 +147,7 @@ impl FromRequestParts<Arc<App>> for Target {
         if named.is_none() {
             app.ensure_default().await?;
         }
-        Ok(Self { id, manager: app.manager.acting_as(&caller.name), caller })
+        let manager = app.manager.acting_as(&caller.name).without(&caller.disable)?;
+        Ok(Self { id, manager, caller })
     }
 }

@@ -50,6 +50,7 @@ mod tests {
             sandbox: Some("one".into()),
             key_id: None,
             by_ticket: true,
+            disable: Vec::new(),
         }
     }
 

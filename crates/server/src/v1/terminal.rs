@@ -10,7 +10,7 @@ use axum::{
     },
 };
 use belljar_protocol::{
-    Error, Method, Reply, Result,
+    Error, Method, Operation, Reply, Result,
     frame::{self, Control, Frame, TerminalSize},
     shell::{ShellAttach, ShellCreateSession},
 };
@@ -118,6 +118,7 @@ async fn connect(
             return Err(Failure::in_query(Error::invalid(absent, "give both cols and rows")));
         }
     };
+    target.manager.permit(target.id(), ShellAttach::INFO.name)?;
     app.manager.inspect(target.id())?;
     let session_id = options.session_id.filter(|id| !id.is_empty());
     let replay = options.restore.unwrap_or(session_id.is_some());

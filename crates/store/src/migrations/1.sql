@@ -10,7 +10,8 @@ CREATE TABLE keys (
     id TEXT PRIMARY KEY,
     sandbox TEXT NOT NULL REFERENCES sandboxes ON DELETE CASCADE,
     hash TEXT NOT NULL UNIQUE,
-    created_at INTEGER NOT NULL
+    created_at INTEGER NOT NULL,
+    disable TEXT NOT NULL -- one name a line
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX keys_by_sandbox ON keys (sandbox);
 
