@@ -1,8 +1,11 @@
 //! What is too heavy or too fragile for a sandbox's first process: the browser, the desktop and
 //! document conversion. The guest starts it on first use, with the workload's rights.
 
+mod convert;
 mod desktop;
+mod regular_file;
 mod routes;
+mod skills;
 
 use std::{
     convert::Infallible,
@@ -24,6 +27,9 @@ use crate::routes::Routes;
 fn main() -> io::Result<()> {
     // Started from a descriptor, it would go by that number.
     std::fs::write("/proc/self/comm", NAME).ok();
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == convert::WORKER) {
+        return convert::work();
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = LocalSet::new().block_on(&runtime, serve());
     runtime.shutdown_background();
@@ -33,6 +39,8 @@ fn main() -> io::Result<()> {
 fn routes() -> Routes {
     let mut routes = Routes::default();
     Rc::new(desktop::Desktop::default()).register(&mut routes);
+    convert::register(&mut routes);
+    skills::register(&mut routes);
     routes
 }
 

@@ -80,7 +80,6 @@ impl Companion {
     }
 
     /// For the guest's own calls.
-    #[allow(dead_code)]
     pub async fn call(
         &self,
         operation: impl Operation,

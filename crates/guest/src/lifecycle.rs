@@ -73,7 +73,7 @@ async fn serve(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce(
         Shells::new(workload.clone()),
         Bash::new(workload.clone()).map_err(failed)?,
         Code::new(workload.clone()),
-        Rc::new(Files::default()),
+        Files::new(workload.companion.clone()),
         workload.companion.clone(),
     ];
     let guest = Rc::new(Guest { workload, services, git_guard, ended: OnceCell::new() });

@@ -13,7 +13,7 @@ operations! {
 /// The name of its process, and of the file in memory that it runs from.
 pub const NAME: &str = "belljar-companion";
 /// It serves the operations whose names begin so.
-pub const SERVES: &[&str] = &["browser.", "convert.", "desktop."];
+pub const SERVES: &[&str] = &["browser.", "convert.", "desktop.", "skills."];
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct InstallCompanion {}

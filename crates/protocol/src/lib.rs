@@ -8,6 +8,7 @@ pub mod companion;
 pub mod context;
 pub mod control;
 pub mod conversation;
+pub mod convert;
 pub mod desktop;
 pub mod draft;
 mod error;
@@ -24,6 +25,7 @@ pub mod process;
 mod reply;
 pub mod sandbox;
 pub mod shell;
+pub mod skills;
 mod subject;
 pub mod tracker;
 mod values;
@@ -68,6 +70,8 @@ pub fn visit_operations(visitor: &mut impl Visitor) {
     observe::visit(visitor);
     desktop::visit(visitor);
     file::visit(visitor);
+    convert::visit(visitor);
+    skills::visit(visitor);
     network::visit(visitor);
     network::proxy::visit(visitor);
 }

@@ -76,6 +76,10 @@ pub struct ShellExec {
     /// Keep only the start and end of output beyond 30,000 characters.
     #[serde(default = "yes")]
     pub truncate: bool,
+    /// Answer with server-sent events. The server sets it from the `Accept` header.
+    #[serde(default)]
+    #[schemars(skip)]
+    pub as_events: bool,
 }
 
 fn yes() -> bool {
@@ -132,6 +136,10 @@ pub struct ConsoleRecord {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct ShellView {
     pub id: String,
+    /// Answer with server-sent events. The server sets it from the `Accept` header.
+    #[serde(default)]
+    #[schemars(skip)]
+    pub as_events: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -21,6 +21,9 @@ use crate::{AnyOperation, Code, Error, Operation, Result};
 
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 
+/// The media type of server-sent events.
+pub const EVENTS: &str = "text/event-stream";
+
 /// The most JSON that either side holds in memory for one call.
 pub const MAX_JSON: usize = 256 << 20;
 
@@ -149,6 +152,10 @@ pub fn json_response(value: &impl Serialize) -> Response<Body> {
 
 pub fn response(content_type: &'static str, body: Body) -> Response<Body> {
     Response::builder().header(CONTENT_TYPE, content_type).body(body).expect("a valid header")
+}
+
+pub fn is_events(response: &Response<Body>) -> bool {
+    response.headers().get(CONTENT_TYPE).is_some_and(|media_type| media_type == EVENTS)
 }
 
 pub fn error_response(error: &Error) -> Response<Body> {

@@ -36,8 +36,8 @@ pub enum Input {
     None,
     /// In the path, and then in the JSON body, if the method has one, or else in the query.
     Parameters(Describe),
-    /// A multipart form with a `file` and its `path`.
-    Upload,
+    /// A multipart form, and its description as a request's body.
+    Form(fn() -> serde_json::Value),
 }
 
 impl Endpoint {

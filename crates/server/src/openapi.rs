@@ -93,7 +93,7 @@ fn operation(endpoint: &Endpoint, schemas: &mut SchemaGenerator) -> Value {
 fn add_input(operation: &mut Value, endpoint: &Endpoint, schemas: &mut SchemaGenerator) {
     let mut fields = match endpoint.input {
         Input::Parameters(describe) => describe(schemas).into(),
-        Input::None | Input::Upload => json!({}),
+        Input::None | Input::Form(_) => json!({}),
     };
     let mut parameters = Vec::new();
     for name in endpoint.path.split('/').filter_map(|s| s.strip_prefix('{')?.strip_suffix('}')) {
@@ -109,8 +109,8 @@ fn add_input(operation: &mut Value, endpoint: &Endpoint, schemas: &mut SchemaGen
 
     let names: Vec<_> =
         fields["properties"].as_object().into_iter().flatten().map(|(n, _)| n.clone()).collect();
-    if let Input::Upload = endpoint.input {
-        operation["requestBody"] = upload_form();
+    if let Input::Form(describe) = endpoint.input {
+        operation["requestBody"] = describe();
     } else if !endpoint.method.has_body() {
         for name in names {
             let (schema, required) = take_field(&mut fields, &name);
@@ -142,23 +142,4 @@ fn parameter(name: &str, place: &str, required: bool, mut schema: Value) -> Valu
     }
     parameter["schema"] = schema;
     parameter
-}
-
-fn upload_form() -> Value {
-    let schema = json!({
-        "type": "object",
-        "required": ["file"],
-        "properties": {
-            "file": {
-                "type": "string",
-                "contentMediaType": "application/octet-stream",
-                "description": "The content.",
-            },
-            "path": {
-                "type": "string",
-                "description": "Where to write it. Sent before `file`, it saves a copy on the way.",
-            },
-        },
-    });
-    json!({ "required": true, "content": { "multipart/form-data": { "schema": schema } } })
 }

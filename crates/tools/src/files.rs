@@ -165,7 +165,9 @@ async fn edit(sandbox: Sandbox, call: FileEdit) -> Result<Outcome> {
     }
     let Reply { data, hint, .. } = sandbox.call(call).await?;
     Ok(match data {
-        FileOutcome::Done(edited) => Outcome::text(edited.output).and_hint(hint),
+        FileOutcome::Done(edited) => Outcome::text(edited.output)
+            .and_hint(edited.metadata.map(|facts| Value::from(facts).to_string()))
+            .and_hint(hint),
         FileOutcome::Failed(error) => Outcome::error(error.message),
     })
 }

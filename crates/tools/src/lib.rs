@@ -6,6 +6,7 @@
 mod catalog;
 mod code;
 mod desktop;
+mod documents;
 mod files;
 mod hub;
 mod outcome;
@@ -31,6 +32,7 @@ static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     desktop::add_tools(&mut tools);
     code::add_tools(&mut tools);
     steps::add_tools(&mut tools);
+    documents::add_tools(&mut tools);
     tools
 });
 

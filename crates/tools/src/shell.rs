@@ -146,6 +146,7 @@ async fn execute(sandbox: Sandbox, call: Execute) -> Result<Outcome> {
         no_change_timeout: Some(Seconds(Duration::ZERO)),
         hard_timeout: None,
         truncate: call.truncate.unwrap_or(true),
+        as_events: false,
     };
     if call.background && exec.id.is_none() && exec.exec_dir.is_none() {
         let mut shells = sandbox.call(ShellListSessions {}).await?.data.sessions;
@@ -197,6 +198,6 @@ async fn write(sandbox: Sandbox, Write { id, input, press_enter }: Write) -> Res
 }
 
 async fn view(sandbox: &Sandbox, id: String) -> Result<Report> {
-    let Reply { data, hint, .. } = sandbox.call(ShellView { id }).await?;
+    let Reply { data, hint, .. } = sandbox.call(ShellView { id, as_events: false }).await?;
     Ok(Report::new(data.session_id, data.output, &data.progress, hint))
 }

@@ -65,6 +65,7 @@ pub fn edit(call: FileEdit) -> Result<Reply<FileEdited>> {
         path: call.path,
         old_content: before.map(lossy),
         new_content: after.map(lossy),
+        metadata: None,
     }))
 }
 
@@ -216,7 +217,11 @@ fn view(path: &Path, range: &[i64]) -> Result<String> {
         return view_folder(path);
     }
     let (bytes, _) = load(&located)?;
-    let count = text::lines(textual(&bytes)?).count();
+    view_lines(path, textual(&bytes)?, range)
+}
+
+pub fn view_lines(path: &Path, bytes: &[u8], range: &[i64]) -> Result<String> {
+    let count = text::lines(bytes).count();
     let number = |number: i64| usize::try_from(number).ok();
     let lines = match *range {
         [] => Some((1, count.max(1))),
@@ -227,7 +232,7 @@ fn view(path: &Path, range: &[i64]) -> Result<String> {
     match lines.filter(|(first, last)| (1..=count.max(1)).contains(first) && first <= last) {
         None => Err(refusal("view_range", format!("{range:?} is not within lines 1 to {count}"))),
         Some(_) if count == 0 => Ok(format!("{} is empty.\n", path.display())),
-        Some((first, last)) => Ok(numbered(&bytes, first..=last)),
+        Some((first, last)) => Ok(numbered(bytes, first..=last)),
     }
 }
 

@@ -1,6 +1,7 @@
 //! `/v1/file`.
 
 mod content;
+mod document;
 mod draft;
 mod editor;
 mod failure;
@@ -18,13 +19,16 @@ mod watch;
 use std::rc::Rc;
 
 use belljar_linux::capabilities::{self, Power};
-use belljar_protocol::{AbsolutePath, Error, Operation, Reply, file::Outcome};
+use belljar_protocol::{
+    AbsolutePath, Error, Operation, Reply,
+    file::{FileEdit, Outcome},
+};
 
 use self::failure::Result;
-use crate::{routes::Routes, service::Service};
+use crate::{companion::Companion, routes::Routes, service::Service};
 
-#[derive(Default)]
 pub struct Files {
+    companion: Rc<Companion>,
     watchers: watch::Watchers,
 }
 
@@ -33,7 +37,11 @@ impl Service for Files {
         self.serve(routes, content::read, |call| (&call.file, call.sudo));
         self.serve(routes, content::write, |call| (&call.file, call.sudo));
         self.serve(routes, editor::replace, |call| (&call.file, call.sudo));
-        self.serve(routes, editor::edit, |call| (&call.path, false));
+        routes.json(&self, async |files, call: FileEdit| {
+            let path = call.path.clone();
+            let edited = document::edit(&files.companion, call).await;
+            failure::reply(FileEdit::INFO.name, path.as_str(), edited)
+        });
         self.serve(routes, grep::search, |call| (&call.file, call.sudo));
         self.serve(routes, grep::grep, |call| (&call.path, false));
         self.serve(routes, listing::find, |call| (&call.path, false));
@@ -58,6 +66,10 @@ impl Service for Files {
 }
 
 impl Files {
+    pub fn new(companion: Rc<Companion>) -> Rc<Self> {
+        Rc::new(Self { companion, watchers: watch::Watchers::default() })
+    }
+
     /// Serves an operation on the blocking pool. `subject` gives the path that a failure names, and
     /// whether the caller asked for `sudo`.
     fn serve<T: Send + 'static, O: Operation<Output = Outcome<T>>>(

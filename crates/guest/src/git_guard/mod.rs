@@ -96,8 +96,9 @@ impl GitGuard {
         };
         self.check(Occasion::Call).await;
 
-        let has_envelope = matches!(info.shape, Shape::Json | Shape::Upload);
-        if !has_envelope || answer.is_err() || lock(&self.for_agent).is_empty() {
+        let has_envelope = matches!(info.shape, Shape::Json | Shape::Upload)
+            && answer.as_ref().is_ok_and(|answer| !wire::is_events(answer));
+        if !has_envelope || lock(&self.for_agent).is_empty() {
             return answer;
         }
         let notices = take(&mut *lock(&self.for_agent));

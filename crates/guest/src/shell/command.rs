@@ -54,6 +54,8 @@ pub struct Command {
     pub prompt: String,
     /// Background jobs add to it until the next command starts.
     pub transcript: RefCell<Transcript>,
+    /// Wakes those who follow the transcript.
+    pub printed: Notify,
     pub outcome: Cell<Option<Outcome>>,
     /// Asks for it to be stopped because of its silence.
     pub too_silent: Notify,
@@ -123,6 +125,7 @@ impl History {
             action: order.action,
             reported: Cell::new(false),
             transcript: RefCell::default(),
+            printed: Notify::new(),
             outcome: Cell::new(None),
             too_silent: Notify::new(),
         });

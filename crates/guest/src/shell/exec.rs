@@ -2,7 +2,13 @@
 
 use std::{path::Path, rc::Rc, time::Duration};
 
-use belljar_protocol::{Error, Reply, Result, WORKSPACE, guard::Pass, shell::*};
+use belljar_protocol::{
+    Error, Operation, Reply, Result, WORKSPACE,
+    guard::Pass,
+    shell::*,
+    wire::{self, Body},
+};
+use http::Response;
 use tokio::time::timeout;
 
 use super::{
@@ -29,7 +35,7 @@ impl Shells {
         self: &Rc<Self>,
         call: ShellExec,
         action: Rc<Action>,
-    ) -> Result<Reply<ShellCommandResult>> {
+    ) -> Result<Response<Body>> {
         if call.command.contains('\0') {
             return Err(Error::invalid(
                 "command",
@@ -52,27 +58,36 @@ impl Shells {
             Some(first) => (first.1.action.join(&order.action), first),
             None => (Caller::FIRST, self.start(call.id.as_deref(), order).await?),
         };
-        let progress = if call.async_mode {
-            session.progress(Some(&command), false)
-        } else {
-            let silence =
-                call.no_change_timeout.map_or(session.silence_limit.get(), |limit| limit.0);
-            settle(&session, Some(&command), caller, call.timeout.map(|limit| limit.0), silence)
-                .await
+        let followed = call.as_events.then(|| (session.clone(), command.clone()));
+        let answer = async move {
+            let progress = if call.async_mode {
+                session.progress(Some(&command), false)
+            } else {
+                let silence =
+                    call.no_change_timeout.map_or(session.silence_limit.get(), |limit| limit.0);
+                settle(&session, Some(&command), caller, call.timeout.map(|limit| limit.0), silence)
+                    .await
+            };
+            let most = if call.truncate { TRUNCATED } else { UNTRUNCATED };
+            let (output, cut) = observe::output(&session, &command, most).await;
+            let cut = cut.map(|offset| fetch_advice(&session, &command, offset));
+            let hint = hint([ignored, advice(&session, Some(&command), &progress), cut]);
+            let result = ShellCommandResult {
+                session_id: session.id.clone(),
+                command: command.text.clone(),
+                command_number: command.number,
+                progress,
+                output,
+                console: vec![command.record()],
+            };
+            Ok(wire::json_response(&Reply::ok(result).with_hint(hint)))
         };
-        let most = if call.truncate { TRUNCATED } else { UNTRUNCATED };
-        let (output, cut) = observe::output(&session, &command, most).await;
-        let cut = cut.map(|offset| fetch_advice(&session, &command, offset));
-        let hint = hint([ignored, advice(&session, Some(&command), &progress), cut]);
-        let result = ShellCommandResult {
-            session_id: session.id.clone(),
-            command: command.text.clone(),
-            command_number: command.number,
-            progress,
-            output,
-            console: vec![command.record()],
-        };
-        Ok(Reply::ok(result).with_hint(hint))
+        match followed {
+            Some((session, command)) => {
+                Ok(self.events(ShellExec::INFO, &session.id, Some(command), answer))
+            }
+            None => answer.await,
+        }
     }
 
     async fn start(
@@ -118,28 +133,17 @@ impl Shells {
         })
     }
 
-    pub(super) async fn view(self: &Rc<Self>, call: ShellView) -> Result<Reply<ShellViewResult>> {
+    pub(super) async fn view(self: &Rc<Self>, call: ShellView) -> Result<Response<Body>> {
         let session = self.table()?.find(&call.id)?;
-        let waiting = session.waits_for_input().await;
         let command = session.latest();
-        let progress = session.progress(command.as_deref(), waiting);
-        let (output, cut) = match &command {
-            Some(command) => {
-                let (output, cut) = observe::output(&session, command, TRUNCATED).await;
-                (output, cut.map(|offset| fetch_advice(&session, command, offset)))
-            }
-            None if session.typed_status.get().is_none() => (String::new(), None),
-            None => (session.display.borrow_mut().screen.text(), None),
-        };
-        let hint = hint([advice(&session, command.as_deref(), &progress), cut]);
-        let result = ShellViewResult {
-            session_id: call.id,
-            command: command.map(|command| command.text.clone()),
-            progress,
-            output,
-            console: session.history.borrow().console(),
-        };
-        Ok(Reply::ok(result).with_hint(hint))
+        if !call.as_events {
+            return Ok(wire::json_response(&describe(&session, command).await));
+        }
+        Ok(self.events(ShellView::INFO, &call.id, command.clone(), async move {
+            let caller = session.action_of(command.as_deref()).follower();
+            settle(&session, command.as_deref(), caller, None, Duration::ZERO).await;
+            Ok(wire::json_response(&describe(&session, command).await))
+        }))
     }
 
     pub(super) async fn wait(self: &Rc<Self>, call: ShellWait) -> Result<Reply<ShellProgress>> {
@@ -224,6 +228,28 @@ impl Shells {
             lines,
         }))
     }
+}
+
+async fn describe(session: &Session, command: Option<Rc<Command>>) -> Reply<ShellViewResult> {
+    let waiting = session.waits_for_input().await;
+    let progress = session.progress(command.as_deref(), waiting);
+    let (output, cut) = match &command {
+        Some(command) => {
+            let (output, cut) = observe::output(session, command, TRUNCATED).await;
+            (output, cut.map(|offset| fetch_advice(session, command, offset)))
+        }
+        None if session.typed_status.get().is_none() => (String::new(), None),
+        None => (session.display.borrow_mut().screen.text(), None),
+    };
+    let hint = hint([advice(session, command.as_deref(), &progress), cut]);
+    let result = ShellViewResult {
+        session_id: session.id.clone(),
+        command: command.map(|command| command.text.clone()),
+        progress,
+        output,
+        console: session.history.borrow().console(),
+    };
+    Reply::ok(result).with_hint(hint)
 }
 
 /// Waits for the session's latest command.

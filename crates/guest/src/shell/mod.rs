@@ -9,6 +9,7 @@ mod dialect;
 mod display;
 mod driver;
 mod echo;
+mod events;
 mod exec;
 mod exports;
 pub mod input_probe;
@@ -54,10 +55,8 @@ pub struct Shells {
 
 impl Service for Shells {
     fn register(self: Rc<Self>, routes: &mut Routes) {
-        routes.running(&self, async |this, call, _, action| {
-            Ok(wire::json_response(&this.exec(call, action).await?))
-        });
-        routes.json(&self, Self::view);
+        routes.running(&self, async |this, call, _, action| this.exec(call, action).await);
+        routes.streaming(&self, async |this, call, _| this.view(call).await);
         routes.json(&self, Self::wait);
         routes.with_pass(&self, async |this, call, _, pass| {
             Ok(wire::json_response(&this.write(call, pass).await?))

@@ -28,6 +28,14 @@ pub struct Transcript {
     written_at: Timestamp,
 }
 
+/// How far a reader has come. It counts lines, as rewriting one moves the bytes after it.
+#[derive(Default)]
+pub struct Bookmark {
+    lines: u64,
+    /// Of the next line.
+    bytes: u64,
+}
+
 /// Removes the whole characters from `bytes`. What is not UTF-8 becomes U+FFFD.
 pub fn take_text(bytes: &mut Vec<u8>) -> String {
     let rest = bytes.split_off(bytes.len() - spool::unfinished(bytes));
@@ -177,6 +185,27 @@ impl Transcript {
                 }
             }
         }
+    }
+
+    /// Up to `most` bytes after `place`, which moves on. A line that may yet be rewritten, as it has
+    /// no end, is held back unless it is that long or the reader goes `to_the_end`.
+    pub fn unread(&self, place: &mut Bookmark, to_the_end: bool, most: usize) -> String {
+        let (start, number) = self.find_line(place.lines + 1);
+        if number != place.lines + 1 {
+            *place = Bookmark { lines: number - 1, bytes: 0 };
+        }
+        let (offset, mut text) = self.text(start + place.bytes, most);
+        let is_last = offset + text.len() as u64 >= self.len();
+        let last_line = text.rfind('\n').map(|newline| newline + 1);
+        if is_last && !to_the_end {
+            text.truncate(last_line.unwrap_or(0));
+        }
+        place.lines += count_newlines(text.as_bytes());
+        place.bytes = match last_line {
+            Some(begins) => (text.len() - begins) as u64,
+            None => offset + text.len() as u64 - start,
+        };
+        text
     }
 
     /// Up to `count` lines from line `first`, within `most` bytes: their offset, text and details.

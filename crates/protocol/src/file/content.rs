@@ -2,6 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use crate::{AbsolutePath, Error, Result};
 
@@ -98,6 +99,20 @@ pub struct FileEdit {
     pub view_range: Vec<i64>,
     /// For `str_replace`: which occurrences to replace.
     pub replace_mode: Option<ReplaceMode>,
+    /// For `view` of a PDF: the first and last page, counted from 1.
+    #[serde(default)]
+    pub page_range: Vec<i64>,
+    /// For `view` of a PowerPoint file: the first and last slide.
+    #[serde(default)]
+    pub slide_range: Vec<i64>,
+    /// For `view` of a spreadsheet: only this sheet.
+    pub sheet_name: Option<String>,
+    /// For `view` of a spreadsheet: the first and last row.
+    #[serde(default)]
+    pub row_range: Vec<i64>,
+    /// For `view` of such a document: also tell how many pages, slides or sheets it has.
+    #[serde(default)]
+    pub enable_metadata: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -129,6 +144,8 @@ pub struct FileEdited {
     pub old_content: Option<String>,
     /// The whole file after a change.
     pub new_content: Option<String>,
+    /// With `enable_metadata`: a document's format and size.
+    pub metadata: Option<Map<String, Value>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -1,6 +1,7 @@
 //! `/v1`: AIO's API. Each declared operation gets its route here, by its shape alone.
 
 mod replies;
+mod skills;
 mod terminal;
 mod terminal_messages;
 mod upload;
@@ -11,9 +12,11 @@ use belljar_protocol::{
     code::node::NodeCreateSession,
     context::{ContextReply, GetContext},
     desktop::{PerformAction, PerformedReply},
-    visit_operations,
+    shell::{ShellExec, ShellView},
+    skills::RegisterSkills,
+    visit_operations, wire,
 };
-use http::Uri;
+use http::{Uri, header::ACCEPT};
 use schemars::JsonSchema;
 
 use crate::{
@@ -26,6 +29,8 @@ use crate::{
 
 /// The field of an `Events` operation that the `Last-Event-ID` header fills.
 pub const LAST_EVENT_ID: &str = "last_event_id";
+/// These can also answer with server-sent events, and have the field `as_events`.
+const STREAMABLE: [&str; 2] = [ShellExec::INFO.name, ShellView::INFO.name];
 /// Room for 100 MB in base64. Larger files go by upload, which holds none of it in memory.
 const MAX_BODY: usize = 160 << 20;
 
@@ -79,12 +84,18 @@ impl Endpoints {
             Shape::Json if info.name == PerformAction::INFO.name => {
                 endpoint.reply::<PerformedReply>()
             }
+            Shape::Json if STREAMABLE.contains(&info.name) => {
+                endpoint.headers(&[("Accept", "`text/event-stream` sends the output as it comes.")])
+            }
             Shape::Json => endpoint,
-            Shape::Upload => Endpoint { input: Input::Upload, ..endpoint },
+            Shape::Upload if info.name == RegisterSkills::INFO.name => {
+                Endpoint { input: Input::Form(skills::describe), ..endpoint }
+            }
+            Shape::Upload => Endpoint { input: Input::Form(upload::describe), ..endpoint },
             Shape::Download => endpoint.raw_reply(replies::BYTES),
             Shape::Events => endpoint
                 .headers(&[("Last-Event-ID", "Resume after the event with this id.")])
-                .raw_reply(replies::EVENTS),
+                .raw_reply(wire::EVENTS),
             // These need a protocol of their own on a WebSocket, as `terminal` has.
             Shape::Duplex => return,
         };
@@ -103,6 +114,7 @@ async fn serve(
 ) -> Answer {
     let (shape, in_body) = (declared.info.shape, matches!(declared.reader, Reader::Body(_)));
     path.take("sandbox");
+    let as_events = shape == Shape::Events || wants_events(declared.info, &request);
     let answer = async {
         let (operation, content) = read(declared, &app, path, request).await?;
         let file_name = (shape == Shape::Download).then(|| replies::file_name(&operation));
@@ -114,15 +126,20 @@ async fn serve(
         let reply = reply?;
         match file_name {
             Some(name) => Ok(replies::download(reply, &name)),
-            None if shape == Shape::Events => Ok(replies::events(reply, &app.closing)),
+            None if as_events => Ok(replies::events(reply, &app.closing)),
             None => replies::json(reply).await,
         }
     };
     answer.await.map_err(if in_body { Failure::from } else { Failure::in_query })
 }
 
+fn wants_events(info: Info, request: &Request) -> bool {
+    let mut accepted = request.headers().get_all(ACCEPT).iter().flat_map(|types| types.to_str());
+    STREAMABLE.contains(&info.name) && accepted.any(|types| types.contains(wire::EVENTS))
+}
+
 async fn read(
-    Declared { info: Info { name, shape, .. }, reader }: Declared,
+    Declared { info: info @ Info { name, shape, .. }, reader }: Declared,
     app: &App,
     PathValues(mut fixed): PathValues,
     request: Request,
@@ -141,12 +158,18 @@ async fn read(
         Reader::Query(from_query) => return Ok((from_query(request.uri(), &fixed)?, None)),
         Reader::Body(from_fields) => from_fields,
     };
-    let (mut fields, input) = if shape == Shape::Upload {
+    let as_events = wants_events(info, &request);
+    let (mut fields, input) = if name == RegisterSkills::INFO.name {
+        skills::read(request).await?
+    } else if shape == Shape::Upload {
         let (fields, content) = upload::read(request, app.manager.home().state()).await?;
         (fields, Some(content))
     } else {
         (parameters::json_fields(request.into_body(), MAX_BODY).await?, None)
     };
+    if STREAMABLE.contains(&name) {
+        fields.insert("as_events".into(), as_events.into());
+    }
     fields.extend(fixed.into_iter().map(|(name, value)| (name, value.into())));
     Ok((from_fields(fields)?, input))
 }

@@ -12,7 +12,6 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio_util::sync::CancellationToken;
 
 pub const BYTES: &str = "application/octet-stream";
-pub const EVENTS: &str = "text/event-stream";
 const JSON: &str = "application/json";
 
 /// An answer up to this size is gathered first, to leave in one write with its headers.
@@ -38,7 +37,7 @@ pub fn download(reply: GuestReply, name: &str) -> Response {
 /// The stream ends when the server begins to shut down.
 pub fn events(reply: GuestReply, closing: &CancellationToken) -> Response {
     let events = reply.into_body().into_data_stream().take_until(closing.clone().cancelled_owned());
-    let headers = [(CONTENT_TYPE, EVENTS), (CACHE_CONTROL, "no-cache")];
+    let headers = [(CONTENT_TYPE, wire::EVENTS), (CACHE_CONTROL, "no-cache")];
     // Without the last header, nginx holds events back.
     (headers, [("x-accel-buffering", "no")], Body::from_stream(events)).into_response()
 }

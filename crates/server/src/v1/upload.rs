@@ -16,6 +16,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http::header::CONTENT_TYPE;
 use multer::Multipart;
+use serde_json::{Value, json};
 use tokio::{sync::mpsc, task::spawn_blocking};
 
 use crate::parameters::Fields;
@@ -144,7 +145,7 @@ async fn spool(
     })
 }
 
-fn malformed(error: multer::Error) -> Error {
+pub fn malformed(error: multer::Error) -> Error {
     let cause = match error {
         multer::Error::StreamReadFailed(cause) => cause.to_string(),
         other => other.to_string(),
@@ -152,6 +153,26 @@ fn malformed(error: multer::Error) -> Error {
     Error::new(Code::Invalid, format_args!("the multipart form could not be read: {cause}"))
 }
 
-fn second_file() -> Error {
+pub fn second_file() -> Error {
     Error::invalid("file", "send one file in each request")
+}
+
+/// The form, for the OpenAPI document.
+pub fn describe() -> Value {
+    let schema = json!({
+        "type": "object",
+        "required": ["file"],
+        "properties": {
+            "file": {
+                "type": "string",
+                "contentMediaType": "application/octet-stream",
+                "description": "The content.",
+            },
+            "path": {
+                "type": "string",
+                "description": "Where to write it. Sent before `file`, it saves a copy on the way.",
+            },
+        },
+    });
+    json!({ "required": true, "content": { "multipart/form-data": { "schema": schema } } })
 }

@@ -168,7 +168,7 @@ impl Watchers {
                 }
             }
         });
-        Ok(wire::response("text/event-stream", body))
+        Ok(wire::response(wire::EVENTS, body))
     }
 
     pub async fn wait(&self, call: WatchWait) -> Result<Response<Body>> {

@@ -193,7 +193,10 @@ impl Driver {
                 said.drain(..said.len().saturating_sub(1000));
                 return;
             }
-            Sink::Command(command) => command.transcript.borrow_mut().feed(bytes),
+            Sink::Command(command) => {
+                command.transcript.borrow_mut().feed(bytes);
+                command.printed.notify_waiters();
+            }
             Sink::Display => {}
         }
         self.session.active_at.set(Instant::now());
