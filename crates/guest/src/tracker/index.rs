@@ -1,6 +1,6 @@
 //! What the workspace looked like at the last commit, short of its contents.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use belljar_protocol::tracker::{ByteBuf, MODE_BITS, join, split};
 use rustix::fs::{FileType, Statx, StatxTimestamp};
@@ -58,7 +58,7 @@ impl Stamp {
     }
 }
 
-pub type Listing = BTreeMap<ByteBuf, Stamp>;
+pub type Listing = HashMap<ByteBuf, Stamp>;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Index {

@@ -302,6 +302,9 @@ impl Workspace {
 
     /// Returns once the owner has taken in all that was sent.
     pub async fn hang_up(&mut self) -> io::Result<()> {
+        // Dropping either here would hold up the sandbox's end by milliseconds.
+        _ = lock(&self.state).watcher.take().map(|watcher| spawn_blocking(|| drop(watcher)));
+        std::mem::forget(take(&mut lock(&self.state).index));
         if take(&mut self.greeted) { self.ask(&Message::Goodbye).await.map(drop) } else { Ok(()) }
     }
 

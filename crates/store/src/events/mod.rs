@@ -10,7 +10,7 @@ use std::{fmt, str::FromStr};
 
 use belljar_protocol::Result;
 use blake3::{Hash, Hasher};
-use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
+use rusqlite::{Connection, OptionalExtension};
 
 pub use self::{
     read::{Selection, StoredEvent},
@@ -91,10 +91,11 @@ impl Store {
     /// but not yet a power cut.
     pub fn append(&self, events: &[NewEvent]) -> Result<Link> {
         self.with(|db| {
-            let transaction = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let head = append(&transaction, events)?;
-            transaction.commit()?;
-            Ok(head)
+            // A `Transaction` would parse these for each event.
+            let run = |statement| db.prepare_cached(statement)?.execute([]);
+            run("BEGIN IMMEDIATE")?;
+            let head = append(db, events).and_then(|head| run("COMMIT").map(|_| head));
+            head.inspect_err(|_| drop(run("ROLLBACK")))
         })
     }
 
