@@ -174,7 +174,9 @@ impl Rule {
     /// A rule about certain programs or folders says nothing of tools, whatever their names.
     fn concerns_tool(&self, call: &ToolCall) -> bool {
         let on = &self.conditions;
-        (self.names_tools() || !self.names_programs() && on.folder.is_empty())
+        on.command.admits(|name| name == "*")
+            && [&on.subcommand, &on.flags, &on.folder].iter().all(|key| key.is_empty())
+            && (on.pattern.is_none() || self.names_tools())
             && on.stage.admits(|own| *own == Stage::Tool)
             && on.mcp_server.admits(|name| wildcard(name, &call.server))
             && on.mcp_tool.admits(|name| wildcard(name, &call.tool))

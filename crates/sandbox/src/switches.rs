@@ -2,7 +2,7 @@
 
 use std::{env, sync::Arc};
 
-use belljar_protocol::{Code, Error, Operation, Result, Visitor, visit_operations};
+use belljar_protocol::{Code, Error, Info, Operation, Result, Visitor, visit_operations};
 
 /// The operations that a tool stands for, or `None` if there is no such tool.
 pub type ToolOperations = fn(&str) -> Option<Vec<&'static str>>;
@@ -49,7 +49,7 @@ impl Disabled {
                 all.push(name);
                 all.extend(operations);
             } else if name.starts_with("mcp:") && !name.contains(char::is_control)
-                || names_routes(name)
+                || names_operations(name)
             {
                 all.push(name);
             } else {
@@ -94,12 +94,17 @@ fn is_within(name: &str, group: &str) -> bool {
     name.strip_prefix(group).is_some_and(|rest| rest.is_empty() || rest.starts_with(separator))
 }
 
-/// Only what callers reach by a route can be named: Belljar's own operations must go on working.
-fn names_routes(group: &str) -> bool {
+/// Belljar's own operations cannot be named, as they must go on working.
+fn is_for_callers(info: Info) -> bool {
+    let mut groups = CAPABILITIES.iter().flat_map(|(_, groups)| *groups);
+    info.route.is_some() || groups.any(|group| is_within(info.name, group))
+}
+
+fn names_operations(group: &str) -> bool {
     struct Search<'a>(&'a str, bool);
     impl Visitor for Search<'_> {
         fn visit<O: Operation>(&mut self) {
-            self.1 |= O::INFO.route.is_some() && is_within(O::INFO.name, self.0);
+            self.1 |= is_within(O::INFO.name, self.0) && is_for_callers(O::INFO);
         }
     }
 

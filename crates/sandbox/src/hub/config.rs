@@ -67,7 +67,13 @@ impl Sources {
             let checked = definition?.and_then(|server| check(&name, &server).map(|()| server));
             (!checked.as_ref().is_ok_and(|server| server.disabled)).then_some((name, checked))
         });
-        Ok(wanted.take(MAX_SERVERS).collect())
+        let wanted: BTreeMap<_, _> = wanted.collect();
+        if wanted.len() > MAX_SERVERS {
+            return Err(Error::refused(format_args!(
+                "there are more than {MAX_SERVERS} MCP servers"
+            )));
+        }
+        Ok(wanted)
     }
 
     fn read_named(&self, path: &str) -> Result<Vec<u8>> {

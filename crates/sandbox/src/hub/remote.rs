@@ -70,7 +70,7 @@ pub async fn connect(
         }
     }));
 
-    if server.transport.as_deref() == Some("sse") {
+    if server.transport.map_or(url.path().ends_with("/sse"), |name| name == "sse") {
         let transport = sse::open(client, url).await.map_err(|cause| notes.explain(cause))?;
         return Connection::open(transport, carrier, notes).await;
     }
