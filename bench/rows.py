@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from . import machine
+from .agents import compare as compare_agents
 from .checkpoints import compare as compare_checkpoints
 from .client import expect
 from .contenders import Belljar, Bubblewrap, OpenHands, Server, Stage, SweRex, run_program
@@ -189,6 +190,11 @@ def checkpoints(stage: Stage) -> Iterator[Result]:
 @row
 def drafts(stage: Stage) -> Iterator[Result]:
     yield from compare_drafts(stage)
+
+
+@row
+def agent(stage: Stage) -> Iterator[Result]:
+    yield from compare_agents(stage)
 
 
 @row

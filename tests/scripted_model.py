@@ -12,6 +12,7 @@ import contextlib
 import itertools
 import json
 import threading
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -55,6 +56,8 @@ class Request:
     path: str
     headers: dict[str, str]
     body: Json
+    # By `time.perf_counter`, before its body was read.
+    arrived: float
 
     @property
     def protocol(self) -> str:
@@ -263,9 +266,10 @@ class _Handler(BaseHTTPRequestHandler):
     server: "ScriptedModel"
 
     def do_POST(self) -> None:
+        arrived = time.perf_counter()
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         headers = {name.lower(): value for name, value in self.headers.items()}
-        request = Request(self.path, headers, body)
+        request = Request(self.path, headers, body, arrived)
         if self.server.remembers:
             self.server.requests.append(request)
         fault = request.fault()

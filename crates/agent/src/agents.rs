@@ -1,21 +1,31 @@
 //! Which driver an agent's name stands for.
 
-use belljar_protocol::{Error, Result, conversation::Conversation, sandbox::SandboxSpec};
+use belljar_protocol::{
+    Error, Result,
+    conversation::{BUILT_IN, Conversation},
+    sandbox::SandboxSpec,
+};
 use belljar_sandbox::Manager;
 
-use crate::Driver;
+use crate::{Driver, builtin};
 
 /// Refuses a conversation that could not take a turn, before anything is made for it. `spec` is the
 /// sandbox that is about to be made, unless the conversation shares one.
 pub async fn prepare(
-    _manager: &Manager,
+    manager: &Manager,
     conversation: &mut Conversation,
     _spec: Option<&mut SandboxSpec>,
 ) -> Result<()> {
+    if conversation.agent == BUILT_IN {
+        return builtin::prepare(manager, conversation);
+    }
     Err(unknown(conversation))
 }
 
-pub fn driver(_manager: &Manager, conversation: &Conversation) -> Result<Box<dyn Driver>> {
+pub fn driver(manager: &Manager, conversation: &Conversation) -> Result<Box<dyn Driver>> {
+    if conversation.agent == BUILT_IN {
+        return Ok(Box::new(builtin::BuiltIn::new(manager, conversation)?));
+    }
     Err(unknown(conversation))
 }
 

@@ -10,6 +10,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use belljar_agent::Conversations;
 use belljar_protocol::{
     ByteSize,
     checkpoint::{ChangeKind, Changes, Counts, Progress, Selection},
@@ -144,13 +145,28 @@ pub fn summarize(checkpoints: &Checkpoints) -> Result<()> {
             "{counts}. `belljar diff --run` shows it, `belljar undo --run` takes it back.\n{listed}"
         ));
     }
+    warn_of_sensitive(&changes);
+    Ok(())
+}
+
+pub fn warn_of_sensitive(changes: &Changes) {
     if !changes.sensitive.is_empty() {
         let paths = printable(&changes.sensitive.join(", "));
         terminal::tell(format_args!(
             "tools on this machine run or obey these changed files; read them first: {paths}"
         ));
     }
-    Ok(())
+}
+
+/// `selection`, for the latest turn of an agent whose changes are not undone.
+pub async fn last_turn(
+    manager: &Manager,
+    workspace: &Workspace,
+    selection: Selection,
+) -> Result<Selection> {
+    let turn = Conversations::new(manager.clone()).last_changes(workspace).await?;
+    let turn = turn.context("no agent's turn has changes here that are not undone")?;
+    Ok(Selection { paths: selection.paths, ..turn })
 }
 
 /// Shows how far the checkpoint before a run's command has come, if it takes a while.

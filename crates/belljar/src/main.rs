@@ -46,6 +46,10 @@ struct Cli {
 enum Command {
     /// Run a command in a sandbox whose workspace is the current folder
     Run(run::Args),
+    /// Have an agent do a task in a sandbox whose workspace is the current folder
+    Agent(Box<commands::agent::Args>),
+    /// List, replay, rewind and delete conversations with agents
+    Conversations(commands::agent::conversations::Args),
     /// Serve the API
     Serve(serve::Args),
     /// Give an agent a sandbox on the current folder, as an MCP server on standard input and output
@@ -107,12 +111,14 @@ fn main() -> ExitCode {
     match command {
         Command::Own(_) => own::detach(),
         // While the state is opened. If it fails, so does the start, which reports it.
-        Command::Run(_) => drop(std::thread::spawn(|| GUEST.load())),
+        Command::Run(_) | Command::Agent(_) => drop(std::thread::spawn(|| GUEST.load())),
         _ => {}
     }
-    // The MCP library tells of every request, and its errors can quote a URL with a key.
-    let wanted =
-        Targets::new().with_default(LevelFilter::INFO).with_target("rmcp", LevelFilter::OFF);
+    // The MCP library tells of every request, and its errors can quote a URL with a key. A model's
+    // failures are reported in its conversation.
+    let wanted = Targets::new()
+        .with_default(LevelFilter::INFO)
+        .with_targets([("rmcp", LevelFilter::OFF), ("genai", LevelFilter::OFF)]);
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_target(false)
@@ -154,6 +160,10 @@ fn start(command: Command) -> Result<u8> {
 async fn dispatch(command: Command) -> Result<u8> {
     match command {
         Command::Run(args) => return run::run(&manager()?, args).await,
+        Command::Agent(args) => return commands::agent::run(&manager()?, *args).await,
+        Command::Conversations(args) => {
+            commands::agent::conversations::run(&manager()?, args).await?
+        }
         Command::Exec(args) => return exec::run(&manager()?, args).await,
         Command::Attach(args) => return attach::run(&manager()?, args).await,
         Command::Doctor => return doctor::run(&manager()?).await,

@@ -60,6 +60,11 @@ impl Signals {
         Ok(Self(stream::select_all(all.collect::<io::Result<Vec<_>>>()?).boxed()))
     }
 
+    /// Waits for a signal that would have ended this process.
+    pub async fn next_ending(&mut self) {
+        while self.0.next().await == Some(Signal::WINCH) {}
+    }
+
     /// The next signal, other than a change of the terminal's size, which goes to `sandbox`.
     pub async fn next(&mut self, sandbox: &mpsc::Sender<Frame>) -> Signal {
         loop {

@@ -87,6 +87,11 @@ impl Home {
         self.state.join("projects")
     }
 
+    /// The file in which the built-in agent keeps its notes on a project.
+    pub fn notes(&self, project: &Path) -> PathBuf {
+        self.state.join("notes").join(crate::project::digest(project) + ".md")
+    }
+
     pub(crate) fn histories(&self) -> PathBuf {
         self.state.join("history")
     }

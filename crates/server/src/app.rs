@@ -2,6 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use belljar_agent::Conversations;
 use belljar_protocol::{Code, Error, Result};
 use belljar_sandbox::Manager;
 use tokio::sync::Mutex;
@@ -17,6 +18,7 @@ pub type State = axum::extract::State<Arc<App>>;
 
 pub struct App {
     pub manager: Manager,
+    pub conversations: Conversations,
     pub credentials: Credentials,
     pub sites: Sites,
     pub projects: Projects,

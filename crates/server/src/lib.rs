@@ -80,6 +80,7 @@ impl Server {
         manager.register_secret(&api_key);
         let app = Arc::new(App {
             credentials: Credentials::new(&api_key, jwt, settings.ticket_lifetime.0),
+            conversations: belljar_agent::Conversations::new(manager.clone()),
             sites,
             projects,
             default_workspace: options.workspace,
@@ -91,6 +92,7 @@ impl Server {
             tasks: TaskTracker::new(),
             manager,
         });
+        app.conversations.recover().await?;
         Ok(Self { address, key, warnings: default.warnings, app, listener, _lock: lock })
     }
 
@@ -106,6 +108,7 @@ impl Server {
 
         app.closing.cancel();
         app.tasks.close();
+        app.conversations.close().await;
         _ = timeout(GRACE, app.tasks.wait()).await;
         maintenance.abort();
         app.manager.shutdown().await;

@@ -67,7 +67,14 @@ pub struct Toolbox {
 
 impl Toolbox {
     pub fn new(manager: Manager, sandbox: impl Into<String>) -> Self {
-        Self { sandbox: Sandbox { manager, id: sandbox.into().into() }, only: None }
+        let sandbox = Sandbox { manager, id: sandbox.into().into(), shell: shell::SHARED.into() };
+        Self { sandbox, only: None }
+    }
+
+    /// Calls that name no shell use this one, in place of the shared one.
+    pub fn with_shell(mut self, id: &str) -> Self {
+        self.sandbox.shell = id.into();
+        self
     }
 
     /// The same, with the tools of `servers` alone: the hub's, or one of [`OWN_SERVERS`].
@@ -117,6 +124,7 @@ impl Toolbox {
 struct Sandbox {
     manager: Manager,
     id: Arc<str>,
+    shell: Arc<str>,
 }
 
 impl Sandbox {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Outcome, Sandbox, catalog::Catalog};
 
 /// The session of calls that name none.
-const SHARED: &str = "shared";
+pub const SHARED: &str = "shared";
 /// Below the minute after which most MCP clients give up.
 const PATIENCE: Seconds = Seconds(Duration::from_secs(50));
 /// Long enough to see a background command fail to start.
@@ -132,7 +132,7 @@ fn name_tools(advice: &str) -> String {
 async fn execute(sandbox: Sandbox, call: Execute) -> Result<Outcome> {
     let is_apart = call.new_session || call.background;
     let mut exec = ShellExec {
-        id: call.id.or_else(|| (!is_apart).then(|| SHARED.into())),
+        id: call.id.or_else(|| (!is_apart).then(|| sandbox.shell.to_string())),
         command: call.cmd,
         exec_dir: call.cwd,
         strict: true,
@@ -150,7 +150,8 @@ async fn execute(sandbox: Sandbox, call: Execute) -> Result<Outcome> {
     };
     if call.background && exec.id.is_none() && exec.exec_dir.is_none() {
         let mut shells = sandbox.call(ShellListSessions {}).await?.data.sessions;
-        exec.exec_dir = shells.remove(SHARED).and_then(|shell| shell.working_dir.parse().ok());
+        exec.exec_dir =
+            shells.remove(&*sandbox.shell).and_then(|shell| shell.working_dir.parse().ok());
     }
     let Reply { data, hint, .. } = run(&sandbox, exec).await.map_err(|error| Error {
         field: error.field.map(|field| field.replace("exec_dir", "cwd").replace("command", "cmd")),
@@ -173,7 +174,7 @@ async fn run(sandbox: &Sandbox, exec: ShellExec) -> Result<Reply<ShellCommandRes
 
 async fn read(sandbox: Sandbox, call: Read) -> Result<Outcome> {
     let Read { id, wait, offset, command_number } = call;
-    let id = id.unwrap_or_else(|| SHARED.into());
+    let id = id.unwrap_or_else(|| sandbox.shell.to_string());
     if wait.is_some() {
         sandbox.call(ShellWait { id: id.clone(), seconds: wait, max_wait_seconds: None }).await?;
     }
@@ -187,7 +188,7 @@ async fn read(sandbox: Sandbox, call: Read) -> Result<Outcome> {
 }
 
 async fn write(sandbox: Sandbox, Write { id, input, press_enter }: Write) -> Result<Outcome> {
-    let id = id.unwrap_or_else(|| SHARED.into());
+    let id = id.unwrap_or_else(|| sandbox.shell.to_string());
     let press_enter = press_enter.unwrap_or(!input.starts_with(char::is_control));
     sandbox.call(ShellWrite { id: id.clone(), input, press_enter }).await?;
     let mut report = view(&sandbox, id).await?;

@@ -138,13 +138,17 @@ impl Conversations {
     }
 
     async fn add(&self, mut record: ConversationRecord, sandbox: SandboxInfo) -> Result<Arc<Live>> {
-        let SandboxInfo { id, workspace, draft, .. } = sandbox;
+        let SandboxInfo { id, workspace, draft, mut warnings, .. } = sandbox;
         record.info = Conversation { sandbox: id, workspace, draft, ..record.info };
         let (info, store) = (&record.info, self.manager.store());
         let lock = self.take_lock(&info.id).await?;
         store.pin(&holder(&info.id), &info.sandbox, record.after + 1, None)?;
         store.put_conversation(&record)?;
-        self.keep(record, History::default(), lock)
+        let live = self.keep(record, History::default(), lock)?;
+        let shortfalls = self.manager.shortfalls();
+        warnings.retain(|warning| !shortfalls.contains(warning));
+        warnings.into_iter().try_for_each(|text| live.emit(Entry::Notice { text }))?;
+        Ok(live)
     }
 
     /// Whether another conversation's running sandbox has the project mounted.

@@ -17,7 +17,7 @@ use std::{
 
 use belljar_protocol::{
     Error, Result,
-    conversation::{Conversation, Entry, Status, Stop},
+    conversation::{Budget, Conversation, Entry, Status, Stop},
 };
 use belljar_sandbox::{Manager, redacted};
 use belljar_store::ConversationRecord;
@@ -28,7 +28,6 @@ use tokio_util::sync::CancellationToken;
 use self::live::{Live, State};
 pub use self::{
     create::Tenure,
-    rewind::TurnChanges,
     turn::{Driver, Turn},
 };
 
@@ -132,21 +131,22 @@ impl Conversations {
         self.get(id)
     }
 
-    /// Changes how a conversation goes on, from its next turn.
+    /// Takes a conversation up from the command line: with what is given of `budget`, and in a run's
+    /// sandbox that is `unattended` or not. Its sandbox is started.
     pub async fn amend(
         &self,
         id: &str,
-        change: impl FnOnce(&mut ConversationRecord),
-    ) -> Result<()> {
+        budget: Budget,
+        unattended: Option<bool>,
+    ) -> Result<Conversation> {
         self.with(id, |live, state| {
-            let mut record = state.record.clone();
-            change(&mut record);
-            record.info.budget = create::within(record.info.budget, state.record.info.budget)?;
-            state.record = record;
-            live.swap_driver(None);
+            state.record.info.budget = create::within(budget, state.record.info.budget)?;
+            state.record.run.iter_mut().for_each(|spec| spec.unattended = unattended);
             live.save(state)
         })
-        .await
+        .await?;
+        self.hold(id).await?.wake_sandbox().await?;
+        self.get(id)
     }
 
     /// Goes on with the turns that the end of a server cut off. Those of the command line wait for

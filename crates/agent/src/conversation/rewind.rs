@@ -1,20 +1,16 @@
 //! Ties a conversation's turns and steps to its workspace's checkpoints.
 
+use std::collections::HashMap;
+
 use belljar_protocol::{
     Code, Error, Result,
     checkpoint::{Cause, Checkpoint, Selection, Undo, Undone},
-    conversation::{Conversation, Entry, Rewind, Status},
+    conversation::{Entry, Rewind, Status},
 };
 use belljar_sandbox::Workspace;
 use belljar_store::ConversationRecord;
 
 use super::{Conversations, blocking, history};
-
-/// What one turn did to the files.
-pub struct TurnChanges {
-    pub conversation: Conversation,
-    pub selection: Selection,
-}
 
 impl Conversations {
     /// Takes the conversation and its files back together, or neither.
@@ -63,13 +59,13 @@ impl Conversations {
     }
 
     /// The latest turn in `workspace` that has changes which are not undone.
-    pub async fn last_changes(&self, workspace: &Workspace) -> Result<Option<TurnChanges>> {
+    pub async fn last_changes(&self, workspace: &Workspace) -> Result<Option<Selection>> {
         let all = self.manager.timeline(workspace).await?.checkpoints(0, usize::MAX);
         let records = self.manager.store().conversations()?;
         let is_live = |it: &&Checkpoint| {
             !it.undone && matches!(it.cause, Cause::Step | Cause::Background | Cause::Merged)
         };
-        let mut known = std::collections::HashMap::new();
+        let mut known = HashMap::new();
         for step in all.iter().rev().filter(is_live) {
             for record in records.iter().filter(|record| record.info.sandbox == step.sandbox) {
                 if !known.contains_key(&record.info.id) {
@@ -79,21 +75,29 @@ impl Conversations {
                 let holds = |(since, until): &&(String, Option<String>)| {
                     number(since) < id && until.as_deref().is_none_or(|until| id <= number(until))
                 };
-                if let Some((since, until)) = known[&record.info.id].iter().rfind(holds).cloned() {
-                    let sandbox = Some(step.sandbox.clone());
-                    let selection =
-                        Selection { since: Some(since), until, sandbox, ..Selection::default() };
-                    return Ok(Some(TurnChanges { conversation: record.info.clone(), selection }));
+                if let Some(turn) = known[&record.info.id].iter().rfind(holds) {
+                    return Ok(Some(selection(record, Some(turn.clone()))));
                 }
             }
         }
         Ok(None)
     }
 
+    /// What a conversation's latest turn changed. It has no `since` if there are no checkpoints.
+    pub async fn last_turn(&self, id: &str) -> Result<Selection> {
+        let record = self.record(id)?;
+        Ok(selection(&record, turns(&self.entries(&record).await?).pop()))
+    }
+
     async fn entries(&self, record: &ConversationRecord) -> Result<Vec<(u64, Entry)>> {
         let (manager, record) = (self.manager.clone(), record.clone());
         blocking(move || history::read(manager.store(), &record)).await
     }
+}
+
+fn selection(record: &ConversationRecord, turn: Option<(String, Option<String>)>) -> Selection {
+    let ((since, until), sandbox) = (turn.unzip(), Some(record.info.sandbox.clone()));
+    Selection { since, until: until.flatten(), sandbox, ..Selection::default() }
 }
 
 fn number(checkpoint: &str) -> u64 {

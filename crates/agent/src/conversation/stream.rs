@@ -50,6 +50,21 @@ impl Conversations {
         Ok(batches.try_flatten().boxed())
     }
 
+    /// All of its [`events`](Self::events) so far.
+    pub fn replay(&self, id: &str) -> Result<BoxStream<'static, Result<Event>>> {
+        let start = (self.clone(), self.record(id)?, Some(0));
+        let pages = stream::try_unfold(start, async |(conversations, record, after)| {
+            let Some(after) = after else { return Ok::<_, Error>(None) };
+            let EventPage { events, next, is_last } =
+                conversations.page(&record, after, PAGE).await?;
+            Ok(Some((
+                stream::iter(events).map(Ok),
+                (conversations, record, (!is_last).then_some(next)),
+            )))
+        });
+        Ok(pages.try_flatten().boxed())
+    }
+
     pub(super) fn signals(&self, id: &str) -> broadcast::Sender<Signal> {
         let mut all = lock(&self.shared.signals);
         all.retain(|_, sender| sender.receiver_count() > 0 || sender.strong_count() > 1);

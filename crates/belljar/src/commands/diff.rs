@@ -25,6 +25,9 @@ pub struct Args {
     /// All that the last run changed
     #[arg(long, conflicts_with = "step")]
     run: bool,
+    /// All that an agent's last turn changed
+    #[arg(long, conflicts_with_all = ["step", "run"])]
+    turn: bool,
     /// List the paths, without their contents
     #[arg(long, visible_alias = "stat", group = "form")]
     summary: bool,
@@ -40,7 +43,11 @@ pub struct Args {
 
 pub async fn run(manager: &Manager, args: Args) -> Result<()> {
     let workspace = args.place.workspace(manager)?;
-    let selection = changes::selection(&workspace, args.step.as_deref(), args.run, &args.paths)?;
+    let mut selection =
+        changes::selection(&workspace, args.step.as_deref(), args.run, &args.paths)?;
+    if args.turn {
+        selection = changes::last_turn(manager, &workspace, selection).await?;
+    }
     let mut timeline = manager.timeline(&workspace).await?;
     let mut out = BufWriter::new(io::stdout().lock());
     if args.json {

@@ -29,18 +29,35 @@ pub fn run(manager: &Manager, args: &Args) -> Result<()> {
     } else if args.quiet {
         sandboxes.iter().try_for_each(|sandbox| writeln!(out, "{}", sandbox.id))?;
     } else {
-        let heading = ["ID", "STATE", "AGE", "WORKSPACE", "LABELS"].map(String::from);
-        let rows: Vec<_> = [heading].into_iter().chain(sandboxes.iter().map(row)).collect();
-        let width =
-            |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-        let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
-        for row in &rows {
-            let cells: Vec<_> =
-                row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-            writeln!(out, "{}", cells.join("  ").trim_end())?;
-        }
+        let heading = ["ID", "STATE", "AGE", "WORKSPACE", "LABELS"];
+        table(&mut out, heading, sandboxes.iter().map(row))?;
     }
     Ok(())
+}
+
+pub fn table<const N: usize>(
+    out: &mut impl Write,
+    heading: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let rows: Vec<_> = [heading.map(String::from)].into_iter().chain(rows).collect();
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..N).map(width).collect();
+    rows.iter().try_for_each(|row| {
+        let cells: Vec<_> =
+            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        writeln!(out, "{}", cells.join("  ").trim_end())
+    })
+}
+
+pub fn age(since: Timestamp) -> String {
+    match Timestamp::now().duration_since(since).as_secs() {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m", seconds / 60),
+        seconds @ ..86_400 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
 }
 
 fn row(sandbox: &SandboxInfo) -> [String; 5] {
@@ -48,12 +65,7 @@ fn row(sandbox: &SandboxInfo) -> [String; 5] {
         State::Running => "running",
         State::Stopped => "stopped",
     };
-    let age = match Timestamp::now().duration_since(sandbox.created_at).as_secs() {
-        seconds @ ..60 => format!("{seconds}s"),
-        seconds @ ..3600 => format!("{}m", seconds / 60),
-        seconds @ ..86_400 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
-    };
+    let age = age(sandbox.created_at);
     let workspace =
         sandbox.workspace.as_ref().map_or("-".into(), |folder| folder.display().to_string())
             + if sandbox.draft { " (draft)" } else { "" };

@@ -1,5 +1,6 @@
 //! One module for each command.
 
+pub mod agent;
 pub mod apply;
 pub mod approvals;
 pub mod attach;

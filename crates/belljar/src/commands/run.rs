@@ -35,13 +35,7 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
         false => manager.create_for_run(spec, args.fresh).await?,
     };
     manager.dismiss_keepers().await;
-    // The machine's are said once, as each command's error output should be its own.
-    let shortfalls = manager.shortfalls();
-    let is_news = |warning: &&String| {
-        !shortfalls.contains(warning)
-            || File::create_new(manager.home().state().join("warned")).is_ok()
-    };
-    sandbox.warnings.iter().filter(is_news).for_each(terminal::tell);
+    warn(manager, &sandbox.warnings);
     let checkpoints = manager.checkpoints(&sandbox.id);
     let outcome = tokio::select! {
         biased;
@@ -57,4 +51,14 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
         terminal::tell(error);
     }
     outcome
+}
+
+/// The machine's are said once, as each command's error output should be its own.
+pub fn warn(manager: &Manager, warnings: &[String]) {
+    let shortfalls = manager.shortfalls();
+    let is_news = |warning: &&String| {
+        !shortfalls.contains(warning)
+            || File::create_new(manager.home().state().join("warned")).is_ok()
+    };
+    warnings.iter().filter(is_news).for_each(terminal::tell);
 }

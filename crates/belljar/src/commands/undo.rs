@@ -28,6 +28,9 @@ pub struct Args {
     /// Take back the whole of the last run
     #[arg(long, group = "what")]
     run: bool,
+    /// Take back the whole of an agent's last turn
+    #[arg(long, group = "what")]
+    turn: bool,
     /// Take back the last undo
     #[arg(long, group = "what")]
     redo: bool,
@@ -51,6 +54,9 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
     let workspace = args.place.workspace(manager)?;
     let mut changes = changes::selection(&workspace, args.step.as_deref(), args.run, &args.paths)?;
     changes.since = changes.since.or(args.to.clone());
+    if args.turn {
+        changes = changes::last_turn(manager, &workspace, changes).await?;
+    }
     let Args { redo, force, exact, dry_run, .. } = args;
     let undone = manager.call_on(&workspace, Undo { changes, redo, force, exact, dry_run }).await?;
     let mut out = io::stdout().lock();
@@ -102,7 +108,7 @@ fn show(out: &mut impl Write, undone: &Undone, args: &Args) -> io::Result<()> {
             // Without its paths, the command would overwrite more than was asked for.
             _ if !args.paths.is_empty() => "The same with --force".into(),
             (None, [step]) => format!("`belljar undo --step {} --force`", step.id),
-            (None, [first, .., last]) if args.run => {
+            (None, [first, .., last]) if args.run || args.turn => {
                 format!(
                     "`belljar undo --step {}..{} --force`",
                     first.id.parse().unwrap_or(1_u64) - 1,

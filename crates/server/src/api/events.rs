@@ -19,7 +19,7 @@ use belljar_protocol::{
 };
 use belljar_sandbox::{EventPage, EventQuery};
 use belljar_store::Selection;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http::{HeaderMap, header::ACCEPT};
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -34,13 +34,16 @@ use crate::{
     parameters::Query,
 };
 
+pub const RESUME_HEADER: &[(&str, &str)] =
+    &[("Last-Event-ID", "Resume a stream after the event with this `seq`.")];
+
 pub fn add_routes(endpoints: &mut Endpoints) {
     let about = "Read the log, with secret-looking values redacted. With `follow=true` or \
         `Accept: text/event-stream`, stream it as server-sent events.";
     endpoints.add(
         Endpoint::new("events.list", Get, "/api/events", about)
             .parameters::<Filter>()
-            .headers(&[("Last-Event-ID", "Resume a stream after the event with this `seq`.")])
+            .headers(RESUME_HEADER)
             .reply::<Page<Event>>(),
         list,
     );
@@ -114,9 +117,7 @@ async fn list(
     headers: HeaderMap,
     Query(filter): Query<Filter>,
 ) -> Answer {
-    let header = |name| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()));
-    let follow = filter.follow
-        || header(ACCEPT.as_str()).is_some_and(|types| types.contains("text/event-stream"));
+    let follow = filter.follow || wants_stream(&headers);
     let mut query = filter.into_query(&caller).map_err(Failure::in_query)?;
     if !follow {
         let EventPage { events, next, is_last } = read(&app, query).await?;
@@ -127,9 +128,8 @@ async fn list(
         return Err(Failure::in_query(Error::invalid("order", "a stream can only ascend")));
     }
     let selection = &mut query.selection;
-    if let Some(id) = header("last-event-id").filter(|id| !id.is_empty()) {
-        let invalid = |_| Error::invalid("Last-Event-ID", "expected the id of an event");
-        selection.after = Some(id.parse().map_err(invalid)?);
+    if let Some(seq) = resumes_after(&headers)? {
+        selection.after = Some(seq);
     } else if selection.after.is_none() && selection.since.is_none() {
         selection.after = Some(app.manager.store().last_seq()?);
     }
@@ -143,10 +143,7 @@ async fn read(app: &App, query: EventQuery) -> Result<EventPage> {
 
 /// Ends when the server begins to shut down, or the caller's key is revoked.
 fn stream(app: Arc<App>, caller: Caller, query: EventQuery) -> Result<Response> {
-    let closing = app.closing.clone().cancelled_owned();
-    // Lets a client resume even if it loses the stream before the first event.
-    let start = sse::Event::default().comment("open");
-    let start = start.id(query.selection.after.unwrap_or(0).to_string());
+    let (server, after) = (app.clone(), query.selection.after.unwrap_or(0));
     let state = (app.manager.watch_log()?, app, caller, query, false);
     let pages = stream::try_unfold(state, async |(mut changes, app, caller, mut query, idle)| {
         if idle {
@@ -157,13 +154,38 @@ fn stream(app: Arc<App>, caller: Caller, query: EventQuery) -> Result<Response> 
             return Ok(None);
         }
         query.selection.after = Some(page.next);
-        let events = page.events.into_iter().map(|event| {
-            sse::Event::default().id(event.seq.to_string()).json_data(event).map_err(Error::failed)
-        });
+        let events = page.events.into_iter().map(|event| frame(&event));
         Ok::<_, Error>(Some((stream::iter(events), (changes, app, caller, query, page.is_last))))
     });
-    let events = stream::iter([Ok(start)]).chain(pages.try_flatten()).take_until(closing);
+    Ok(respond(&server, after, pages.try_flatten()))
+}
+
+pub fn wants_stream(headers: &HeaderMap) -> bool {
+    let types = headers.get(ACCEPT).map(|value| String::from_utf8_lossy(value.as_bytes()));
+    types.is_some_and(|types| types.contains("text/event-stream"))
+}
+
+pub fn resumes_after(headers: &HeaderMap) -> Result<Option<u64>> {
+    let id = headers.get("last-event-id").filter(|id| !id.is_empty());
+    let seq = id.map(|id| String::from_utf8_lossy(id.as_bytes()).parse()).transpose();
+    seq.map_err(|_| Error::invalid("Last-Event-ID", "expected the id of an event"))
+}
+
+pub fn frame(event: &Event) -> Result<sse::Event> {
+    sse::Event::default().id(event.seq.to_string()).json_data(event).map_err(Error::failed)
+}
+
+/// `events` are those after the `seq` `after`.
+pub fn respond(
+    app: &App,
+    after: u64,
+    events: impl Stream<Item = Result<sse::Event>> + Send + 'static,
+) -> Response {
+    // Lets a client resume even if it loses the stream before the first event.
+    let start = sse::Event::default().comment("open").id(after.to_string());
+    let closing = app.closing.clone().cancelled_owned();
+    let events = stream::iter([Ok(start)]).chain(events).take_until(closing);
     // Without this header, nginx holds events back.
     let unbuffered = [("x-accel-buffering", "no")];
-    Ok((unbuffered, Sse::new(events).keep_alive(KeepAlive::default())).into_response())
+    (unbuffered, Sse::new(events).keep_alive(KeepAlive::default())).into_response()
 }

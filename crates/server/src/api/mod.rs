@@ -2,6 +2,7 @@
 
 mod approvals;
 mod checkpoints;
+mod conversations;
 mod drafts;
 mod events;
 mod keys;
@@ -33,6 +34,7 @@ pub fn add_routes(endpoints: &mut Endpoints) {
     keys::add_routes(endpoints);
     events::add_routes(endpoints);
     approvals::add_routes(endpoints);
+    conversations::add_routes(endpoints);
 }
 
 fn page_size(limit: Option<usize>) -> Result<usize> {

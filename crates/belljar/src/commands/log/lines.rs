@@ -9,6 +9,7 @@ use belljar_protocol::{
     ByteSize,
     approval::Approval,
     checkpoint::Cause,
+    conversation::Entry,
     event::{Detail, Event},
     guard::Ending,
     network::{Endpoint, Way},
@@ -107,6 +108,10 @@ impl Lines {
         event: &Event,
         result: Option<&Event>,
     ) -> io::Result<()> {
+        // The rest is in `belljar conversations show`, and an agent's actions have their own events.
+        if matches!(&event.detail, Detail::Conversation { entry, .. } if said(entry).is_none()) {
+            return Ok(());
+        }
         let time = event.time.to_zoned(self.zone.clone());
         let heading = Some((time.date(), event.sandbox.clone()));
         if self.heading != heading {
@@ -234,6 +239,10 @@ fn line(event: &Event, result: Option<&Event>) -> Line {
             let whose = if *cause == Cause::Outside { "on the host: " } else { "└ " };
             plain(&format!("checkpoint {checkpoint}"), format!("{whose}{}", counted(*counts)))
         }
+        Detail::Conversation { conversation, entry } => {
+            let (label, text) = said(entry).unwrap_or_default();
+            Line { label: label.into(), ..plain(conversation, text.into()) }
+        }
         Detail::Policy { source, .. } => plain("loaded", source.clone()),
         Detail::Sandbox { change } => plain(change, format!("by {}", event.actor)),
         Detail::Input { text } | Detail::Notice { text } => plain("", text.clone()),
@@ -243,6 +252,14 @@ fn line(event: &Event, result: Option<&Event>) -> Line {
             all["kind"].take();
             plain("", fields(&all).trim_start().into())
         }
+    }
+}
+
+fn said(entry: &Entry) -> Option<(&'static str, &str)> {
+    match entry {
+        Entry::Message { text } => Some(("message", text)),
+        Entry::Reply { text } => Some(("reply", text)),
+        _ => None,
     }
 }
 
