@@ -16,6 +16,7 @@ from .contenders import Belljar, Bubblewrap, OpenHands, Server, Stage, SweRex, r
 from .drafts import compare as compare_drafts
 from .measure import MIB, Result, Trial, medians, sized, timed
 from .policy import CASES, judges
+from .previews import compare as compare_previews
 
 Row = Callable[[Stage], Iterator[Result]]
 ROWS: dict[str, Row] = {}
@@ -180,6 +181,11 @@ def download(stage: Stage) -> Iterator[Result]:
             "direct": partial(fetch, [], target),
         }
         yield timed(f"500 MB download, {work}", medians(trials, 9), 2)
+
+
+@row
+def preview(stage: Stage) -> Iterator[Result]:
+    yield from compare_previews(stage)
 
 
 @row

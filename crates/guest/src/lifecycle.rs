@@ -17,6 +17,7 @@ use crate::{
     bash::Bash,
     code::Code,
     context::Context,
+    editors::Editors,
     files::{self, Files},
     git_guard::GitGuard,
     guard::Guard,
@@ -74,6 +75,7 @@ async fn serve(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce(
         Bash::new(workload.clone()).map_err(failed)?,
         Code::new(workload.clone()),
         Files::new(workload.companion.clone()),
+        Editors::new(&workload),
         workload.companion.clone(),
     ];
     let guest = Rc::new(Guest { workload, services, git_guard, ended: OnceCell::new() });

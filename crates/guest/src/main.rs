@@ -8,6 +8,7 @@ mod checks;
 mod code;
 mod companion;
 mod context;
+mod editors;
 mod files;
 mod git_guard;
 mod guard;

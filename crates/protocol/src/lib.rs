@@ -11,6 +11,7 @@ pub mod conversation;
 pub mod convert;
 pub mod desktop;
 pub mod draft;
+pub mod editor;
 mod error;
 pub mod event;
 pub mod file;
@@ -72,6 +73,7 @@ pub fn visit_operations(visitor: &mut impl Visitor) {
     file::visit(visitor);
     convert::visit(visitor);
     skills::visit(visitor);
+    editor::visit(visitor);
     network::visit(visitor);
     network::proxy::visit(visitor);
 }

@@ -59,6 +59,8 @@ pub struct ServerSettings {
     pub allowed_origins: Vec<String>,
     pub jwt_public_key: Option<String>,
     pub ticket_lifetime: Span,
+    pub preview_url: Option<String>,
+    pub editor_idle_timeout: Span,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
@@ -195,6 +197,8 @@ impl Default for ServerSettings {
             allowed_origins: Vec::new(),
             jwt_public_key: None,
             ticket_lifetime: Span(Duration::from_secs(30)),
+            preview_url: None,
+            editor_idle_timeout: Span(Duration::from_mins(10)),
         }
     }
 }

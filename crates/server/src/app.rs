@@ -12,6 +12,7 @@ use crate::{
     api::Projects,
     auth::{Admin, Credentials, Sites},
     metrics::Metrics,
+    previews::Previews,
 };
 
 pub type State = axum::extract::State<Arc<App>>;
@@ -22,6 +23,7 @@ pub struct App {
     pub credentials: Credentials,
     pub sites: Sites,
     pub projects: Projects,
+    pub previews: Previews,
     pub default_workspace: Option<PathBuf>,
     /// The id of the sandbox behind `/v1`, which follows from its workspace.
     pub default_sandbox: String,

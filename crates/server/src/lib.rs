@@ -12,6 +12,7 @@ mod mcp;
 mod metrics;
 mod openapi;
 mod parameters;
+mod previews;
 mod routes;
 mod v1;
 
@@ -35,6 +36,7 @@ use {
     app::App,
     auth::{Credentials, Jwt, Sites},
     metrics::Metrics,
+    previews::Previews,
 };
 
 /// How long calls in flight may take to finish once the server is told to end.
@@ -73,6 +75,7 @@ impl Server {
         let jwt = jwt.map(Jwt::new).transpose()?;
         let listen = options.listen.unwrap_or(settings.listen);
         let (listener, address) = connections::listen(listen)?;
+        let previews = Previews::new(settings.preview_url.as_deref(), address.port())?;
 
         let default = manager.ensure_default(options.workspace.clone()).await?;
         // Made last, so that a start that fails does not use up the one showing of a new key.
@@ -83,6 +86,7 @@ impl Server {
             conversations: belljar_agent::Conversations::new(manager.clone()),
             sites,
             projects,
+            previews,
             default_workspace: options.workspace,
             default_sandbox: default.id,
             replacing_default: Mutex::default(),
@@ -94,6 +98,11 @@ impl Server {
         });
         app.conversations.recover().await?;
         Ok(Self { address, key, warnings: default.warnings, app, listener, _lock: lock })
+    }
+
+    /// Signs in the one browser that opens it.
+    pub fn sign_in_link(&self) -> String {
+        previews::sign_in_link(&self.app)
     }
 
     /// Serves until `end` completes, then stops every sandbox that this process owns.

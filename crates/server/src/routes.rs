@@ -24,7 +24,7 @@ use crate::{
     auth::{self, Admin},
     endpoint::{Endpoint, Endpoints},
     failure::{Answer, Failure},
-    metrics, openapi, v1,
+    metrics, openapi, previews, v1,
 };
 
 const DOCS_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
@@ -49,8 +49,7 @@ pub fn router(app: &Arc<App>) -> Router {
 
     let document = fixed("application/json", wire::to_json(&openapi::document(&endpoints.all)));
     let page = fixed("text/html; charset=utf-8", include_str!("../docs/index.html"));
-    let mut router = endpoints
-        .router
+    let mut router = previews::add_routes(endpoints.router)
         .route("/", get(async || Redirect::temporary("/docs")))
         .route("/openapi.json", document.clone())
         .route("/v1/openapi.json", document)
@@ -66,11 +65,20 @@ pub fn router(app: &Arc<App>) -> Router {
     router.layer(middleware::from_fn_with_state(app.clone(), every_request)).with_state(app.clone())
 }
 
-async fn every_request(State(app): app::State, request: Request, next: Next) -> Response {
+async fn every_request(State(app): app::State, mut request: Request, next: Next) -> Response {
     let started = Instant::now();
     let method = request.method().clone();
+    previews::take_port_from_host(&app, request.headers_mut());
+    if let Some(name) = app.previews.names.of(request.headers()) {
+        let response = Box::pin(previews::by_name(&app, name, request)).await;
+        app.metrics.record(&method, Some("preview"), response.status(), started.elapsed());
+        return response;
+    }
     let route = request.extensions().get::<MatchedPath>().cloned();
     let mut response = match app.sites.check(request.headers()) {
+        Ok(()) if request.headers().contains_key(previews::PORT_HEADER) => {
+            Box::pin(previews::by_path(&app, request)).await
+        }
         Ok(()) => next.run(request).await,
         Err(refusal) => Failure::from(refusal).into_response(),
     };

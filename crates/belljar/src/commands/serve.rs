@@ -55,6 +55,7 @@ pub async fn run(manager: Manager, args: Args) -> Result<()> {
             tell(format_args!("the API key is {key} (kept in {})", path.display()));
         }
     }
+    tell(format_args!("to sign a browser in, open {}", server.sign_in_link()));
     tell(format_args!("ready; the API is described at {url}/docs"));
     // The URL is all that goes to standard output, for programs that start a server.
     _ = writeln!(io::stdout(), "{url}");

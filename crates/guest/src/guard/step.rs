@@ -102,6 +102,12 @@ impl Action {
         self.stage.replace(begun.unwrap_or(Stage::Planned(plan)));
     }
 
+    /// The error is the reason why the editor may not start.
+    pub async fn begin_editing(&self, title: &str) -> Result<Option<Step>, String> {
+        let begun = self.begin(Plan::new(Kind::Editor, self.number(), title)).await?;
+        Ok(begun.map(|(step, _)| step))
+    }
+
     pub(super) async fn begin_planned(&self) -> Result<(), String> {
         let plan = match &*self.stage.borrow() {
             Stage::Planned(plan) => plan.clone(),

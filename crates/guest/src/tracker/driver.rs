@@ -424,7 +424,7 @@ impl Driver {
             (self.tracker.next_number(), self.census.moment(), elders.map(|(pid, _)| pid).collect())
         };
         let owner = match &occasion.ended {
-            Some(ended) if ended.kind != Kind::Program => Owner::Foreground(ended.clone()),
+            Some(ended) if !ended.kind.has_edits() => Owner::Foreground(ended.clone()),
             Some(ended) => self.steps.owner_with(ended.clone(), edits),
             None => self.steps.owner(self.ran.driver.then_some(edits)),
         };

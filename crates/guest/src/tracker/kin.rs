@@ -39,6 +39,8 @@ const BUILD_TOOLS: &[&str] = &[
 pub enum Starts {
     #[default]
     Nothing,
+    /// None, but those of the interactive shells below it are.
+    Terminals,
     Shells,
     Everything,
 }
@@ -80,6 +82,10 @@ impl Kin {
         );
     }
 
+    pub fn note_editor(&mut self, pid: Pid) {
+        self.0.entry(pid).and_modify(|member| member.starts = Starts::Terminals);
+    }
+
     /// Returns whether this begins a command. `parent` gives `None` where none can.
     pub fn executes(
         &mut self,
@@ -99,6 +105,7 @@ impl Kin {
             |word: &String| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
         let starts = match parent.starts {
             Starts::Nothing => Starts::Nothing,
+            Starts::Terminals if !member.shell => Starts::Terminals,
             _ if !member.shell => Starts::Shells,
             _ if !argv.iter().any(has_script) => Starts::Everything,
             _ if parent.launcher => Starts::Shells,
@@ -137,11 +144,16 @@ fn an_agents_commands_are_steps_and_a_builds_are_not() {
         "bash > *cargo > rustc > cc",
         "bash > *make > sh -c",
         "make > sh -c > gcc",
+        "editor > node > bash > *rm",
+        "editor > node > sh -c > bash > sleep",
     ] {
         let mut kin = Kin::default();
         let pid = |number| Pid::from_raw(number + 10).unwrap();
         let mut processes = (0..).zip(chain.split(" > "));
         kin.spawned(pid(0), processes.next().unwrap().1, true);
+        if chain.starts_with("editor") {
+            kin.note_editor(pid(0));
+        }
         for (number, text) in processes {
             let argv: Vec<_> = text.trim_start_matches('*').split(' ').map(String::from).collect();
             let is_step = kin.executes(pid(number), &argv[0], &argv, || Some(pid(number - 1)));

@@ -217,6 +217,11 @@ impl Tracker {
         self.kin.borrow_mut().spawned(pid, program, relayed);
     }
 
+    /// Of what an editor starts, only the commands in its terminals are steps.
+    pub fn note_editor(&self, pid: Pid) {
+        self.kin.borrow_mut().note_editor(pid);
+    }
+
     /// Hears of every `execve`. Returns the step that it begins, if it does and `may`.
     pub fn executes(&self, process: &Process, action: Option<u64>, may: bool) -> Option<Plan> {
         let pid = Pid::from_raw(process.pid)?;

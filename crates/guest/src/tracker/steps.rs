@@ -17,8 +17,17 @@ pub enum Kind {
     Script,
     /// It may be an agent, or a person's shell: its commands are steps, and so are its own edits.
     Program,
-    /// One of those commands.
+    /// Like a program, but it is never in the foreground, and each of its edits is a step.
+    Editor,
+    /// A command that one of those two starts.
     Command(Pid),
+}
+
+impl Kind {
+    /// Whether what it writes itself makes steps of their own.
+    pub fn has_edits(self) -> bool {
+        matches!(self, Self::Program | Self::Editor)
+    }
 }
 
 #[derive(Clone)]
@@ -50,7 +59,9 @@ pub enum Owner {
 
 impl Steps {
     pub fn begin(&mut self, running: Running) {
-        (self.latest, self.edits) = (running.step.number, None);
+        if running.kind != Kind::Editor {
+            (self.latest, self.edits) = (running.step.number, None);
+        }
         self.open.push(running);
     }
 
@@ -101,7 +112,7 @@ impl Steps {
             return Owner::Foreground(running.clone());
         }
         if let (Some(program), Some(edits)) =
-            (self.open.iter().rfind(|running| running.kind == Kind::Program), edits)
+            (self.open.iter().rfind(|running| running.kind.has_edits()), edits)
         {
             let begin = || {
                 let (number, began, elders) = edits();
@@ -112,9 +123,12 @@ impl Steps {
                     kind: Kind::Program,
                 }
             };
-            return Owner::Foreground(self.edits.get_or_insert_with(begin).clone());
+            return Owner::Foreground(match program.kind {
+                Kind::Editor => begin(),
+                _ => self.edits.get_or_insert_with(begin).clone(),
+            });
         }
-        let earlier = self.open.iter().rfind(|running| running.kind != Kind::Program);
+        let earlier = self.open.iter().rfind(|running| !running.kind.has_edits());
         earlier.map_or(Owner::Nobody, |running| Owner::Earlier(running.step.clone()))
     }
 

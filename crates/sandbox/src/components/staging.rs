@@ -55,13 +55,18 @@ impl<'a> Staging<'a> {
     }
 
     pub fn write(&self, path: &str, content: &str) -> Result<()> {
-        fs::write(self.folder.join(path), content).step(|| format!("write {path}"))
+        let written = self.place(path).and_then(|file| fs::write(file, content));
+        written.step(|| format!("write {path}"))
     }
 
     pub fn link(&self, path: &str, target: &str) -> Result<()> {
-        let link = self.folder.join(path);
-        let folder = fs::create_dir_all(link.parent().unwrap_or(&self.folder));
-        folder.and_then(|()| symlink(target, link)).step(|| format!("link {path}"))
+        self.place(path).and_then(|link| symlink(target, link)).step(|| format!("link {path}"))
+    }
+
+    /// Makes the folders that lead to `path`.
+    fn place(&self, path: &str) -> io::Result<PathBuf> {
+        let place = self.folder.join(path);
+        fs::create_dir_all(place.parent().unwrap_or(&self.folder)).map(|()| place)
     }
 
     /// Makes the folder a virtual environment of the system's Python, with `bin/python`.

@@ -18,7 +18,7 @@ pub struct Credentials {
     /// Hashes compare in constant time, whatever the length of what was sent.
     api_key: blake3::Hash,
     jwt: Option<Jwt>,
-    pub(super) tickets: Tickets,
+    pub tickets: Tickets,
 }
 
 /// What the store keeps of a scoped key. Keys are 256 random bits, so a fast hash is enough.
@@ -35,8 +35,13 @@ impl Credentials {
         }
     }
 
+    /// The owner's rights, sealed for a link that only the owner is shown.
+    pub fn for_link(&self, purpose: &str, lifetime: Duration) -> String {
+        self.tickets.seal(purpose, &unrestricted("browser".into()), lifetime)
+    }
+
     /// The first valid credential counts, since a proxy on the way may add one of its own.
-    pub(super) fn identify(&self, store: &Store, headers: &HeaderMap, uri: &Uri) -> Result<Caller> {
+    pub fn identify(&self, store: &Store, headers: &HeaderMap, uri: &Uri) -> Result<Caller> {
         let in_query =
             |wanted| query_pairs(uri).find(|(name, _)| name == wanted).map(|(_, value)| value);
         let in_headers = KEY_HEADERS.iter().filter_map(|name| headers.get(*name)?.to_str().ok());

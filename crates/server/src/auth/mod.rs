@@ -4,6 +4,7 @@
 mod credentials;
 mod jwt;
 mod key_file;
+mod recognition;
 mod routes;
 mod sites;
 mod tickets;
@@ -59,6 +60,10 @@ pub struct Target {
 }
 
 impl Caller {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// The sandbox to which a listing is limited: the one asked for, or the only one within reach.
     pub fn narrow(&self, sandbox: Option<String>) -> Result<Option<String>> {
         let sandbox = sandbox.or_else(|| self.sandbox.clone());
@@ -102,6 +107,21 @@ impl Caller {
 }
 
 impl Target {
+    /// The sandbox that is `named`, or else the default one.
+    pub async fn new(app: &App, caller: Caller, named: Option<String>) -> Result<Self> {
+        let id = named.clone().unwrap_or_else(|| app.default_sandbox.clone());
+        caller.require(Some(&id))?;
+        if named.is_none() {
+            app.ensure_default().await?;
+        }
+        let manager = app.manager.acting_as(&caller.name).without(&caller.disable)?;
+        Ok(Self { id, manager, caller })
+    }
+
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
     pub fn id(&self) -> &str {
         &self.id
     }
@@ -142,12 +162,6 @@ impl FromRequestParts<Arc<App>> for Target {
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Answer<Self> {
         let caller = Caller::from_request_parts(parts, app).await?;
         let named = PathValues::from_request_parts(parts, app).await?.take("sandbox");
-        let id = named.clone().unwrap_or_else(|| app.default_sandbox.clone());
-        caller.require(Some(&id))?;
-        if named.is_none() {
-            app.ensure_default().await?;
-        }
-        let manager = app.manager.acting_as(&caller.name).without(&caller.disable)?;
-        Ok(Self { id, manager, caller })
+        Ok(Self::new(app, caller, named).await?)
     }
 }

@@ -63,7 +63,7 @@ impl Sites {
     }
 
     /// Rebinding needs a name, so any address is safe.
-    fn serves(&self, name: &str) -> bool {
+    pub fn serves(&self, name: &str) -> bool {
         name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
             || name.eq_ignore_ascii_case("localhost")
             || self.hosts.iter().any(|allowed| allowed.host().eq_ignore_ascii_case(name))

@@ -5,8 +5,11 @@ use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use belljar_protocol::{random_id, wire};
+use serde::{Serialize, de::DeserializeOwned};
 
 use super::Caller;
+
+const FOR_THE_API: &str = "api";
 
 pub struct Tickets {
     secret: [u8; 32],
@@ -21,20 +24,32 @@ impl Tickets {
         Self { secret, epoch: Instant::now(), lifetime }
     }
 
-    pub fn issue(&self, holder: &Caller) -> String {
-        let claims = wire::to_json(&(holder, self.epoch.elapsed() + self.lifetime));
+    pub(super) fn issue(&self, holder: &Caller) -> String {
+        self.seal(FOR_THE_API, holder, self.lifetime)
+    }
+
+    pub(super) fn holder(&self, ticket: &str) -> Option<Caller> {
+        self.unseal(FOR_THE_API, ticket)
+    }
+
+    /// Signs `content`, which stays readable, for one `purpose`.
+    pub fn seal(&self, purpose: &str, content: &impl Serialize, lifetime: Duration) -> String {
+        let claims = wire::to_json(&(purpose, content, self.epoch.elapsed() + lifetime));
         let signature = blake3::keyed_hash(&self.secret, &claims);
         BASE64_URL_SAFE_NO_PAD.encode([&signature.as_bytes()[..], &claims].concat())
     }
 
-    pub fn holder(&self, ticket: &str) -> Option<Caller> {
-        let bytes = BASE64_URL_SAFE_NO_PAD.decode(ticket).ok()?;
+    pub fn unseal<T: DeserializeOwned>(&self, purpose: &str, sealed: &str) -> Option<T> {
+        let (made_for, content, expiry): (String, T, Duration) =
+            serde_json::from_slice(&self.claims(sealed)?).ok()?;
+        (made_for == purpose && self.epoch.elapsed() < expiry).then_some(content)
+    }
+
+    /// What this server signed, whatever its purpose and age.
+    pub(super) fn claims(&self, sealed: &str) -> Option<Vec<u8>> {
+        let bytes = BASE64_URL_SAFE_NO_PAD.decode(sealed).ok()?;
         let (signature, claims) = bytes.split_first_chunk::<{ blake3::OUT_LEN }>()?;
-        if blake3::keyed_hash(&self.secret, claims) != *signature {
-            return None;
-        }
-        let (holder, expiry): (Caller, Duration) = serde_json::from_slice(claims).ok()?;
-        (self.epoch.elapsed() < expiry).then_some(holder)
+        (blake3::keyed_hash(&self.secret, claims) == *signature).then(|| claims.into())
     }
 }
 
