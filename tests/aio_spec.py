@@ -68,7 +68,9 @@ def observe(reply: httpx.Response) -> None:
     if reply.is_success:
         succeeded.write(f"{method} {path}\n".encode())
     promised = SPEC["paths"][path][method.lower()]["responses"].get(str(reply.status_code), {})
-    if "content" in promised:
+    # The document offers these streams in its prose alone.
+    is_asked_stream = reply.request.headers.get("Accept") == "text/event-stream"
+    if "content" in promised and not is_asked_stream:
         misfits.extend(f"{method} {path}: {fault}" for fault in faults(reply, promised["content"]))
 
 

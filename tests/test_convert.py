@@ -8,6 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import documents
+from mcp_calls import call, failure
 from world import World, events
 
 PAGE = """<!doctype html><html><head><title>Tab &amp; title</title>
@@ -67,14 +68,14 @@ def refusal(box, uri):
 
 
 def test_a_web_page(box, web):
-    assert convert(box, f"http://user:secret@localhost:{web}/moved") == (
+    assert convert(box, f"http://user:hunter2@localhost:{web}/moved") == (
         "# Tab & title\n\n## News\n\n"
         f"See [the **next** one](http://localhost:{web}/site/next%20page?a=1). "
         f"![Logo](http://localhost:{web}/logo.png) ![Dot](data:)\n\n"
         "- one\n- two\n\n```\na  < b\n```\n\n"
         "| Name | Size |  |\n| --- | --- | --- |\n|  | w | h |\n| a\\|b | 1 | 2 |\n"
     )
-    assert "secret" not in box.server.http.get("/api/events", params={"sandbox": box.id}).text
+    assert "hunter2" not in box.server.http.get("/api/events", params={"sandbox": box.id}).text
 
 
 def test_downloads(box, web):
@@ -128,6 +129,7 @@ def test_pdf(box):
     )
     assert "OCR" in reply.hint
     assert "Open" in convert(box, put(box, "open.pdf", documents.pdf("Open", password="")))
+    assert "Late" in convert(box, put(box, "late.pdf", b"\xef\xbb\xbf\n" + documents.pdf("Late")))
     locked = put(box, "locked.pdf", documents.pdf("Locked", password="secret"))
     assert refusal(box, locked) == (400, "the PDF needs a password")
 
@@ -234,10 +236,24 @@ def test_the_editor_views_parts_of_documents(box):
         (path, {"page_range": [4, 5]}, "page_range: [4, 5] is not within 1 to 3"),
         (book, {"sheet_name": "None"}, 'sheet_name: there is no "None" among ["Sales"'),
     ]:
-        call = {"command": "view", "path": where} | options
-        reply = box.http.post("/v1/file/str_replace_editor", json=call)
+        request = {"command": "view", "path": where} | options
+        reply = box.http.post("/v1/file/str_replace_editor", json=request)
         assert reply.status_code == 400 and cause in reply.json()["message"]
     assert view("/workspace/none.pdf").data.error_type == "not_found"
     assert view(put(box, "bad.pdf", b"%PDF-1.7\n")).data.error_type == "decode_error"
     edit = box.sdk.file.str_replace_editor(command="insert", path=path, insert_line=0, new_str="x")
     assert "binary" in edit.data.error
+
+
+def test_a_model_reads_a_long_document_in_pieces(box):
+    tool = "sandbox_convert_to_markdown"
+    path = put(box, "long.txt", ("é" * 50_000 + "end").encode())
+    first = call(box, tool, uri=path)
+    assert first.count("é") == 50_000 and first.endswith("Go on with offset 50000.")
+    assert call(box, tool, uri=path, offset=50_000) == "end"
+    assert "none.pdf" in failure(box, tool, uri="none.pdf")
+
+    path = put(box, "model.pdf", documents.pdf("one", "two"))
+    options = {"page_range": [2, 2], "enable_metadata": True}
+    shown = call(box, "sandbox_str_replace_editor", command="view", path=path, **options)
+    assert "\ttwo\n" in shown and '"total_pages":2' in shown

@@ -7,6 +7,8 @@ import zipfile
 import pytest
 from agent_sandbox.core.api_error import ApiError
 
+from mcp_calls import call, failure
+
 BODY = "# PDF\n\nRun `scripts/fill.sh`.\n\n---\n\nDone.\n"
 
 
@@ -61,10 +63,10 @@ def test_every_method_on_skills_in_place(sandbox, client):
     assert (content.path, content.content) == ("/workspace/kit/pdf", BODY + "More.\n")
 
     assert client.skills.delete_skill("pdf").data.path == "/workspace/kit/pdf"
-    for call in (client.skills.get_content, client.skills.delete_skill):
-        with pytest.raises(ApiError, match="Skills: 数据 表") as failure:
-            call("pdf")
-        assert failure.value.status_code == 404
+    for method in (client.skills.get_content, client.skills.delete_skill):
+        with pytest.raises(ApiError, match="Skills: 数据 表") as raised:
+            method("pdf")
+        assert raised.value.status_code == 404
     client.skills.register_skills(file=b"", path="/workspace/kit/pdf/SKILL.md", name="forms")
     assert sorted(paths(client)) == ["forms", "数据 表"]
     assert client.skills.clear_skills().data == {"cleared": 2}
@@ -106,6 +108,7 @@ def test_a_file_reads_the_same_however_it_was_saved(sandbox, client):
         text.replace("\n", "\r\n").encode("utf-8-sig"),
         text.replace("\n", "\r").encode(),
         text.encode("utf-16"),
+        text.replace(": ", ":\xa0").encode(),
         ("\n" + text.replace("---\n", "--- \n", 2).replace("pdf\n", "pdf \n")).encode(),
         manifest("'pdf'", ">-\n  Für\n  Formulare").encode(),
     ]
@@ -202,3 +205,18 @@ def test_the_policy_judges_where_a_zip_file_goes(server):
             status, message = refusal(sandbox, zip, **form)
             assert status == 403 and "`kept`" in message
         assert sandbox.sh("ls -A") == ""
+
+
+def test_a_model_lists_skills_and_loads_one(sandbox):
+    assert call(sandbox, "sandbox_load_skill") == "There are no skills."
+    write(sandbox, "/workspace/.agents/skills/pdf/SKILL.md", manifest("pdf"))
+    assert call(sandbox, "sandbox_load_skill") == "- pdf: Fills forms\n"
+    loaded = call(sandbox, "sandbox_load_skill", name="pdf")
+    assert "/workspace/.agents/skills/pdf" in loaded and loaded.endswith(BODY)
+    assert "Skills: pdf" in failure(sandbox, "sandbox_load_skill", name="other")
+
+
+def test_with_files_switched_off_nothing_is_unpacked(server):
+    with server.create(disable=["files"]) as sandbox:
+        assert refusal(sandbox, packed({"SKILL.md": manifest("a")}), path="/workspace")[0] == 403
+        assert paths(sandbox.sdk) == {}

@@ -49,6 +49,8 @@ class Spec(TypedDict, total=False):
     mounts: Sequence[Mount]
     volumes: Sequence[Volume]
     exclude: Sequence[str]
+    disable: Sequence[str]
+    mcp_servers: Mapping[str, Mapping[str, Any]]
     shell: str
     lifetime: float | str
     idle_timeout: float | str

@@ -10,7 +10,7 @@ pub type ToolOperations = fn(&str) -> Option<Vec<&'static str>>;
 /// Each with the groups of operations and routes that it stands for.
 const CAPABILITIES: &[(&str, &[&str])] = &[
     ("shell", &["shell", "bash", "sandbox.add_hook"]),
-    ("files", &["file", "convert"]),
+    ("files", &["file", "convert", "skills.register"]),
     ("code", &["code", "jupyter", "nodejs"]),
     ("browser", &["browser", "desktop"]),
     (

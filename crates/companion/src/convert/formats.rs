@@ -18,8 +18,13 @@ const COMPOUND_FILE: &[u8] = b"\xd0\xcf\x11\xe0";
 /// A binary format goes by its content; text by its media type, and then by its name.
 pub fn convert(input: &Input, parts: &Parts) -> Result<Document> {
     let bytes = &input.bytes[..];
-    if bytes.trim_ascii_start().starts_with(b"%PDF-") {
-        pdf::convert(bytes, parts)
+    // Readers accept a little before a PDF's header, and some servers do add it.
+    let start = &bytes[..bytes.len().min(1024)];
+    let header = start.windows(5).position(|word| word == b"%PDF-");
+    let is_said_to_be_pdf = input.media_type.as_deref() == Some("application/pdf")
+        || input.path.to_ascii_lowercase().ends_with(".pdf");
+    if let Some(header) = header.filter(|at| *at == 0 || is_said_to_be_pdf) {
+        pdf::convert(&bytes[header..], parts)
     } else if bytes.starts_with(b"PK\x03\x04") {
         let archive = ZipArchive::new(Cursor::new(bytes)).map_err(damaged("Office or zip file"))?;
         let has = |name| archive.index_for_name(name).is_some();

@@ -114,6 +114,8 @@ fn parse(text: &str) -> Result<(Map<String, Value>, String), String> {
     let close = close.ok_or("its front matter does not end with a line `---`")?;
     // The blank lines make an error's line number that of the file.
     let yaml = "\n".repeat(open + 1) + &lines[open + 1..close].concat();
+    // Text that was copied from a web page has no-break spaces, which YAML takes for letters.
+    let yaml = yaml.replace('\u{a0}', " ");
     let metadata =
         read_yaml(&yaml).or_else(|error| read_yaml(&quoted(&yaml)).map_err(|_| error))?;
     Ok((metadata, lines[close + 1..].concat().trim_start_matches('\n').into()))
