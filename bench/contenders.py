@@ -36,6 +36,7 @@ class Stage:
             "LANG": "C.UTF-8",
             "HOME": str(self.folder()),
             "BELLJAR_HOME": str(self.folder()),
+            "BELLJAR_COMPONENTS": str((self.peers.parent / "components").resolve()),
         }
 
 

@@ -10,6 +10,7 @@ from functools import partial
 
 from . import machine
 from .agents import compare as compare_agents
+from .cells import compare as compare_cells
 from .checkpoints import compare as compare_checkpoints
 from .client import expect
 from .contenders import Belljar, Bubblewrap, OpenHands, Server, Stage, SweRex, run_program
@@ -214,6 +215,11 @@ def idle(stage: Stage) -> Iterator[Result]:
     expect(len(processes) > 2 * IDLE_SANDBOXES, True)
     each = (machine.proportional_memory(processes) - before) / IDLE_SANDBOXES
     yield sized(f"Idle sandbox with a shell, one of {IDLE_SANDBOXES}", {"": each}, 2 * MIB)
+
+
+@row
+def cell(stage: Stage) -> Iterator[Result]:
+    return compare_cells(stage)
 
 
 @row

@@ -42,6 +42,14 @@ def test_a_session_keeps_its_variables_and_others_do_not_see_them(shared, langua
     assert errors(alone) in (["NameError"], ["ReferenceError"])
 
 
+@pytest.mark.parametrize(
+    ("language", "line"),
+    [(PYTHON, r"print(n, '\udc80')"), (JAVASCRIPT, r"console.log(n, '\udc80')")],
+)
+def test_code_as_editors_save_it_and_text_that_is_not_unicode(shared, language, line):
+    assert run(shared, language, f"\ufeffn = 1\r\n{line}\r\n").data.stdout == "1 \ufffd\n"
+
+
 @both
 def test_an_error_has_its_traceback(shared, language):
     result = run(shared, language, code(language, "raise")).data

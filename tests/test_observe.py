@@ -51,7 +51,7 @@ def test_a_capture_leaves_a_report_with_its_events(server):
         status = call(sandbox, "GET", "status")
         assert (status["mode"], status["session_id"]) == ("capture", began["session_id"])
         sandbox.sh("head -c 1000K /dev/zero > /tmp/full")
-        eventually(lambda: len(call(sandbox, "GET", "live")["recent_events"]) > 1)
+        eventually(lambda: "/tmp is over" in str(call(sandbox, "GET", "live")["recent_events"]))
 
         stopped = call(sandbox, "POST", "stop")
         assert stopped == {"session_id": began["session_id"], "stopped": True, "report_ready": True}

@@ -77,13 +77,13 @@ impl Inbox {
     }
 
     /// Takes a message about the request `parent`. One that was too large has no `json`.
-    pub fn hear(&self, parent: &str, kind: &str, json: &[u8]) {
+    pub fn hear(&self, parent: &str, kind: &str, json: &str) {
         let advance = |change: &dyn Fn(&mut Progress)| {
             if self.progress.borrow().request == parent {
                 self.progress.send_modify(change);
             }
         };
-        let parsed = serde_json::from_slice::<Content>(json);
+        let parsed = serde_json::from_str::<Content>(json);
         let (is_whole, content) = (parsed.is_ok(), parsed.unwrap_or_default());
         let mut outputs = self.outputs();
         match kind {
@@ -108,7 +108,7 @@ impl Inbox {
                 outputs.add_text(stream, content.text.as_bytes());
             }
             "stream" | "execute_result" | "error" | "display_data" | "update_display_data" => {
-                let Ok(mut output) = serde_json::from_slice::<CellOutput>(json) else {
+                let Ok(mut output) = serde_json::from_str::<CellOutput>(json) else {
                     return outputs.leave_out();
                 };
                 output.output_type = match kind {

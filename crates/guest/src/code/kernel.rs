@@ -71,7 +71,7 @@ impl Kernel {
     pub async fn execute(&mut self, request: &Request<'_>) -> io::Result<()> {
         let wishes = json!({ "folder": request.folder, "flush": request.may_be_last });
         let content = json!({
-            "code": request.code,
+            "code": request.code.trim_start_matches('\u{feff}'),
             "silent": false,
             "store_history": true,
             "user_expressions": {},
@@ -108,7 +108,8 @@ async fn listen(mut reader: Reader, inbox: Rc<Inbox>) {
         if let [_, _signature, header, parent, _metadata, content, ..] = &frames[start..] {
             let [header, parent] = [header, parent]
                 .map(|json| serde_json::from_slice::<Header>(json).unwrap_or_default());
-            inbox.hear(&parent.msg_id, &header.msg_type, content);
+            // Python passes on the bytes of a file name that is not UTF-8 as they are.
+            inbox.hear(&parent.msg_id, &header.msg_type, &String::from_utf8_lossy(content));
         }
     }
 }

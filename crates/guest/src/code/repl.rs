@@ -106,7 +106,7 @@ impl Answers {
             if piece.ends_with(b"\n") {
                 match serde_json::from_slice(&std::mem::take(&mut *line)) {
                     Ok(Message { parent, kind, content }) => {
-                        self.inbox.hear(parent, kind, content.get().as_bytes());
+                        self.inbox.hear(parent, kind, content.get());
                     }
                     Err(_) => self.inbox.outputs().leave_out(),
                 }

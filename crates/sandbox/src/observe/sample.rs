@@ -1,6 +1,6 @@
 //! One measurement: the guest's view of processes and disks, and the cgroup's totals.
 
-use std::{collections::HashMap, fs, path::PathBuf};
+use std::{collections::HashMap, fs, path::PathBuf, time::Duration};
 
 use belljar_linux::cgroup::Cgroup;
 use belljar_protocol::{
@@ -11,12 +11,14 @@ use belljar_protocol::{
 use http_body_util::{BodyExt, Limited};
 use jiff::Timestamp;
 use serde::Serialize;
+use tokio::time::timeout;
 
 use crate::{door, owner::Owned};
 
 /// Samples are kept, so a guest must not make them large. An honest row has under 300 bytes.
 const ROW_SIZE: usize = 512;
 const FIXED_SIZE: usize = 2048;
+const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Serialize)]
 pub struct Sample {
@@ -29,9 +31,12 @@ pub struct Sample {
 impl Sample {
     /// Processor shares are those since `before`.
     pub async fn take(sandbox: &Owned, rows: usize, before: Option<&Self>) -> Result<Self> {
-        let answer = door::send(sandbox.guest(), GetUsage { rows }, None).await?.into_body();
-        let answer = Limited::new(answer, FIXED_SIZE + rows * ROW_SIZE).collect().await;
-        let answer = wire::full(answer.map_err(Error::failed)?.to_bytes());
+        let answer = async {
+            let body = door::send(sandbox.guest(), GetUsage { rows }, None).await?.into_body();
+            Limited::new(body, FIXED_SIZE + rows * ROW_SIZE).collect().await.map_err(Error::failed)
+        };
+        let silent = |_| Error::failed("the sandbox did not answer");
+        let answer = wire::full(timeout(PATIENCE, answer).await.map_err(silent)??.to_bytes());
         let usage: Usage = wire::read_json::<Reply<_>>(answer).await?.data;
         let mut sample = Self {
             captured_at: Timestamp::now(),
