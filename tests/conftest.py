@@ -25,11 +25,12 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "web")
 
 from aio_spec import SPEC, pytest_terminal_summary, replies_fit_aio_spec  # noqa: E402, F401
 from harness import Belljar  # noqa: E402
 from own_network import pytest_runtest_protocol  # noqa: E402, F401
+from web import Web  # noqa: E402
 
 collect_ignore = [] if SPEC else ["test_aio_spec.py"]
 
@@ -47,6 +48,19 @@ def sandbox(server, request):
     policy = "off" if request.node.get_closest_marker("unjudged") else None
     with server.create(policy=policy) as sandbox:
         yield sandbox
+
+
+@pytest.fixture(scope="module")
+def module_web(server):
+    with server.create() as sandbox:
+        yield Web(sandbox)
+
+
+@pytest.fixture
+def web(module_web):
+    """A browser with one tab, in a sandbox that the module's tests share."""
+    module_web.reset()
+    return module_web
 
 
 @pytest.fixture

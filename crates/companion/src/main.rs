@@ -1,6 +1,7 @@
 //! What is too heavy or too fragile for a sandbox's first process: the browser, the desktop and
 //! document conversion. The guest starts it on first use, with the workload's rights.
 
+mod browser;
 mod convert;
 mod desktop;
 mod regular_file;
@@ -38,6 +39,8 @@ fn main() -> io::Result<()> {
 
 fn routes() -> Routes {
     let mut routes = Routes::default();
+    let browser = Rc::new(browser::Browser::default());
+    browser.register(&mut routes);
     Rc::new(desktop::Desktop::default()).register(&mut routes);
     convert::register(&mut routes);
     skills::register(&mut routes);

@@ -2,6 +2,7 @@
 
 pub mod approval;
 pub mod bash;
+pub mod browser;
 pub mod checkpoint;
 pub mod code;
 pub mod companion;
@@ -70,6 +71,7 @@ pub fn visit_operations(visitor: &mut impl Visitor) {
     lifecycle::visit(visitor);
     observe::visit(visitor);
     desktop::visit(visitor);
+    browser::visit(visitor);
     file::visit(visitor);
     convert::visit(visitor);
     skills::visit(visitor);

@@ -3,6 +3,7 @@
 //! A tool only calls operations, so it meets the same guard as any other caller. Each family of
 //! tools is one file with an `add_tools` function, which [`CATALOG`] names.
 
+mod browser;
 mod catalog;
 mod code;
 mod desktop;
@@ -29,6 +30,7 @@ static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     let mut tools = Catalog::default();
     shell::add_tools(&mut tools);
     files::add_tools(&mut tools);
+    browser::add_tools(&mut tools);
     desktop::add_tools(&mut tools);
     code::add_tools(&mut tools);
     steps::add_tools(&mut tools);

@@ -1,5 +1,6 @@
 //! The optional programs that sandboxes use, and how `belljar setup` installs them.
 
+mod browser;
 mod code_server;
 mod desktop;
 mod jupyterlab;
@@ -20,6 +21,7 @@ use self::{staging::Staging, system::Program};
 use crate::{Check, Finding, Home, disk};
 
 pub const COMPONENTS: &[&Component] = &[
+    &browser::BROWSER,
     &desktop::DESKTOP,
     &kernel::KERNEL,
     &jupyterlab::JUPYTERLAB,

@@ -9,6 +9,7 @@ mod upload;
 use axum::extract::{Request, State};
 use belljar_protocol::{
     AnyOperation, Info, Operation, Reply, Result, Shape, Visitor,
+    browser::PageScreenshot,
     code::node::NodeCreateSession,
     context::{ContextReply, GetContext},
     desktop::{PerformAction, PerformedReply},
@@ -92,6 +93,9 @@ impl Endpoints {
                 Endpoint { input: Input::Form(skills::describe), ..endpoint }
             }
             Shape::Upload => Endpoint { input: Input::Form(upload::describe), ..endpoint },
+            Shape::Download if info.name == PageScreenshot::INFO.name => {
+                endpoint.raw_reply(replies::PNG)
+            }
             Shape::Download => endpoint.raw_reply(replies::BYTES),
             Shape::Events => endpoint
                 .headers(&[("Last-Event-ID", "Resume after the event with this id.")])
@@ -125,6 +129,9 @@ async fn serve(
         }
         let reply = reply?;
         match file_name {
+            Some(_) if declared.info.name == PageScreenshot::INFO.name => {
+                Ok(replies::picture(reply))
+            }
             Some(name) => Ok(replies::download(reply, &name)),
             None if as_events => Ok(replies::events(reply, &app.closing)),
             None => replies::json(reply).await,

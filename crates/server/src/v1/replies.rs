@@ -1,4 +1,4 @@
-//! Passes a guest's answer on. Of its headers only the length is used, as the guest is not trusted.
+//! Passes a guest's answer on. Its headers are never copied, as the guest is not trusted.
 
 use axum::{
     body::Body,
@@ -12,6 +12,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio_util::sync::CancellationToken;
 
 pub const BYTES: &str = "application/octet-stream";
+pub const PNG: &str = "image/png";
+const JPEG: &str = "image/jpeg";
 const JSON: &str = "application/json";
 
 /// An answer up to this size is gathered first, to leave in one write with its headers.
@@ -32,6 +34,12 @@ pub async fn json(reply: GuestReply) -> Result<Response> {
 
 pub fn download(reply: GuestReply, name: &str) -> Response {
     ([(CONTENT_DISPOSITION, attachment(name))], streamed(reply, BYTES)).into_response()
+}
+
+pub fn picture(reply: GuestReply) -> Response {
+    let is_jpeg = reply.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == JPEG);
+    ([(CACHE_CONTROL, "no-store")], streamed(reply, if is_jpeg { JPEG } else { PNG }))
+        .into_response()
 }
 
 /// The stream ends when the server begins to shut down.

@@ -1,0 +1,130 @@
+// Roles, names and states, after the parts of HTML-AAM and AccName that pages commonly use.
+
+const TAG_ROLES = new Map(
+  Object.entries({
+    article: "article", aside: "complementary", button: "button", details: "group",
+    dialog: "dialog", fieldset: "group", figure: "figure", footer: "contentinfo", form: "form",
+    h1: "heading", h2: "heading", h3: "heading", h4: "heading", h5: "heading", h6: "heading",
+    header: "banner", hr: "separator", img: "img", li: "listitem", main: "main", menu: "list",
+    meter: "meter", nav: "navigation", ol: "list", option: "option", output: "status",
+    p: "paragraph", progress: "progressbar", search: "search", section: "region",
+    summary: "button", table: "table", td: "cell", textarea: "textbox", th: "columnheader",
+    tr: "row", ul: "list",
+  }),
+);
+const INPUT_ROLES = new Map(
+  Object.entries({
+    button: "button", checkbox: "checkbox", file: "button", image: "button", number: "spinbutton",
+    radio: "radio", range: "slider", reset: "button", search: "searchbox", submit: "button",
+  }),
+);
+const CONTROLS = new Set([
+  "button", "checkbox", "combobox", "link", "menuitem", "menuitemcheckbox", "menuitemradio",
+  "option", "radio", "searchbox", "slider", "spinbutton", "switch", "tab", "textbox", "treeitem",
+]);
+const NAMED_BY_CONTENT = new Set([
+  "button", "cell", "checkbox", "clickable", "columnheader", "gridcell", "heading", "link",
+  "menuitem", "menuitemcheckbox", "menuitemradio", "option", "radio", "row", "rowheader", "switch",
+  "tab", "tooltip", "treeitem",
+]);
+const FIELDS = new Set(["input", "select", "textarea"]);
+
+function roleOf(element) {
+  const given = element.getAttribute("role")?.trim().split(/\s+/)[0];
+  if (given && given !== "none" && given !== "presentation") return given;
+  switch (element.localName) {
+    case "a":
+    case "area":
+      return element.hasAttribute("href") ? "link" : null;
+    case "input":
+      return INPUT_ROLES.get(element.type) ?? (element.list ? "combobox" : "textbox");
+    case "select":
+      return element.multiple || element.size > 1 ? "listbox" : "combobox";
+  }
+  const editable = element.hasAttribute("contenteditable") && element.isContentEditable;
+  return editable ? "textbox" : (TAG_ROLES.get(element.localName) ?? null);
+}
+
+/** Its role if a person can act on it. Scripts' handlers cannot be seen, so the cursor tells. */
+function controlRole(element, role, style, inheritsPointer) {
+  if (CONTROLS.has(role) || FIELDS.has(element.localName)) return role;
+  if (element.localName === "label" && element.control) return null;
+  if (element === document.body || FRAMES.has(element.localName)) return null;
+  const clickable =
+    (style.cursor === "pointer" && !inheritsPointer) ||
+    element.hasAttribute("onclick") ||
+    element.hasAttribute("controls") ||
+    (element.hasAttribute("tabindex") && element.tabIndex >= 0);
+  return clickable ? (role ?? "clickable") : null;
+}
+
+/** The text that a screen reader would find in it, less what fields hold. */
+function spokenText(node, isRoot = true) {
+  if (node.nodeType === Node.TEXT_NODE) return node.data;
+  if (node.nodeType !== Node.ELEMENT_NODE || FIELDS.has(node.localName)) return "";
+  const style = getComputedStyle(node);
+  if (!isRoot) {
+    if (style.display === "none" && node.localName !== "title") return "";
+    if (node.ariaHidden === "true") return "";
+    const label = node.ariaLabel || node.getAttribute("alt");
+    if (label) return ` ${label} `;
+  }
+  const text = drawnChildren(node, style).map((child) => spokenText(child, false)).join("");
+  return style.display === "inline" ? text : ` ${text} `;
+}
+
+/** The name that it is given from outside its content. */
+function labelOf(element) {
+  const ids = element.getAttribute("aria-labelledby")?.split(/\s+/) ?? [];
+  const named = ids.map((id) => element.getRootNode().getElementById(id)).filter(Boolean);
+  const textOf = (labels) => tidy(labels.map((label) => spokenText(label)).join(" "));
+  // Asking for `labels` searches the document, which a long list of buttons would do each time.
+  const labelled = element.localName !== "button" || element.id || !element.textContent;
+  const isButton = element.localName === "input" && /^(button|reset|submit)$/.test(element.type);
+  return (
+    textOf(named) ||
+    tidy(element.ariaLabel ?? "") ||
+    textOf([...((labelled && element.labels) || [])]) ||
+    tidy(element.getAttribute("alt") ?? "") ||
+    (isButton ? tidy(element.value) || { reset: "Reset", submit: "Submit" }[element.type] || "" : "")
+  );
+}
+
+function nameOf(element, role) {
+  return (
+    labelOf(element) ||
+    (NAMED_BY_CONTENT.has(role) ? tidy(spokenText(element)) : "") ||
+    tidy(element.getAttribute("title") || element.getAttribute("placeholder") || "")
+  );
+}
+
+function isDisabled(element) {
+  return element.matches(":disabled") || element.closest('[aria-disabled="true"]') !== null;
+}
+
+/** True, false or "mixed"; null if it is nothing that can be checked. */
+function checkedState(element) {
+  if (element.localName === "input" && /^(checkbox|radio)$/.test(element.type)) {
+    return element.indeterminate ? "mixed" : element.checked;
+  }
+  if (element.ariaChecked) return element.ariaChecked === "mixed" ? "mixed" : element.ariaChecked === "true";
+  return /^(checkbox|radio|switch)$/.test(roleOf(element)) ? false : null;
+}
+
+function statesOf(element) {
+  const checked = checkedState(element);
+  const folds = element.localName === "summary" ? String(element.parentElement?.open) : element.ariaExpanded;
+  return [
+    checked && (checked === true ? "checked" : "mixed"),
+    isDisabled(element) && "disabled",
+    folds && (folds === "true" ? "expanded" : "collapsed"),
+    (element.ariaSelected === "true" || element.selected === true) && "selected",
+    element.ariaPressed === "true" && "pressed",
+    element.ariaCurrent && element.ariaCurrent !== "false" && "current",
+    (element.required || element.ariaRequired === "true") && "required",
+    (element.readOnly || element.ariaReadOnly === "true") && "readonly",
+    element.ariaInvalid === "true" && "invalid",
+  ].filter(Boolean);
+}
+
+const levelOf = (heading) => Number(heading.ariaLevel ?? heading.localName[1]) || 2;

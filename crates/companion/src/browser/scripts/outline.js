@@ -1,0 +1,257 @@
+// The snapshot: visible text as it flows, with controls in brackets where they stand.
+
+/** The roles that get a line of their own, above what they hold. */
+const SECTIONS = new Map(
+  Object.entries({
+    alert: "alert", alertdialog: "dialog", complementary: "aside", dialog: "dialog", form: "form",
+    grid: "table", listbox: "listbox", main: "main", menu: "menu", menubar: "menu",
+    navigation: "nav", radiogroup: "group", search: "search", table: "table", tablist: "tabs",
+    toolbar: "toolbar", tree: "tree", treegrid: "table",
+  }),
+);
+/** The most characters of several lines that are joined into a cell or a control. */
+const JOINED = 200;
+const LISTED_OPTIONS = 30;
+
+/** So that a page's text cannot pass for a control. */
+const defuse = (text) => text.replaceAll("[@", "[\\@");
+const quoted = (text) => defuse(JSON.stringify(text));
+
+class Lines {
+  done = [];
+  open = "";
+
+  write(text) {
+    this.open += text;
+  }
+
+  end() {
+    const line = this.open && tidy(this.open);
+    if (line) this.done.push(defuse(line).replaceAll("\ufdd0", "["));
+    this.open = "";
+  }
+
+  /** Writes text that is already defused, on the open line. */
+  inline(text) {
+    this.open += text.replaceAll("[@", "\ufdd0@");
+  }
+
+  block(lines, indent = "") {
+    this.end();
+    for (const line of lines) this.done.push(indent + line);
+  }
+}
+
+/** As one line, unless that would be hard to read. */
+function joined(lines) {
+  if (lines.some((line) => line.includes("\x01"))) return null;
+  const line = lines.map((each) => each.trim()).join(" ");
+  return lines.length < 2 || line.length <= JOINED ? line : null;
+}
+
+function generatedText(element, side) {
+  const { content, display } = getComputedStyle(element, side);
+  if (content === "none" || display === "none" || content.includes("url(")) return "";
+  const text = [...content.split(" / ")[0].matchAll(/"((?:\\.|[^"])*)"/g)].map(([, part]) => part).join("");
+  return /[\p{L}\p{N}]/u.test(text) ? text : "";
+}
+
+function valueOf(element) {
+  if (element.localName === "select") {
+    const labels = (options) => [...options].map((option) => quoted(tidy(option.label)));
+    const others = labels([...element.options].filter((option) => !option.selected));
+    const more = others.length > LISTED_OPTIONS ? ` and ${others.length - LISTED_OPTIONS} more` : "";
+    const offered = others.length ? ` or ${others.slice(0, LISTED_OPTIONS).join(" ")}${more}` : "";
+    return `= ${labels(element.selectedOptions).join(" ") || "none"}${offered}`;
+  }
+  let value = element.ariaValueText ?? element.ariaValueNow;
+  if (element.type === "file") value = [...(element.files ?? [])].map((file) => file.name).join(", ");
+  else if (element.type === "password") value = element.value && "••••";
+  else if (element.localName === "textarea" || TYPED.has(element.type) || PICKED.has(element.type)) {
+    value = element.value;
+  }
+  return value ? `= ${quoted(String(value))}` : "";
+}
+
+class Outline {
+  /** The controls, in order. */
+  controls = [];
+
+  constructor({ viewport, urls }) {
+    Object.assign(this, { viewport, urls });
+  }
+
+  static of(root, options) {
+    const outline = new Outline(options);
+    outline.lines = outline.gather((out) => root && outline.element(root, out, {}));
+    return outline;
+  }
+
+  gather(write) {
+    const out = new Lines();
+    write(out);
+    out.end();
+    return out.done;
+  }
+
+  inView(node) {
+    if (!this.viewport) return true;
+    const range = document.createRange();
+    range.selectNode(node);
+    return isOnScreen(range.getBoundingClientRect());
+  }
+
+  children(element, style, out, around) {
+    const shown = style.visibility === "visible" && !around.mute;
+    const inner = { mute: around.mute, pointer: style.cursor === "pointer" };
+    const generates = shown && this.inView(element);
+    if (generates) out.write(generatedText(element, "::before"));
+    for (const child of drawnChildren(element, style)) {
+      if (child.nodeType === Node.ELEMENT_NODE) this.element(child, out, inner);
+      else if (child.nodeType === Node.TEXT_NODE && shown && this.inView(child)) {
+        this.text(child.data.replaceAll("\ufdd0", ""), style, out);
+      }
+    }
+    if (generates) out.write(generatedText(element, "::after"));
+  }
+
+  text(text, style, out) {
+    if (!text.includes("\n") || style.whiteSpaceCollapse === "collapse") return out.write(text);
+    for (const [at, line] of text.split("\n").entries()) {
+      if (at) out.end();
+      // Indentation matters in code. The blank stands for a space that `tidy` leaves alone.
+      out.write(at ? line.replace(/^[ \t]+(?=\S)/, (indent) => "\ufdd1".repeat(indent.length)) : line);
+    }
+  }
+
+  element(element, out, around) {
+    const style = getComputedStyle(element);
+    const { display } = style;
+    if (display === "none") return;
+    if (element.localName === "br") return out.end();
+    const flows = display === "inline" || display === "contents";
+    const apart = () => (display.startsWith("inline") ? out.write(" ") : out.end());
+    if (!flows) apart();
+
+    const role = roleOf(element);
+    const shown = style.visibility === "visible" && this.inView(element);
+    const control = shown && controlRole(element, role, style, around.pointer);
+    if (control) {
+      const content = this.gather((inner) => this.content(element, role, style, inner, {}));
+      this.control(element, control, content, out);
+    } else if (element.localName === "label" && element.control) {
+      this.label(element, style, out, around, shown);
+    } else {
+      this.content(element, role, style, out, around);
+    }
+    if (!flows) apart();
+  }
+
+  /** A field shows its label, so the label's text is not repeated. */
+  label(label, style, out, around, shown) {
+    const field = label.control;
+    const drawn = field.checkVisibility({ visibilityProperty: true });
+    if (!drawn && shown && /^(checkbox|radio|file)$/.test(field.type)) {
+      this.control(field, roleOf(field), [], out);
+      return this.children(label, style, out, { mute: true });
+    }
+    const mute = drawn && this.inView(field) && labelOf(field).includes(tidy(spokenText(label)));
+    this.children(label, style, out, { mute: mute || around.mute });
+  }
+
+  control(element, role, content, out) {
+    const tag = element.localName;
+    const line = joined(content);
+    const placeholder = tidy(element.getAttribute("placeholder") ?? "");
+    const hint = () => tidy(element.getAttribute("title") ?? "") || tidy(spokenText(element));
+    const fallback = () => (FIELDS.has(tag) && element.getAttribute("name")) || element.getAttribute("id") || "";
+    const label = labelOf(element) || (content.length ? "" : placeholder || hint() || fallback());
+    const typed = tag === "input" && !element.hasAttribute("role") && (PICKED.has(element.type) || /^(file|password)$/.test(element.type));
+    const kind = tag === "select" ? "select" : typed ? element.type : role;
+    const states = statesOf(element);
+    const head = [
+      `[${refOf(element)} ${kind.replace(/[^\w-]/g, "")}${states.length ? `(${states})` : ""}`,
+      label && !line?.includes(label) && quoted(label),
+      placeholder && placeholder !== label && !element.value && `e.g. ${quoted(placeholder)}`,
+      valueOf(element),
+      this.urls && typeof element.href === "string" && element.href && `<${defuse(element.href)}>`,
+      line,
+    ].filter(Boolean).join(" ");
+    this.controls.push({ element, role });
+    if (line !== null) return out.inline(`${head}]`);
+    out.block([`${head}]:`]);
+    out.block(content, " ");
+  }
+
+  content(element, role, style, out, around) {
+    const tag = element.localName;
+    const inside = () => this.gather((inner) => this.children(element, style, inner, around));
+    const shown = () => style.visibility === "visible" && this.inView(element);
+    if (frameIds.has(element)) {
+      if (!shown() || !isVisible(element)) return;
+      const name = nameOf(element, null);
+      this.controls.push({ frame: frameIds.get(element) });
+      out.block([`frame${name && ` ${quoted(name)}`}:`, ` ${frameMark(element)}`]);
+    } else if (tag === "img" || tag === "canvas" || tag === "video") {
+      const name = around.mute ? "" : nameOf(element, role);
+      if (shown() && (name || tag !== "img")) out.write(` (${tag === "img" ? "image" : tag}${name && ` ${name}`}) `);
+    } else if (tag === "progress" || tag === "meter") {
+      if (shown()) out.write(` (${element.value} of ${element.max}) `);
+    } else if (FIELDS.has(tag) || (tag === "title" && element instanceof SVGElement)) {
+      // Its value or name is shown by its control.
+    } else if (role === "row") {
+      this.row(element, style, out, around);
+    } else if (role === "heading" || role === "listitem") {
+      const [first, ...rest] = inside();
+      if (!first) return;
+      const mark = role === "heading" ? "#".repeat(Math.min(levelOf(element), 6)) : "-";
+      const plain = role === "listitem" && style.listStyleType === "none";
+      out.block([plain ? first : `${mark} ${first}`]);
+      out.block(rest, " ");
+    } else if (SECTIONS.has(role)) {
+      const lines = inside();
+      if (!lines.length) return;
+      const name = labelOf(element);
+      out.block([`${SECTIONS.get(role)}${name && ` ${quoted(name)}`}:`]);
+      out.block(lines, " ");
+    } else {
+      this.children(element, style, out, around);
+    }
+  }
+
+  row(row, style, out, around) {
+    const inner = { mute: around.mute, pointer: style.cursor === "pointer" };
+    const children = drawnChildren(row, style);
+    if (children.some((child) => child.nodeType === Node.TEXT_NODE && child.data.trim())) {
+      return this.children(row, style, out, around);
+    }
+    const cells = children
+      .filter((cell) => cell.nodeType === Node.ELEMENT_NODE && getComputedStyle(cell).display !== "none")
+      .map((cell) => this.gather((lines) => this.element(cell, lines, inner)));
+    const texts = cells.map(joined);
+    // A table that only lays a page out has cells too long for a row.
+    if (texts.includes(null)) out.block(cells.flat());
+    else if (texts.some(Boolean)) out.block([texts.join("|")]);
+  }
+}
+
+const wholePage = () => document.body ?? document.documentElement;
+
+function outline(options) {
+  const { lines } = Outline.of(options.held ? held : wholePage(), options);
+  return lines.join("\n").replaceAll("\ufdd1", " ");
+}
+
+function controls() {
+  return Outline.of(wholePage(), {}).controls.map(({ element, role, frame }) =>
+    frame
+      ? { frame }
+      : {
+          selector: refOf(element),
+          tag: element.localName,
+          role,
+          text: shorten(nameOf(element, NAMED_BY_CONTENT.has(role) || CONTROLS.has(role) ? role : "clickable"), 200),
+          href: typeof element.href === "string" && element.href ? element.href : null,
+        },
+  );
+}
