@@ -207,6 +207,12 @@ def test_the_policy_judges_the_path(server):
         assert refusal(sandbox, "/proc/self/cwd/mine/a.txt")[0] in (400, 403)
 
 
+@pytest.mark.parametrize("profile", ["strict", "read-only"])
+def test_converting_counts_as_reading(server, profile):
+    with server.create(policy=profile, unattended=True) as sandbox:
+        assert convert(sandbox, "/etc/hostname") == "belljar\n"
+
+
 def test_the_editor_views_parts_of_documents(box):
     def view(path, **options):
         return box.sdk.file.str_replace_editor(command="view", path=path, **options)

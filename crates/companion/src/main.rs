@@ -16,7 +16,7 @@ use std::{
 };
 
 use belljar_protocol::{
-    companion::NAME,
+    companion::{CONVERT, NAME},
     wire::{self, ThisThread},
 };
 use hyper::service::service_fn;
@@ -28,7 +28,7 @@ use crate::routes::Routes;
 fn main() -> io::Result<()> {
     // Started from a descriptor, it would go by that number.
     std::fs::write("/proc/self/comm", NAME).ok();
-    if std::env::args_os().nth(1).is_some_and(|argument| argument == convert::WORKER) {
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == CONVERT) {
         return convert::work();
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

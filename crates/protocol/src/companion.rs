@@ -12,6 +12,8 @@ operations! {
 
 /// The name of its process, and of the file in memory that it runs from.
 pub const NAME: &str = "belljar-companion";
+/// The argument that makes it run one conversion.
+pub const CONVERT: &str = "convert";
 /// It serves the operations whose names begin so.
 pub const SERVES: &[&str] = &["browser.", "convert.", "desktop.", "skills."];
 

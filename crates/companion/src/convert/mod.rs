@@ -19,6 +19,7 @@ use std::{
 
 use belljar_protocol::{
     Code, Error, Reply, Result,
+    companion::CONVERT,
     convert::{ConvertDocument, ConvertToMarkdown, Document, Parts, Source},
     wire,
 };
@@ -28,8 +29,6 @@ use tokio::{io::AsyncWriteExt, process::Command, sync::Semaphore, time::timeout}
 
 use crate::routes::Routes;
 
-/// The argument that makes the companion run one conversion.
-pub const WORKER: &str = "convert";
 /// Below the time after which AIO's clients give up on a call.
 const MAX_TIME: Duration = Duration::from_secs(55);
 const MAX_MEMORY: u64 = 1 << 30;
@@ -62,7 +61,7 @@ pub async fn html_to_markdown(html: String, address: String) -> Result<String> {
 async fn run(job: Job) -> Result<Document> {
     let _turn = WORKERS.acquire().await.map_err(Error::failed)?;
     let mut worker = Command::new("/proc/self/exe")
-        .arg(WORKER)
+        .arg(CONVERT)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())

@@ -160,7 +160,11 @@ impl Channel {
         let guard = &self.guard;
         let scope = Scope { folder: Some(process.folder.clone()), ..guard.scope.clone() };
         let mut judgement = guard.policy().judge_exec(&scope, &process.program, &process.argv);
-        if judgement.verdict == Verdict::Ask
+        // A conversion only reads, and its call was judged, so it runs under `read-only` too.
+        let converts = service
+            && is_companion(&process.program)
+            && process.argv.get(1..).is_some_and(|rest| rest == [companion::CONVERT]);
+        if (judgement.verdict == Verdict::Ask || judgement.verdict.stops() && converts)
             && let Some(excuse) = self.excuse(action, &process.program, service, &judgement)
         {
             (judgement.verdict, judgement.rule) = (Verdict::Allow, Some(excuse.into()));
@@ -198,9 +202,10 @@ impl Channel {
         if judgement.is_unremarkable() && is_in(&HELPER_FOLDERS) {
             return Some("helper-program");
         }
-        let is_companion =
-            program.strip_prefix("/memfd:").is_some_and(|name| name.starts_with(companion::NAME));
-        if judgement.is_unremarkable() && service && (is_companion || is_in(&SERVICE_FOLDERS)) {
+        if judgement.is_unremarkable()
+            && service
+            && (is_companion(program) || is_in(&SERVICE_FOLDERS))
+        {
             return Some("service-program");
         }
         let mut actions = self.guard.actions();
@@ -253,4 +258,8 @@ fn malformed(question: &Question) -> Option<Decision> {
     let error = belljar_policy::check_syntax(&question.subject).err()?;
     (question.judgement.verdict == Verdict::Ask && error.is_unfinished())
         .then(|| Decision::Malformed(words::unfinished(&error)))
+}
+
+fn is_companion(program: &str) -> bool {
+    program.strip_prefix("/memfd:").is_some_and(|name| name.starts_with(companion::NAME))
 }
