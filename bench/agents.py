@@ -52,7 +52,7 @@ class Counting:
         if not request.tools:
             return Answer("It has been counting.")
         if self.asked:
-            expect(f"n{self.asked}" in request.results[-1].split(), True)
+            expect(f"n{self.asked}\n" in request.results[-1], True)
             self.gaps.append(request.arrived - self.asked_at)
             self.first_result_at = self.first_result_at or request.arrived
         if self.asked == self.steps:

@@ -45,6 +45,8 @@ class Answer:
     cached_tokens: int = 0
     # The stream ends after the calls and before its stop reason: "cleanly", or by a "hang-up".
     cut: str = ""
+    # The second half of the stream is sent once this is set.
+    hold: threading.Event | None = None
     # Any other status makes `text` the error's message.
     status: int = 200
     headers: dict[str, str] = field(default_factory=dict)
@@ -131,7 +133,8 @@ def _read_anthropic(body: Json) -> Iterator[tuple[str, str, str]]:
     yield "system", "", _text(body.get("system"))
     for message in body["messages"]:
         content = message["content"]
-        for part in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+        parts: Any = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        for part in parts:
             if part["type"] == "tool_use":
                 yield "call", part["id"], json.dumps(dict(part["input"]))
             elif part["type"] == "tool_result":
@@ -202,7 +205,7 @@ def _write_anthropic(answer: Answer) -> Iterator[str]:
         "output_tokens": 1,
     }
     message = {"id": f"msg_{next(_numbers)}", "type": "message", "role": "assistant"}
-    rest = {"model": "script", "content": [], "stop_reason": None, "usage": usage}
+    rest: Json = {"model": "script", "content": [], "stop_reason": None, "usage": usage}
     yield event("message_start", message=message | rest)
     blocks: list[tuple[Json, list[Json]]] = []
     if answer.thought:
@@ -283,8 +286,13 @@ class _Handler(BaseHTTPRequestHandler):
         length = len(text.encode()) + self.close_connection
         fields = {"Content-Type": media, "Content-Length": length, **answer.headers}
         head = "".join(f"{name}: {value}\r\n" for name, value in fields.items())
-        with contextlib.suppress(ConnectionError):
-            self.wfile.write(f"HTTP/1.1 {answer.status} Scripted\r\n{head}\r\n{text}".encode())
+        head = f"HTTP/1.1 {answer.status} Scripted\r\n{head}\r\n"
+        if answer.hold:
+            first, text = _halves(text)
+            self.wfile.write((head + first).encode())
+            head = ""
+            answer.hold.wait()
+        self.wfile.write((head + text).encode())
 
     def handle(self) -> None:
         with contextlib.suppress(ConnectionError):

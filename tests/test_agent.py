@@ -136,6 +136,14 @@ def test_lists_replays_rewinds_and_deletes(belljar, model, agent):
     assert "no agent has worked" in agent("--continue", code=1).stderr
 
 
+def test_a_draft_leaves_the_project_alone_until_it_is_applied(belljar, agent):
+    agent("--draft", "task", answers=[shell("touch a"), DONE])
+    told = agent("--continue", "more", answers=[shell("touch b"), DONE]).stderr
+    assert "2 added. The project is as it was" in told and not any(belljar.workspace.iterdir())
+    assert belljar.run("apply", told.split("Apply:")[1].split()[2]).returncode == 0
+    assert sorted(path.name for path in belljar.workspace.iterdir()) == ["a", "b"]
+
+
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_goes_on_after_a_signal_and_repeats_nothing(belljar, model, agent, how):
     slow = shell("echo $K >> count; sleep 600")
@@ -208,13 +216,14 @@ def test_is_told_the_rules_and_its_notes(belljar, model, agent):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-def test_sees_an_image(belljar, model, agent, protocol):
+def test_is_shown_an_image_if_it_takes_one(belljar, model, agent, protocol):
     pixel = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4"
     pixel += "nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
     (belljar.workspace / "a.png").write_bytes(base64.b64decode(pixel))
     view = Answer(calls=[Call(EDITOR, {"command": "view", "path": "/workspace/a.png"})])
-    agent("look", answers=[view, DONE], protocol=protocol)
-    assert pixel in json.dumps(model.requests[-1].body)
+    blind = Answer("this model takes no images", status=400)
+    agent("look", answers=[view, blind, DONE], protocol=protocol)
+    assert [pixel in json.dumps(it.body) for it in model.requests] == [False, True, False]
 
 
 def test_json_mode(belljar, model, agent):

@@ -77,20 +77,17 @@ def test_a_turn_is_streamed_resumed_and_exported(start, project):
     assert [info["usage"][name] for name in ("steps", "input_tokens", "cost")] == [2, 200, None]
 
 
-def test_text_arrives_before_its_answer_is_whole(start, model):
-    conversation, seen = start(message=None), threading.Event()
-    cut = Answer("Half an answer", cut="cleanly")
-    answers = steps(cut, DONE)
-    # Nothing else holds the text, as that answer never becomes an entry.
-    model.script = lambda request: (seen.wait(PATIENCE), answers(request))[1]
+def test_text_arrives_before_its_answer_is_whole(start):
+    seen = threading.Event()
+    answer = Answer("An answer.", shell(": " + "long " * 1000).calls, hold=seen)
+    conversation = start(answer, DONE, message=None)
     with conversation.stream() as items:
         conversation.post("messages", text="task")
-        until(items, "heard")
+        assert until(items, "reply")[-1] == {"type": "reply", "text": "An an"}
+        assert conversation.entries("reply") == []
         seen.set()
-        updates = until(items, "turn_ended")
-    assert [entry["text"] for entry in conversation.entries("reply")] == ["Done."]
-    deltas = "".join(item["text"] for item in updates if "seq" not in item)
-    assert deltas.startswith("Half an answer")
+        until(items, "turn_ended")
+    assert [entry["text"] for entry in conversation.entries("reply")] == ["An answer.", "Done."]
 
 
 def test_a_message_joins_the_running_turn(start, model, project):
@@ -113,6 +110,35 @@ def test_an_interrupt_ends_even_a_stubborn_command(start, model, project):
     assert conversation.say("go on") == "finished"
     assert model.requests[-1].results[-1] == "v\n[exit code 0]"
     conversation.assert_each_call_has_one_outcome()
+
+
+def test_a_message_that_a_budget_cut_off_starts_the_next_turn(server, model, project):
+    model.script = steps(shell(HELD), DONE)
+    fields = {"sandbox": {"workspace": project.name}, "budget": {"steps": 1}}
+    conversation = Conversation.start(server, "task", **fields)
+    eventually((project / "count").exists)
+    conversation.post("messages", text="also this")
+    (project / "go").touch()
+    conversation.wait()
+    stops = [entry["stop"] for entry in conversation.entries("turn_ended")]
+    assert stops == ["step_budget", "finished"]
+
+
+def test_an_idle_conversation_is_let_go_and_taken_up_again(install, model):
+    belljar = install(settings='[sandbox]\nidle_timeout = "1s"')
+    model.script = steps(shell("export K=v"), DONE, shell("echo $K"), DONE)
+    server = belljar.serve(env=model.env())
+    conversation = Conversation.start(server, "task", sandbox={"workspace": "main"})
+    conversation.wait()
+
+    def command_line_goes_on():
+        done = belljar.run("agent", "--continue", "more", env=model.env())
+        assert done.returncode == 0 or "another process holds" in done.stderr, done
+        return done.returncode == 0
+
+    eventually(command_line_goes_on)
+    assert model.requests[-1].results[-1] == "v\n[exit code 0]"
+    assert len(conversation.entries("turn_ended")) == 2
 
 
 def test_pause_and_resume(start, model, project):
@@ -154,8 +180,8 @@ def test_an_approval_costs_no_model_call(start, server, model, project, call, ch
 
 
 def test_rewind_takes_conversation_and_files_back_together(start, model, project):
-    answers = [shell("echo 1 > a"), shell("echo 2 > a; touch b"), DONE, shell("touch c"), DONE]
-    conversation = start(*answers, DONE, DONE)
+    answers = [shell("echo 1 > a"), shell("echo 2 > a; touch b; cd /tmp"), DONE]
+    conversation = start(*answers, shell("touch /workspace/c"), DONE, shell("pwd"), DONE, DONE)
     conversation.wait()
     conversation.say("second")
     (project / "mine").touch()
@@ -171,8 +197,9 @@ def test_rewind_takes_conversation_and_files_back_together(start, model, project
     conversation.post("rewind", to=second_call, force=True)
     assert names(project) == ["a", "mine"] and (project / "a").read_text() == "1\n"
     conversation.say("instead")
-    assert model.requests[-1].texts("user") == ["task", "instead"]
-    assert model.requests[-1].texts("call") == [json.dumps({"cmd": "echo 1 > a"})]
+    task, instead = model.requests[-1].texts("user")
+    assert task == "task" and "shell is a new one" in instead and instead.endswith("instead")
+    assert model.requests[-1].results == ["[exit code 0]", "/workspace\n[exit code 0]"]
 
     conversation.post("rewind", to=conversation.entries("message")[0]["seq"])
     conversation.say("afresh")

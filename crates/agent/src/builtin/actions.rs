@@ -5,6 +5,7 @@ use std::time::Duration;
 use belljar_protocol::{
     Result, Seconds,
     approval::{About, Approval, ApprovalState},
+    conversation::{Entry, Mode},
     shell::{
         ShellCreateSession, ShellKill, ShellRestore, ShellSave, ShellState, ShellStatus, ShellWait,
         ShellWrite,
@@ -14,7 +15,7 @@ use belljar_tools::{Content, Outcome, Toolbox};
 use genai::chat::Tool;
 use serde_json::{Value, json};
 
-use super::prompt;
+use super::{json_mode, prompt};
 use crate::Turn;
 
 pub const EXECUTE: &str = "sandbox_execute_bash";
@@ -22,6 +23,7 @@ pub const WRITE: &str = "sandbox_shell_write";
 pub const READ: &str = "sandbox_shell_read";
 /// What the guard says, before the id, of a call that waits for a person.
 const WAITING: &str = "belljar: waiting for a person's approval (request ";
+const NEW_SHELL: &str = "Your shell is a new one, in /workspace and without your variables.";
 /// In seconds, as for a command that needs no approval.
 const PATIENCE: u64 = 50;
 /// For a command to end after Ctrl-C, before its shell is killed.
@@ -38,19 +40,27 @@ pub struct Actions {
 
 impl Actions {
     pub async fn new(turn: &Turn) -> Result<Self> {
-        let (manager, conversation) = (&turn.manager, &turn.conversation);
-        let shell = format!("agent-{}", conversation.id);
-        let saved = turn.state::<ShellState>()?;
-        let (sandbox, id) = (&conversation.sandbox, shell.clone());
-        if let Some(state) = saved.clone() {
+        let (manager, sandbox) = (&turn.manager, &turn.conversation.sandbox);
+        let id = format!("agent-{}", turn.conversation.id);
+        let toolbox = Toolbox::new(manager.clone(), sandbox).with_shell(&id);
+        let mut actions =
+            Self { toolbox, shell: id.clone(), saved: turn.state()?, shell_is_busy: false };
+        if let Some(state) = actions.saved.clone() {
             manager.call(sandbox, ShellRestore { id, state }).await?;
-        } else {
-            manager
-                .call(sandbox, ShellCreateSession { id: Some(id), ..Default::default() })
-                .await?;
+            return Ok(actions);
         }
-        let toolbox = Toolbox::new(manager.clone(), sandbox).with_shell(&shell);
-        Ok(Self { toolbox, shell, saved, shell_is_busy: false })
+        let is_command =
+            |entry: &Entry| matches!(entry, Entry::Call { tool, .. } if tool == EXECUTE);
+        if turn.history(|entries| entries.iter().any(is_command)) {
+            turn.emit(Entry::Nudge { text: NEW_SHELL.into() })?;
+        }
+        // After a rewind, it is still as the steps that were taken back left it.
+        if manager.call(sandbox, ShellSave { id: id.clone() }).await?.data.is_some() {
+            manager.call(sandbox, ShellKill { id: id.clone() }).await?;
+        }
+        manager.call(sandbox, ShellCreateSession { id: Some(id), ..Default::default() }).await?;
+        actions.save_shell(turn).await?;
+        Ok(actions)
     }
 
     pub async fn tools(&self, turn: &Turn) -> Result<Vec<Tool>> {
@@ -68,6 +78,12 @@ impl Actions {
             return Ok(prompt::remember(turn, arguments));
         }
         let mut outcome = self.toolbox.call(tool, arguments.clone()).await;
+        if turn.conversation.mode == Mode::Json
+            && tool == WRITE
+            && running_shell(&outcome).is_some()
+        {
+            outcome = self.toolbox.call(READ, json!({"wait": json_mode::PATIENCE})).await;
+        }
         // The model is not asked again until the person has answered.
         let mut answered = Vec::new();
         while let Some(request) = awaited(turn, &outcome).filter(|it| !answered.contains(&it.id)) {

@@ -12,7 +12,7 @@ The next message is that command's output. The shell keeps its folder and variab
 When the task is done, leave "command" empty and put your answer to the user in "thought"."#;
 pub const MALFORMED: &str = r#"That was not a JSON object like {"thought": "...", "command": "...", "wait": true}, so nothing ran. Answer with one."#;
 /// In seconds. This mode has no way to wait for longer.
-const PATIENCE: u64 = 600;
+pub const PATIENCE: u64 = 600;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Action {
@@ -54,8 +54,11 @@ pub fn schema() -> Value {
     })
 }
 
-/// A step, as the model should have written it.
+/// A step in the form that the model is to use, unless it did not keep to that.
 pub fn restate(step: &[Entry]) -> String {
+    if let [_, Entry::Thought { text: malformed }] = step {
+        return malformed.clone();
+    }
     let mut action = Action { command: Some(String::new()), wait: Some(true), ..Action::default() };
     for entry in step {
         match entry {

@@ -126,7 +126,7 @@ impl BuiltIn {
         }
     }
 
-    /// `None` if the history was condensed instead.
+    /// `None` if the request had to be made smaller first.
     async fn think(&mut self, work: &mut Work<'_>) -> Result<Option<Answer>> {
         let Work { turn, system, tools, counted } = work;
         let (tokens, is_due) = turn.history(|entries| {
@@ -147,7 +147,17 @@ impl BuiltIn {
             ChatRequest { tools, ..ChatRequest::new(messages) }
         };
         let form = if mode == Mode::Json { Form::Json(json_mode::schema) } else { Form::Shown };
-        let answer = self.model.ask(turn, request, form).await?;
+        let answer = match self.model.ask(turn, request, form).await {
+            // Nothing tells beforehand whether a model takes images.
+            Err(error) if !self.images.is_empty() => {
+                self.images.clear();
+                turn.emit(Entry::Notice {
+                    text: format!("{error}; trying again without images."),
+                })?;
+                return Ok(None);
+            }
+            answer => answer?,
+        };
         if answer.is_none() {
             self.images.clear();
             (self.context, *counted) = (self.context.min(tokens.max(self.context / 4)), None);

@@ -81,8 +81,7 @@ impl Conversations {
 
     /// A copy of the conversation as it stands, in a fork of its sandbox.
     pub async fn fork(&self, id: &str) -> Result<Conversation> {
-        let source = self.hold(id).await?;
-        let _gate = source.gate.lock().await;
+        let (source, _gate) = self.enter(id).await?;
         if *source.working.borrow() {
             return Err(Error::new(Code::Conflict, "it is running; pause or interrupt it first"));
         }
@@ -117,8 +116,7 @@ impl Conversations {
     /// Deletes its own sandbox too, which as a draft with unapplied changes needs `force`. Its events
     /// stay in the log until retention drops them.
     pub async fn delete(&self, id: &str, force: bool) -> Result<()> {
-        let live = self.hold(id).await?;
-        let _gate = live.gate.lock().await;
+        let (live, _gate) = self.enter(id).await?;
         live.interrupt().await;
         live.swap_driver(None);
         let info = live.state().record.info.clone();

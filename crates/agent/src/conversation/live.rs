@@ -30,7 +30,7 @@ pub struct Live {
     /// Whether a task is taking turns.
     pub working: watch::Sender<bool>,
     /// Held by whoever starts turns, or needs none to start.
-    pub gate: tokio::sync::Mutex<()>,
+    pub gate: Arc<tokio::sync::Mutex<()>>,
     pub driver: Mutex<Option<Box<dyn Driver>>>,
     _lock: File,
 }
@@ -40,6 +40,8 @@ pub struct State {
     pub history: History,
     /// Of its latest entry.
     seq: u64,
+    /// Whether a message has come since the turn began.
+    pub has_news: bool,
     pub cancelled: CancellationToken,
     pub pausing: CancellationToken,
     /// It was deleted, or this process has let go of it.
@@ -68,9 +70,17 @@ impl Live {
             actor,
             recorder,
             signals,
-            state: Mutex::new(State { record, history, seq, cancelled, pausing, released: false }),
+            state: Mutex::new(State {
+                record,
+                history,
+                seq,
+                has_news: false,
+                cancelled,
+                pausing,
+                released: false,
+            }),
             working: watch::Sender::new(false),
-            gate: tokio::sync::Mutex::default(),
+            gate: Arc::default(),
             driver: Mutex::default(),
             _lock: lock,
         }))

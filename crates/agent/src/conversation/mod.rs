@@ -80,6 +80,7 @@ impl Conversations {
                 live.save(state)?;
             }
             let seq = live.write(state, Some(self.manager.actor()), Entry::Message { text })?;
+            state.has_news = true;
             if state.record.info.status != Status::Paused {
                 runner::start(live, state, &self.shared.closing)?;
             }
@@ -90,8 +91,7 @@ impl Conversations {
 
     /// Stops the turn and its command, and returns once they have ended.
     pub async fn interrupt(&self, id: &str) -> Result<Conversation> {
-        let live = self.hold(id).await?;
-        let _gate = live.gate.lock().await;
+        let (live, _gate) = self.enter(id).await?;
         live.interrupt().await;
         self.get(id)
     }
@@ -111,8 +111,7 @@ impl Conversations {
 
     /// Goes on with a turn that did not finish, and with the messages that came since.
     pub async fn resume(&self, id: &str) -> Result<Conversation> {
-        let live = self.hold(id).await?;
-        if live.state().pausing.is_cancelled() {
+        if let Some(live) = self.held(id).filter(|live| live.state().pausing.is_cancelled()) {
             live.working.subscribe().wait_for(|working| !working).await.ok();
         }
         self.with(id, |live, state| {
@@ -145,7 +144,7 @@ impl Conversations {
             live.save(state)
         })
         .await?;
-        self.hold(id).await?.wake_sandbox().await?;
+        self.enter(id).await?.0.wake_sandbox().await?;
         self.get(id)
     }
 
@@ -176,14 +175,8 @@ impl Conversations {
         id: &str,
         work: impl FnOnce(&Arc<Live>, &mut State) -> Result<T>,
     ) -> Result<T> {
-        loop {
-            let live = self.hold(id).await?;
-            let _gate = live.gate.lock().await;
-            let mut state = live.state();
-            if !state.released {
-                return work(&live, &mut state);
-            }
-        }
+        let (live, _gate) = self.enter(id).await?;
+        work(&live, &mut live.state())
     }
 
     fn record(&self, id: &str) -> Result<ConversationRecord> {
@@ -196,7 +189,9 @@ impl Conversations {
             let (status, stop) = (Status::Idle, Some(Stop::Interrupted));
             return Conversation { status, stop, ..record.info };
         }
-        let info = record.info;
+        // A holder changes the record and writes the entry that tells of it under one lock.
+        let held = self.held(&record.info.id).map(|live| live.state().record.info.clone());
+        let info = held.unwrap_or(record.info);
         let asks =
             || self.manager.approvals(Some(&info.sandbox), true).is_ok_and(|all| !all.is_empty());
         match info.status == Status::Running && asks() {

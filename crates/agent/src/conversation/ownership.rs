@@ -10,7 +10,10 @@ use std::{
 
 use belljar_protocol::{Code, Error, Result, conversation::Status};
 use belljar_store::ConversationRecord;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::{OwnedMutexGuard, watch},
+    time::{sleep, timeout},
+};
 
 use super::{Conversations, blocking, history, live::Live, lock};
 
@@ -19,8 +22,18 @@ const TRIES: usize = 20;
 const RETRY: Duration = Duration::from_millis(1);
 
 impl Conversations {
-    /// The conversation, which this process holds from now on.
-    pub(super) async fn hold(&self, id: &str) -> Result<Arc<Live>> {
+    /// The conversation, which this process holds from now on, and its gate.
+    pub(super) async fn enter(&self, id: &str) -> Result<(Arc<Live>, OwnedMutexGuard<()>)> {
+        loop {
+            let live = self.hold(id).await?;
+            let gate = live.gate.clone().lock_owned().await;
+            if !live.state().released {
+                return Ok((live, gate));
+            }
+        }
+    }
+
+    async fn hold(&self, id: &str) -> Result<Arc<Live>> {
         if let Some(live) = self.held(id) {
             return Ok(live);
         }
@@ -61,11 +74,13 @@ impl Conversations {
     }
 
     /// So that its memory, its agent's process and a run's sandbox do not stay for ever.
-    async fn release_when_idle(self, id: String, mut working: tokio::sync::watch::Receiver<bool>) {
+    async fn release_when_idle(self, id: String, mut working: watch::Receiver<bool>) {
         let limit = self.manager.settings().sandbox.idle_timeout.0;
         while !limit.is_zero() && working.wait_for(|working| !working).await.is_ok() {
-            if timeout(limit, working.changed()).await.is_ok() {
-                continue;
+            match timeout(limit, working.changed()).await {
+                Ok(Ok(())) => continue,
+                Ok(Err(_deleted)) => return,
+                Err(_elapsed) => {}
             }
             let Some(live) = self.held(&id) else { return };
             let _gate = live.gate.lock().await;

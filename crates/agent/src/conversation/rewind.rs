@@ -15,8 +15,7 @@ use super::{Conversations, blocking, history};
 impl Conversations {
     /// Takes the conversation and its files back together, or neither.
     pub async fn rewind(&self, id: &str, Rewind { to, force }: Rewind) -> Result<Undone> {
-        let live = self.hold(id).await?;
-        let _gate = live.gate.lock().await;
+        let (live, _gate) = self.enter(id).await?;
         let record = live.state().record.clone();
         let entries = self.entries(&record).await?;
         let cut = history::cut(&entries, to)
@@ -86,7 +85,9 @@ impl Conversations {
     /// What a conversation's latest turn changed. It has no `since` if there are no checkpoints.
     pub async fn last_turn(&self, id: &str) -> Result<Selection> {
         let record = self.record(id)?;
-        Ok(selection(&record, turns(&self.entries(&record).await?).pop()))
+        let entries = self.entries(&record).await?;
+        let start = entries.iter().rposition(|(_, it)| matches!(it, Entry::TurnStarted { .. }));
+        Ok(selection(&record, turns(&entries[start.unwrap_or(0)..]).pop()))
     }
 
     async fn entries(&self, record: &ConversationRecord) -> Result<Vec<(u64, Entry)>> {

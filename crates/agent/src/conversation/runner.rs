@@ -56,7 +56,8 @@ pub fn start(live: &Arc<Live>, state: &mut State, closing: &CancellationToken) -
 async fn take_turn(live: &Arc<Live>, closing: &CancellationToken) -> Result<bool> {
     let began = Instant::now();
     let (turn, goes_on) = {
-        let state = live.state();
+        let mut state = live.state();
+        state.has_news = false;
         let turn = Turn {
             manager: live.manager.clone(),
             conversation: state.record.info.clone(),
@@ -94,14 +95,14 @@ async fn take_turn(live: &Arc<Live>, closing: &CancellationToken) -> Result<bool
         live.write(&mut state, None, Entry::Heard)?;
     }
     let is_held = state.cancelled.is_cancelled() || state.pausing.is_cancelled();
-    let again = stop == Stop::Finished && !is_held && !state.history.unheard.is_empty();
+    let again = state.has_news && !is_held && !state.history.unheard.is_empty();
     let status = match again {
         true => Status::Running,
         false if state.pausing.is_cancelled() && !state.cancelled.is_cancelled() => Status::Paused,
         false => Status::Idle,
     };
     state.record.info.stop = Some(stop);
-    // First, so that whoever reads the entry finds the conversation as it says.
+    // First, so that another process which reads the entry finds the conversation as it says.
     live.set_status(&mut state, status)?;
     let usage = state.history.turn.unwrap_or_default();
     let duration_ms = began.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
