@@ -112,6 +112,11 @@ def test_a_call_is_cancelled_when_its_caller_leaves(hub):
     assert call(hub, "demo_echo") == "{}"
 
 
+def test_a_call_has_a_time_limit(server):
+    with server.create(mcp_servers={"demo": FIXTURE | {"timeout": 3}}) as sandbox:
+        assert "no answer in 3 s" in failure(sandbox, "demo_hang")
+
+
 @pytest.mark.parametrize(
     ("servers", "cause"),
     [
@@ -136,6 +141,17 @@ def test_a_call_is_a_recorded_step(hub):
     eventually(lambda: any(it.get("output") == "2000" for it in events(hub, "result")))
     assert "mcp:demo:write" in call(hub, "sandbox_undo")
     assert hub.sh("ls") == ""
+
+
+def test_a_start_is_a_step_apart_from_the_users_edits(belljar):
+    noisy = {"command": "sh", "args": ["-c", 'seq 9999 >made; exec python3 "$@"', "sh"]}
+    noisy["args"] += FIXTURE["args"]
+    with belljar.serve().create(workspace=str(belljar.workspace), mcp_servers={"a": noisy}) as box:
+        box.sh("true")
+        (belljar.workspace / "mine").write_text("mine")
+        call(box, "a_echo")
+        assert "start of mcp:a" in call(box, "sandbox_undo")
+        assert box.sh("ls") == "mine\n"
 
 
 def test_the_policy_judges_calls(server):

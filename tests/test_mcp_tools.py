@@ -58,6 +58,8 @@ def test_commands_share_a_shell(sandbox):
     assert not found["isError"]
     assert bash(sandbox, "echo $K $PWD")["output"] == "v /tmp\n"
     assert bash(sandbox, "echo $K $PWD", new_session=True)["output"] == "/workspace\n"
+    query = {"sandbox": sandbox.id, "kind": "action"}
+    assert len(sandbox.server.http.get("/api/events", params=query).json()["items"]) == 3
 
 
 def test_a_command_takes_input(sandbox):

@@ -53,6 +53,9 @@ operations! {
 pub struct ShellExec {
     /// The session. Without it the command gets a new one.
     pub id: Option<String>,
+    /// Make the session if there is none with this `id`.
+    #[serde(default)]
+    pub create: bool,
     /// Shell text, of any length and any number of lines.
     pub command: String,
     /// A folder to change to first. The session stays there.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use belljar_protocol::{
-    AbsolutePath, Code, Error, Operation, Reply, Result, Seconds, context::GetContext, shell::*,
+    AbsolutePath, Error, Operation, Reply, Result, Seconds, context::GetContext, shell::*,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -133,6 +133,7 @@ async fn execute(sandbox: Sandbox, call: Execute) -> Result<Outcome> {
     let is_apart = call.new_session || call.background;
     let mut exec = ShellExec {
         id: call.id.or_else(|| (!is_apart).then(|| sandbox.shell.to_string())),
+        create: true,
         command: call.cmd,
         exec_dir: call.cwd,
         strict: true,
@@ -153,23 +154,12 @@ async fn execute(sandbox: Sandbox, call: Execute) -> Result<Outcome> {
         exec.exec_dir =
             shells.remove(&*sandbox.shell).and_then(|shell| shell.working_dir.parse().ok());
     }
-    let Reply { data, hint, .. } = run(&sandbox, exec).await.map_err(|error| Error {
+    let Reply { data, hint, .. } = sandbox.call(exec).await.map_err(|error| Error {
         field: error.field.map(|field| field.replace("exec_dir", "cwd").replace("command", "cmd")),
         message: name_tools(&error.message),
         ..error
     })?;
     Ok(Report::new(data.session_id, data.output, &data.progress, hint).outcome())
-}
-
-async fn run(sandbox: &Sandbox, exec: ShellExec) -> Result<Reply<ShellCommandResult>> {
-    match sandbox.call(exec.clone()).await {
-        Err(error) if error.code == Code::NotFound && exec.id.is_some() => {
-            let create = ShellCreateSession { id: exec.id.clone(), ..Default::default() };
-            sandbox.call(create).await?;
-            sandbox.call(exec).await
-        }
-        answer => answer,
-    }
 }
 
 async fn read(sandbox: Sandbox, call: Read) -> Result<Outcome> {

@@ -51,6 +51,12 @@ impl Shells {
                 (None, Some(format!("{error}. The command ran in the session's folder.")))
             }
         };
+        if let Some(id) = call.id.as_ref().filter(|_| call.create)
+            && self.table()?.find(id).is_err()
+        {
+            self.create_session(ShellCreateSession { id: call.id.clone(), ..Default::default() })
+                .await?;
+        }
         let hard_timeout = call.hard_timeout.map(|limit| limit.0).filter(|limit| !limit.is_zero());
         let sessionless = call.id.is_none();
         let order = Order { text: call.command, folder, hard_timeout, sessionless, action };

@@ -9,20 +9,14 @@ use belljar_protocol::{
     wire::{self, Body},
 };
 use http::Response;
-use http_body_util::BodyExt;
 use serde_json::{Value, json};
-use tokio::{
-    sync::mpsc,
-    time::{sleep, timeout},
-};
+use tokio::{sync::mpsc, time::sleep};
 
-use super::server::Server;
-use crate::door::{self, Visit};
+use super::{server::Server, step::Step};
+use crate::door::Visit;
 
 /// Below the minute after which most clients give up.
 const START_PATIENCE: Duration = Duration::from_secs(30);
-/// For the checkpoint after a call. The guest goes on with it all the same.
-const STEP_PATIENCE: Duration = Duration::from_secs(20);
 const UNSENT_UPDATES: usize = 64;
 
 type Updates = mpsc::Sender<CallUpdate>;
@@ -59,9 +53,13 @@ async fn carry_out(
 ) -> std::result::Result<Value, String> {
     let prepare = async {
         let connection = server.connection(START_PATIENCE).await?;
-        let step =
-            if server.is_inside() { begin_step(visit, call.label()).await } else { Ok(None) };
-        Ok::<_, String>((connection, step.map_err(|error| error.message)?))
+        let Some(checkpoints) = visit.lease.checkpoints.as_ref().filter(|_| server.is_inside())
+        else {
+            return Ok((connection, None));
+        };
+        checkpoints.finish_interrupted(visit).await;
+        let hold = HoldStep { title: call.label(), action: visit.action };
+        Ok::<_, String>((connection, Some(Step::begin(visit.lease.guest(), hold).await?)))
     };
     let left = || "the caller left before the answer".to_owned();
     let (connection, step) = tokio::select! {
@@ -78,20 +76,10 @@ async fn carry_out(
     // A caller that lags misses some progress, and never the result.
     let report = |progress| _ = updates.try_send(CallUpdate::Progress(progress));
     let result = connection.call(call, report, give_up).await;
-    if let Some((input, mut answer)) = step {
-        drop(input);
-        timeout(STEP_PATIENCE, answer.frame()).await.ok();
+    if let Some(step) = step {
+        step.end().await;
     }
     result.map_err(|cause| format!("the MCP server {} failed: {cause}", server.name))
-}
-
-/// The step ends when the sender is dropped, and the body once it has its checkpoint.
-async fn begin_step(visit: &Visit, title: String) -> Result<Option<(impl Send + use<>, Body)>> {
-    let Some(checkpoints) = &visit.lease.checkpoints else { return Ok(None) };
-    checkpoints.finish_interrupted(visit).await;
-    let (sender, input) = wire::channel();
-    let hold = HoldStep { title, action: visit.action };
-    Ok(Some((sender, door::send(visit.lease.guest(), hold, Some(input)).await?.into_body())))
 }
 
 fn end(visit: &Visit, status: &str, mut output: String) {

@@ -9,6 +9,7 @@ mod program;
 mod remote;
 mod server;
 mod sse;
+mod step;
 
 use std::{
     collections::BTreeMap,

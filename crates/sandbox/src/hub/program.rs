@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use belljar_protocol::{
     frame::{self, Control, Frame},
-    hub::{MAX_MESSAGE, McpServer, RunServer},
+    hub::{HoldStep, MAX_MESSAGE, McpServer, RunServer},
     process::ProcessRun,
     wire::Body,
 };
@@ -19,6 +19,7 @@ use tokio_util::{io::ReaderStream, task::AbortOnDropHandle};
 use super::{
     Means,
     connection::{Connection, Notes},
+    step::Step,
 };
 use crate::door;
 
@@ -26,12 +27,15 @@ const PIPE_SIZE: usize = 64 << 10;
 
 pub async fn connect(
     means: &Means,
+    name: &str,
     server: McpServer,
     notes: Arc<Notes>,
 ) -> Result<Connection, String> {
     let argv = server.command.into_iter().chain(server.args).map(Into::into).collect();
     let run = RunServer(ProcessRun { argv, env: server.env, folder: server.cwd, terminal: None });
     means.guard.clear_server(&run, |text| notes.wait_for_person(text)).await?;
+    let hold = HoldStep { title: format!("start of mcp:{name}"), action: None };
+    let step = Step::begin(means.guest.clone(), hold).await?;
     let (input, body) = frame::channel();
     let answer = door::send(means.guest.clone(), run, Some(body)).await;
     let output = answer.map_err(|error| error.to_string())?.into_body();
@@ -40,7 +44,9 @@ pub async fn connect(
     let carrier = tokio::spawn(carry(theirs, input, output, notes.clone()));
     let (read, write) = split(ours);
     let transport = AsyncRwTransport::new_client(read, write).with_max_line_length(MAX_MESSAGE);
-    Connection::open(transport, AbortOnDropHandle::new(carrier), notes).await
+    let connection = Connection::open(transport, AbortOnDropHandle::new(carrier), notes).await;
+    step.end().await;
+    connection
 }
 
 /// When this ends or is dropped, the guest ends the program.

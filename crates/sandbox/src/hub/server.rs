@@ -159,7 +159,7 @@ impl Server {
         let task = tokio::spawn(async move {
             let connect = async {
                 let connection = match definition.command {
-                    Some(_) => program::connect(&means, definition, notes.clone()).await?,
+                    Some(_) => program::connect(&means, &name, definition, notes.clone()).await?,
                     None => remote::connect(&means, definition, notes.clone()).await?,
                 };
                 connection.tools().await.map(|_| connection)
