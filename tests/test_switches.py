@@ -85,3 +85,30 @@ def test_the_settings_and_the_command_line(install):
     assert server.http.post("/v1/file/list", json={"path": "/"}).status_code == 403
     assert server.http.post(f"/s/{id}/v1/bash/exec", json=COMMAND).status_code == 403
     server.sh("true")
+
+
+@pytest.mark.parametrize(
+    ("name", "request_line", "tool"),
+    [
+        ("code", "POST /v1/jupyter/sessions/create", "sandbox_execute_code"),
+        ("code", "GET /jupyter/api", None),
+        ("jupyterlab", "GET /jupyter/api", None),
+        ("browser", "GET /cdp/json/version", "browser_get_info"),
+        ("desktop", "GET /v1/browser/screenshot", "browser_gui_screenshot"),
+        ("previews", "GET /proxy/3000/", None),
+        ("editor", "GET /code-server/healthz", None),
+        ("skills", "GET /v1/skills/metadatas", "sandbox_load_skill"),
+    ],
+)
+def test_each_capability_has_a_switch(sandbox, name, request_line, tool):
+    limited = with_key(sandbox, name)
+    reply = limited.http.request(*request_line.split())
+    assert (reply.status_code, "switched off" in reply.text) == (403, True)
+    assert not tool or tool in set(names(sandbox)) - set(names(limited))
+
+
+def test_aios_variables(belljar):
+    server = belljar.serve(env={"DISABLE_JUPYTER": "true", "DISABLE_CODE_SERVER": "1"})
+    for path in ("/jupyter/api", "/code-server/healthz"):
+        assert server.http.get(path).status_code == 403
+    assert server.http.get("/v1/jupyter/sessions").status_code == 200
