@@ -5,6 +5,7 @@ import json
 import os
 import re
 import socket
+from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import quote
 
@@ -267,3 +268,14 @@ def test_metrics_count_calls_and_name_no_sandbox(belljar):
     assert 'belljar_sandboxes{state="running"} 1' in page
     assert 'belljar_sandboxes{state="stopped"} 1' in page
     assert not any(text in page for text in [sandbox.id, "BREW", "teapot"])
+
+
+def test_a_refusal_leaves_no_connection_that_only_seems_open(server):
+    connection = HTTPConnection(server.http.base_url.host, server.http.base_url.port, timeout=60)
+    for path, status in [("/v1/bash/exec", 401), ("/absent", 404)] * 50:
+        connection.request("POST", path, body=b"{}")
+        reply = connection.getresponse()
+        reply.read()
+        assert (reply.status, reply.will_close) == (status, False)
+    connection.request("POST", "/v1/bash/exec", headers={"Content-Length": str(1 << 20)})
+    assert connection.getresponse().will_close

@@ -2,14 +2,25 @@
 
 use std::{io, net::SocketAddr, pin::pin, time::Duration};
 
-use axum::{Router, serve::Listener};
+use axum::{
+    Router,
+    body::{Body, HttpBody, to_bytes},
+    extract::Request,
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+    serve::Listener,
+};
 use belljar_protocol::{Error, Result};
+use http::{HeaderValue, StatusCode, header::CONNECTION};
 use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    time::timeout,
+};
 
 use crate::app::App;
 
@@ -18,6 +29,7 @@ use crate::app::App;
 const IDLE_CONNECTION: Duration = Duration::from_secs(120);
 /// Room for a burst of connections; the kernel caps it at `somaxconn`.
 const BACKLOG: u32 = 4096;
+const SMALL_BODY: usize = 64 << 10;
 
 /// Returns the address too, as port 0 stands for any free one.
 pub fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
@@ -39,6 +51,7 @@ pub fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
 
 /// Never returns; dropping it closes the port.
 pub async fn accept(mut listener: TcpListener, router: Router, app: &App) {
+    let router = router.layer(middleware::from_fn(keep_reusable));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_CONNECTION);
     loop {
@@ -54,5 +67,27 @@ pub async fn accept(mut listener: TcpListener, router: Router, app: &App) {
                 _ = connection.await;
             }
         });
+    }
+}
+
+/// Hyper drops a connection whose request was answered unread, and the client finds out only when
+/// its next call fails. So a small body is read first, and a larger one's refusal tells of the end.
+async fn keep_reusable(request: Request, next: Next) -> Response {
+    match request.body().size_hint().exact() {
+        Some(0) => next.run(request).await,
+        Some(length) if length <= SMALL_BODY as u64 => {
+            let (head, body) = request.into_parts();
+            match timeout(IDLE_CONNECTION, to_bytes(body, SMALL_BODY)).await {
+                Ok(Ok(bytes)) => next.run(Request::from_parts(head, Body::from(bytes))).await,
+                _ => (StatusCode::BAD_REQUEST, "the body was cut short").into_response(),
+            }
+        }
+        _ => {
+            let mut response = next.run(request).await;
+            if response.status().is_client_error() {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            response
+        }
     }
 }
