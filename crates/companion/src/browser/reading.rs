@@ -124,9 +124,8 @@ impl Call {
 
     pub async fn markdown(&self) -> Result<Markdown> {
         let html: String = self.read("article", json!([])).await?;
-        let markdown = tokio::task::spawn_blocking(move || htmd::convert(&html));
-        let markdown = markdown.await.map_err(Error::failed)?.map_err(Error::failed)?;
         let Location { url, title, .. } = self.location().await?;
+        let markdown = crate::convert::html_to_markdown(html, url.clone()).await?;
         Ok(Markdown { url, title, markdown })
     }
 

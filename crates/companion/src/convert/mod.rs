@@ -53,7 +53,6 @@ pub fn register(routes: &mut Routes) {
 }
 
 /// Relative links are resolved against `address`, the page's URL.
-#[allow(dead_code)]
 pub async fn html_to_markdown(html: String, address: String) -> Result<String> {
     Ok(run(Job::Html { html, address }).await?.markdown)
 }
