@@ -65,6 +65,8 @@ class Request:
     def protocol(self) -> str:
         if "GenerateContent" in self.path:
             return "gemini"
+        if self.path.endswith("/responses"):
+            return "responses"
         return "anthropic" if "/messages" in self.path else "openai"
 
     @cached_property
@@ -154,6 +156,17 @@ def _read_gemini(body: Json) -> Iterator[tuple[str, str, str]]:
                 yield "result", result["name"], response.get("content", json.dumps(response))
             elif "text" in part:
                 yield "user" if message["role"] == "user" else "assistant", "", part["text"]
+
+
+def _read_responses(body: Json) -> Iterator[tuple[str, str, str]]:
+    yield "system", "", _text(body.get("instructions"))
+    for item in body["input"]:
+        if item.get("type") == "function_call":
+            yield "call", item["call_id"], item["arguments"]
+        elif item.get("type") == "function_call_output":
+            yield "result", item["call_id"], _text(item["output"])
+        elif "role" in item:
+            yield item["role"], "", _text(item.get("content"))
 
 
 def _halves(text: str) -> list[str]:
@@ -259,8 +272,31 @@ def _write_gemini(answer: Answer) -> Iterator[str]:
         yield chunk([{"text": ""}], {"finishReason": stop})
 
 
+def _write_responses(answer: Answer) -> Iterator[str]:
+    """OpenAI's Responses protocol, which Codex speaks."""
+
+    def event(kind: str, **fields: Any) -> str:
+        return f"event: response.{kind}\n" + _data({"type": f"response.{kind}", **fields})
+
+    response = {"id": f"resp_{next(_numbers)}"}
+    yield event("created", response=response)
+    if answer.text:
+        message = {"type": "message", "role": "assistant", "id": f"msg_{next(_numbers)}"}
+        yield event("output_item.added", item=message | {"content": []})
+        yield from (event("output_text.delta", delta=half) for half in _halves(answer.text))
+        content = [{"type": "output_text", "text": answer.text}]
+        yield event("output_item.done", item=message | {"content": content})
+    for call in answer.calls:
+        item = {"type": "function_call", "call_id": f"call_{next(_numbers)}", "name": call.name}
+        yield event("output_item.done", item=item | {"arguments": _arguments(call)})
+    tokens = answer.input_tokens
+    usage = {"input_tokens": tokens, "output_tokens": 10, "total_tokens": tokens + 10}
+    yield event("completed", response=response | {"usage": usage})
+
+
 _READERS = {"openai": _read_openai, "anthropic": _read_anthropic, "gemini": _read_gemini}
 _WRITERS = {"openai": _write_openai, "anthropic": _write_anthropic, "gemini": _write_gemini}
+_READERS["responses"], _WRITERS["responses"] = _read_responses, _write_responses
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -1,5 +1,6 @@
 //! Conversations, and the agents that hold them. This crate knows no routes and no runtimes.
 
+pub mod acp;
 mod agents;
 mod builtin;
 mod conversation;

@@ -50,6 +50,8 @@ enum Command {
     Agent(Box<commands::agent::Args>),
     /// List, replay, rewind and delete conversations with agents
     Conversations(commands::agent::conversations::Args),
+    /// Be an editor's agent, by the Agent Client Protocol on standard input and output
+    Acp(Box<commands::acp::Args>),
     /// Serve the API
     Serve(serve::Args),
     /// Give an agent a sandbox on the current folder, as an MCP server on standard input and output
@@ -74,6 +76,9 @@ enum Command {
     /// Save, list and delete templates
     #[command(subcommand)]
     Template(fork::Template),
+    /// Store keys and tokens that sandboxes can use and cannot read
+    #[command(subcommand)]
+    Secret(commands::secret::Command),
     /// Check commands against a policy, without running them
     Policy(policy::Args),
     /// List the requests that wait for approval
@@ -178,6 +183,8 @@ async fn dispatch(command: Command) -> Result<u8> {
         Command::Apply(args) => return apply::run(&manager()?, args).await,
         Command::Fork(args) => fork::run(&manager()?, args).await?,
         Command::Template(command) => fork::template(&manager()?, command).await?,
+        Command::Secret(command) => commands::secret::run(&manager()?, command)?,
+        Command::Acp(args) => commands::acp::run(manager, *args).await?,
         Command::Ls(args) => ls::run(&manager()?, &args)?,
         Command::Stop(args) => select::stop(&manager()?, &args).await?,
         Command::Rm(args) => select::remove(&manager()?, &args).await?,

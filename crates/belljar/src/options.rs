@@ -33,6 +33,9 @@ pub struct SandboxOptions {
     unattended: bool,
     #[command(flatten)]
     variables: Variables,
+    /// Let it use a stored secret, or a well-known key from your environment, without seeing it
+    #[arg(long = "secret", value_name = "NAME")]
+    secrets: Vec<String>,
     /// Show a host file or folder, read-only unless ":rw" follows
     #[arg(short, long = "mount", value_name = "SOURCE[:TARGET][:ro|rw]", value_parser = mount)]
     mounts: Vec<Mount>,
@@ -98,6 +101,7 @@ impl SandboxOptions {
             host_ports: self.host_ports,
             publish: self.publish,
             ssh_agent: self.ssh_agent,
+            secrets: self.secrets,
             limits: Limits { memory, cpus, processes, scratch },
             labels: self.labels.into_iter().collect(),
             mounts: self.mounts,

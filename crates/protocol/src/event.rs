@@ -96,6 +96,13 @@ pub enum Detail {
         key: String,
         purpose: String,
     },
+    /// A use of a secret, recorded before the request is sent.
+    Secret {
+        name: String,
+        destination: String,
+        /// The method and the path, without the query.
+        request: String,
+    },
     /// What an action, or someone else, changed in the workspace.
     Changes {
         /// Holds the workspace after these changes.

@@ -23,6 +23,7 @@ pub mod lifecycle;
 pub mod network;
 pub mod observe;
 mod operation;
+pub mod permission;
 pub mod process;
 mod reply;
 pub mod sandbox;
@@ -33,6 +34,7 @@ pub mod tracker;
 mod values;
 pub mod verdict;
 pub mod wire;
+pub mod wrapper;
 
 pub use error::{Code, Error, Result};
 pub use operation::{AnyOperation, Effect, Info, Method, Operation, Route, Shape, Visitor};
@@ -58,6 +60,7 @@ pub fn visit_operations(visitor: &mut impl Visitor) {
     companion::visit(visitor);
     approval::visit(visitor);
     hub::visit(visitor);
+    permission::visit(visitor);
     tracker::visit(visitor);
     checkpoint::visit(visitor);
     draft::visit(visitor);

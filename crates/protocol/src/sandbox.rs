@@ -36,6 +36,12 @@ pub struct SandboxSpec {
     pub publish: Vec<Published>,
     /// Lend the user's SSH agent and known hosts. The keys stay outside.
     pub ssh_agent: bool,
+    /// Names of secrets. Each becomes a variable with a placeholder, which is replaced by the value
+    /// in requests to that secret's hosts.
+    pub secrets: Vec<String>,
+    /// Equip it for `claude`, `codex`, `gemini` or a configured agent: the program, the model's key
+    /// as a secret, and the agent's sign-in, settings and history.
+    pub agent: Option<String>,
     pub limits: Limits,
     /// Variables for every process.
     pub env: BTreeMap<String, String>,
@@ -166,6 +172,8 @@ pub struct SandboxInfo {
     /// What its creator switched off.
     pub disable: Vec<String>,
     pub labels: Labels,
+    pub secrets: Vec<String>,
+    pub agent: Option<String>,
     /// The limits in force, defaults included.
     pub limits: Limits,
     pub mounts: Vec<Mount>,
@@ -180,6 +188,17 @@ pub enum State {
     Running,
     /// The next call resumes it.
     Stopped,
+}
+
+/// A stored secret, without its value.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct SecretInfo {
+    pub name: String,
+    /// Who may be given it.
+    pub hosts: Vec<String>,
+    /// What sandboxes have in its place.
+    pub placeholder: String,
+    pub updated_at: Timestamp,
 }
 
 /// One page of a list.

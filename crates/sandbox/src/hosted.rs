@@ -43,6 +43,7 @@ pub fn serve(visit: &Visit, operation: AnyOperation) -> Result<Answer, AnyOperat
     offer.json(observe::list);
     offer.streaming(observe::download);
     offer.json(observe::delete);
+    offer.streaming(crate::guard::permission::ask);
     offer.json(checkpoints::create);
     offer.json(checkpoints::undo);
     offer.json(checkpoints::own_steps::diff);

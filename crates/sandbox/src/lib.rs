@@ -1,6 +1,7 @@
 //! Sandboxes: their lifecycle, their runtimes and the one door to their guests. This crate never
 //! knows who is calling, or by which protocol.
 
+mod agents;
 mod audit;
 mod budget;
 mod checkpoints;
@@ -23,9 +24,11 @@ mod observe;
 mod owner;
 mod project;
 mod resolve;
+mod secrets;
 mod settings;
 mod switches;
 
+pub use agents::Agent;
 pub use audit::{EventPage, EventQuery, Recorder, redacted};
 pub use checkpoints::{Checkpoints, PatchStyle, Timeline, Unapplied, Workspace};
 pub use components::{COMPONENTS, Component};

@@ -1,7 +1,7 @@
 //! Checks what a creator asks for, and fills in the rest from the settings.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     env, fs,
     path::{Component, Path, PathBuf},
     time::Duration,
@@ -115,6 +115,12 @@ impl Protected {
                 return Err(Error::invalid("labels", rule));
             }
         }
+        if let Some(name) = spec.secrets.iter().find(|name| spec.env.contains_key(*name)) {
+            return Err(Error::invalid(
+                "env",
+                format!("{name} is a secret too; give it only once"),
+            ));
+        }
         if spec.lifetime.is_some_and(|lifetime| lifetime.0.is_zero()) {
             return Err(Error::invalid(
                 "lifetime",
@@ -134,6 +140,7 @@ pub struct Resolved {
     /// Only those that somebody asked for.
     pub limits: Limits,
     pub env: BTreeMap<String, String>,
+    pub secrets: BTreeSet<String>,
     pub mounts: Vec<Mount>,
     pub volumes: Vec<Volume>,
     pub policy: PolicyChoice,
@@ -175,6 +182,7 @@ impl Resolved {
             draft: spec.draft,
             limits: spec.limits.or(defaults.limits),
             env: passed.chain(defaults.env.clone()).chain(spec.env.clone()).collect(),
+            secrets: spec.secrets.iter().chain(&defaults.secrets).cloned().collect(),
             mounts,
             volumes: spec.volumes.iter().chain(shared).cloned().collect(),
             policy: spec.policy.clone().unwrap_or_else(|| policies::default_choice(settings)),

@@ -24,6 +24,8 @@ pub struct Settings {
     pub server: ServerSettings,
     pub checkpoints: CheckpointSettings,
     pub agent: AgentSettings,
+    /// By name.
+    pub agents: BTreeMap<String, OtherAgent>,
     pub budget: Budget,
     pub log: LogSettings,
 }
@@ -44,6 +46,7 @@ pub struct SandboxSettings {
     pub disable: Vec<String>,
     pub toolchains: bool,
     pub pass_env: Vec<String>,
+    pub secrets: Vec<String>,
     pub env: BTreeMap<String, String>,
     pub limits: Limits,
     pub mounts: Vec<Mount>,
@@ -132,6 +135,18 @@ pub struct Prices {
     pub cache_write: Option<f64>,
 }
 
+/// A program that speaks ACP, to be run in sandboxes.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct OtherAgent {
+    pub command: Vec<String>,
+    pub mode: Option<String>,
+    pub secrets: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub state: Option<String>,
+    pub model_variable: Option<String>,
+}
+
 /// When no further sandbox is started.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -180,6 +195,7 @@ impl Default for SandboxSettings {
             disable: Vec::new(),
             toolchains: true,
             pass_env: Vec::new(),
+            secrets: Vec::new(),
             env: BTreeMap::new(),
             limits: Limits::default(),
             mounts: Vec::new(),

@@ -7,6 +7,7 @@ mod events;
 mod journal;
 mod keys;
 mod sandboxes;
+mod secrets;
 
 use std::{
     path::{Path, PathBuf},
@@ -22,6 +23,7 @@ use jiff::Timestamp;
 pub use keys::Key;
 use rusqlite::{Connection, Row, TransactionBehavior, config::DbConfig, types::Type};
 pub use sandboxes::{Role, SandboxRecord};
+pub use secrets::SealedSecret;
 use serde::de::DeserializeOwned;
 
 /// The format's version is the number of these that were applied.

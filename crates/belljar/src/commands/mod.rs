@@ -1,5 +1,6 @@
 //! One module for each command.
 
+pub mod acp;
 pub mod agent;
 pub mod apply;
 pub mod approvals;
@@ -18,6 +19,7 @@ pub mod mcp;
 pub mod own;
 pub mod policy;
 pub mod run;
+pub mod secret;
 pub mod select;
 pub mod serve;
 pub mod setup;

@@ -1,7 +1,7 @@
 use std::{collections::BTreeMap, env, ffi::OsString, fs::File};
 
 use anyhow::{Context, Result};
-use belljar_sandbox::Manager;
+use belljar_sandbox::{Agent, Manager};
 
 use crate::{
     changes,
@@ -29,6 +29,7 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
     if prompt::terminal().is_err() {
         spec.unattended = Some(true);
     }
+    spec.agent = prepare_agent(manager, &args.command[0]).await?;
     let signals = Signals::catch()?;
     let sandbox = match spec.draft {
         true => manager.create_draft_for_run(spec, args.fresh).await?,
@@ -61,4 +62,17 @@ pub fn warn(manager: &Manager, warnings: &[String]) {
             || File::create_new(manager.home().state().join("warned")).is_ok()
     };
     warnings.iter().filter(is_news).for_each(terminal::tell);
+}
+
+/// The name of the agent that `program` is, if it is one. The user's own copy is preferred.
+async fn prepare_agent(manager: &Manager, program: &OsString) -> Result<Option<String>> {
+    let settings = manager.settings();
+    let Some(agent) = program.to_str().and_then(|name| Agent::named(name, settings).ok()) else {
+        return Ok(None);
+    };
+    let path = env::var_os("PATH").filter(|_| settings.sandbox.toolchains).unwrap_or_default();
+    if !env::split_paths(&path).any(|folder| folder.join(program).is_file()) {
+        manager.install_agent(&agent, |step| terminal::tell(step)).await?;
+    }
+    Ok(Some(agent.name))
 }

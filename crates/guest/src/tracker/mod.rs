@@ -24,6 +24,7 @@ use std::{
     time::Duration,
 };
 
+use belljar_protocol::wrapper::Wrapper;
 use belljar_protocol::{
     Error, Reply, Result, WORKSPACE,
     control::GuestConfig,
@@ -226,8 +227,16 @@ impl Tracker {
     pub fn executes(&self, process: &Process, action: Option<u64>, may: bool) -> Option<Plan> {
         let pid = Pid::from_raw(process.pid)?;
         let parent = || may.then(|| process_tree::parent(pid)).flatten();
-        let begins = self.kin.borrow_mut().executes(pid, &process.program, &process.argv, parent);
-        begins.then(|| Plan::new(Kind::Command(pid), action, &process.argv.join(" ")))
+        // Codex starts each command through a program of its own, which is no shell.
+        let command = Wrapper::of(&process.argv).and_then(Wrapper::command);
+        let as_shell = command.as_ref().map(|_| ["sh", "-c"].map(String::from));
+        let (program, argv) = match &as_shell {
+            Some(argv) => ("sh", &argv[..]),
+            None => (&*process.program, &*process.argv),
+        };
+        let begins = self.kin.borrow_mut().executes(pid, program, argv, parent);
+        let title = || command.unwrap_or_else(|| process.argv.join(" "));
+        begins.then(|| Plan::new(Kind::Command(pid), action, &title()))
     }
 
     /// Hears of every `link`: the file can be written under its new name, and that name removed,

@@ -132,9 +132,9 @@ impl Manager {
 
     /// From now on, this process stores `secret` in no event.
     pub fn register_secret(&self, secret: &str) {
-        if secret.len() >= MIN_SECRET {
-            let secret = Secret::new(secret);
-            self.0.log.secrets.write().unwrap_or_else(PoisonError::into_inner).push(secret);
+        let mut known = self.0.log.secrets.write().unwrap_or_else(PoisonError::into_inner);
+        if secret.len() >= MIN_SECRET && known.iter().all(|known| known.text != secret) {
+            known.push(Secret::new(secret));
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The optional programs that sandboxes use, and how `belljar setup` installs them.
 
+mod agents;
 mod browser;
 mod code_server;
 mod desktop;
@@ -27,6 +28,9 @@ pub const COMPONENTS: &[&Component] = &[
     &jupyterlab::JUPYTERLAB,
     &code_server::CODE_SERVER,
     &node::NODE,
+    &agents::CLAUDE,
+    &agents::CODEX,
+    &agents::GEMINI,
 ];
 
 /// In a component's folder: the version that was installed there.

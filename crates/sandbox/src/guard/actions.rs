@@ -31,6 +31,8 @@ pub struct Action {
     pub is_script: bool,
     /// What a person approved of it, until it ends.
     pub approved: Option<Judgement>,
+    /// It is an agent's request, so what was approved runs as part of the agent's own action.
+    pub vouches: bool,
     began: Option<Instant>,
 }
 
@@ -42,6 +44,7 @@ impl Action {
             held: None,
             is_script: false,
             approved: None,
+            vouches: false,
             began: Some(Instant::now()),
         }
     }
@@ -81,6 +84,11 @@ impl Actions {
     /// What a person approved of the running action whose event is `seq`.
     pub fn approved(&self, seq: u64) -> Option<&Judgement> {
         self.known.values().rfind(|action| action.seq == Some(seq))?.approved.as_ref()
+    }
+
+    /// What a person approved of the requests that agents are now acting on.
+    pub fn vouched(&self) -> impl Iterator<Item = &Judgement> {
+        self.known.values().filter(|action| action.vouches).flat_map(|action| &action.approved)
     }
 
     /// The actor, `seq` and duration in milliseconds, if the action was recorded and still running.

@@ -158,8 +158,7 @@ impl Channel {
         service: bool,
     ) -> Result<Option<Question>> {
         let guard = &self.guard;
-        let scope = Scope { folder: Some(process.folder.clone()), ..guard.scope.clone() };
-        let mut judgement = guard.policy().judge_exec(&scope, &process.program, &process.argv);
+        let (mut judgement, wrapped) = guard.judge_start(&process);
         // A conversion only reads, and its call was judged, so it runs under `read-only` too.
         let converts = service
             && is_companion(&process.program)
@@ -170,10 +169,9 @@ impl Channel {
             (judgement.verdict, judgement.rule) = (Verdict::Allow, Some(excuse.into()));
         }
         let (actor, action) = guard.origin(action);
-        let asked = judgement
-            .verdict
-            .stops()
-            .then(|| (words::shell_text(&process.argv), process.folder.clone()));
+        let asked = judgement.verdict.stops().then(|| {
+            (wrapped.unwrap_or_else(|| words::shell_text(&process.argv)), process.folder.clone())
+        });
         let detail =
             Detail::Process { process, verdict: judgement.verdict, rule: judgement.rule.clone() };
         guard.recorder.record(&actor, action, &detail)?;
@@ -209,6 +207,11 @@ impl Channel {
             return Some("service-program");
         }
         let mut actions = self.guard.actions();
+        let is_seen =
+            |approved| judgement.is_unremarkable() || belljar_policy::covers(approved, judgement);
+        if actions.vouched().any(is_seen) {
+            return Some("approved-command");
+        }
         let action = actions.get(action?)?;
         // Whoever approves `make` approves the compiler, but whoever starts an agent has not seen its commands.
         let implied = judgement.is_unremarkable() && action.is_script;

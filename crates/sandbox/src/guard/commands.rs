@@ -32,10 +32,13 @@ impl Guard {
         call: Call,
         text: String,
         variables: &[(&str, Option<&str>)],
-        is_script: bool,
+        argv: Option<&[String]>,
     ) -> Result<Admission> {
         let judged = startup(variables) + &text;
-        let judgement = self.policy().judge_text(&self.scope, &judged);
+        let mut judgement = self.policy().judge_text(&self.scope, &judged);
+        if let Some(argv @ [program, ..]) = argv {
+            judgement = self.spare_agent(judgement, program, argv);
+        }
         let mut action = if judgement.verdict == Verdict::Allow {
             let seq = self.record_action(&call, Some(text), None, &judgement)?;
             Action::recorded(call, seq)
@@ -43,7 +46,7 @@ impl Guard {
             let shown = settings(variables) + &text;
             Action::held(call, Held { text, judged, shown, judgement })
         };
-        action.is_script = is_script;
+        action.is_script = argv.is_none();
         Ok(Admission::Command(self.actions().add(action)))
     }
 

@@ -1,10 +1,12 @@
 //! Judges and records what happens in one sandbox, and asks a person where the policy says so.
 
 mod actions;
+mod agent;
 pub mod approvals;
 mod channel;
 mod commands;
 mod files;
+pub mod permission;
 pub mod policies;
 mod tools;
 mod unsaved;
@@ -28,7 +30,7 @@ use self::{
     approvals::Approvals,
     policies::Source,
 };
-use crate::audit::Recorder;
+use crate::{Agent, audit::Recorder};
 
 /// The actor of what a sandbox's processes do outside any call.
 pub const WORKLOAD: &str = "workload";
@@ -41,6 +43,8 @@ pub struct Guard {
     source: Source,
     /// With no folder and no variables.
     scope: Scope,
+    /// The one that the sandbox was made for.
+    agent: Option<Agent>,
     actions: Mutex<Actions>,
 }
 
@@ -61,12 +65,14 @@ impl Guard {
         approvals: Approvals,
         source: Source,
         scope: Scope,
+        agent: Option<Agent>,
     ) -> Arc<Self> {
         Arc::new(Self {
             recorder,
             approvals: Arc::new(approvals),
             source,
             scope,
+            agent,
             actions: Mutex::default(),
         })
     }
@@ -103,11 +109,11 @@ impl Guard {
                 Ok(Admission::Call(self.actions().add(Action::recorded(call, seq))))
             }
             Subject::Script(text) => {
-                self.admit_command(call(), text.into(), &parameters.variables(), true)
+                self.admit_command(call(), text.into(), &parameters.variables(), None)
             }
-            Subject::Cell(text) => self.admit_command(call(), text, &[], true),
+            Subject::Cell(text) => self.admit_command(call(), text, &[], None),
             Subject::Program(argv) => {
-                self.admit_command(call(), words::shell_text(&argv), &[], false)
+                self.admit_command(call(), words::shell_text(&argv), &[], Some(&argv))
             }
             Subject::Sourced(path) => self.admit_sourced(operation, call(), path).await,
             Subject::Tool(tool) => self.admit_tool_call(call(), tool).await,

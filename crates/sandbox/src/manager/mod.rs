@@ -296,6 +296,10 @@ impl Manager {
         self.admit_draft(&spec)?;
         self.disabled_by(&spec)?;
         crate::hub::config::admit(&spec.mcp_servers)?;
+        self.admit_secrets(&spec.secrets)?;
+        if let Some(name) = &spec.agent {
+            self.admit_secrets(&crate::Agent::named(name, self.settings())?.secrets)?;
+        }
         let mut spec = self.0.protected.admit(spec)?;
         // Kept, as whoever resumes the sandbox may have another environment.
         spec.policy = spec.policy.or_else(policies::from_environment);
@@ -378,6 +382,8 @@ impl Manager {
             publish: spec.publish.clone(),
             ssh_agent: spec.ssh_agent,
             disable: spec.disable.clone(),
+            secrets: spec.secrets.clone(),
+            agent: spec.agent.clone(),
             labels: spec.labels.clone(),
             limits: self.0.native.limits(asked).into(),
             mounts: spec.mounts.clone(),

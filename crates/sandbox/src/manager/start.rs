@@ -11,16 +11,17 @@ use tokio::runtime::Handle;
 
 use super::Manager;
 use crate::{
-    control,
+    Agent, control,
     guard::{Guard, approvals::Approvals, policies::Source},
     hub::{Means, config::Sources},
     lifecycle_hooks::{self, LifecycleHooks},
     native::{Launch, Started, Storage},
-    network::{Listeners, Network, trust::Trust},
+    network::{Authority, Interception, Listeners, Network, trust::Trust},
     observe::Observer,
     owner::{Lease, Owned, Tenure},
     project::Project,
     resolve::Resolved,
+    secrets::Lent,
     unavailable,
 };
 
@@ -34,6 +35,11 @@ impl Manager {
         self.check_memory()?;
         let hooks = LifecycleHooks::new(record, &folder, &resolved.env)?;
         let recorder = self.recorder(record).hiding(&resolved.env);
+        let agent = record.spec.agent.as_ref().map(|name| Agent::named(name, self.settings()));
+        let agent = agent.transpose()?;
+        agent.iter().try_for_each(|agent| self.equip(&mut resolved, agent))?;
+        let lent = Lent::to(&mut resolved, self, self.0.store.clone(), &recorder)?;
+        let (secrets, trust) = self.prepare_interception(id, lent)?;
         let policy = Source::open(self.home(), &resolved.policy, &folder)?;
         if policy.current(&recorder).is_read_only() {
             resolved.make_read_only();
@@ -65,7 +71,9 @@ impl Manager {
             settings: &self.settings().sandbox,
             protected: &self.0.protected,
             hidden: &hidden,
-            trust: &Trust::find(&self.home().state().join("trust"))?,
+            trust: &trust,
+            agent: agent.as_ref(),
+            git_credentials: secrets.lent.git_settings(),
             tracker: self.tracker_config(record),
             resumable: lasting,
         })?;
@@ -79,9 +87,11 @@ impl Manager {
             }
         };
 
-        let guard = Guard::new(recorder, approvals, policy, scope(&resolved, private_folders));
+        let guard =
+            Guard::new(recorder, approvals, policy, scope(&resolved, private_folders), agent);
         let access = resolved.network.clone();
-        let network = Network::new(guard.clone(), guest.clone(), access, self.settings(), &folder);
+        let network =
+            Network::new(guard.clone(), guest.clone(), access, secrets, self.settings(), &folder);
         let channel = guard.serve(guest.clone(), network.clone(), self.0.native.guest.companion);
         let checkpoints = self.start_checkpoints(record, &resolved, &hidden, &guard, &guest);
         let (cgroup, observer) = (process.cgroup().clone(), Observer::new(&folder));
@@ -107,6 +117,17 @@ impl Manager {
         self.keep(record.clone(), owned, tenure);
         lifecycle_hooks::after_ready(&lease);
         Ok(lease)
+    }
+
+    /// Only a sandbox with a secret for a TLS host gets an authority of its own to trust.
+    fn prepare_interception(&self, id: &str, lent: Lent) -> Result<(Interception, Trust)> {
+        let trust = Trust::find(&self.home().state().join("trust"))?;
+        if !lent.needs_tls() {
+            return Ok((Interception { lent, authority: None }, trust));
+        }
+        let authority = Authority::new(id, trust.roots())?;
+        let trust = trust.adding(&authority.certificate(), &self.folder(id))?;
+        Ok((Interception { lent, authority: Some(authority) }, trust))
     }
 
     fn keep(&self, record: SandboxRecord, owned: Arc<Owned>, tenure: Tenure) {

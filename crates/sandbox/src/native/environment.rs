@@ -42,6 +42,8 @@ pub fn for_workload(launch: &Launch<'_>, toolchains: &Toolchains) -> BTreeMap<St
             path.push(folder.into());
         }
     }
+    // Last, as the user may have installed the agent too.
+    path.extend(launch.agent.and_then(|agent| agent.programs()));
     let defaults = [
         ("BELLJAR_SANDBOX", launch.id),
         // A git from /usr/local or conda would look under its own prefix.

@@ -58,6 +58,9 @@ impl Layout<'_> {
             let known = Content::File(ssh_agent::known_hosts());
             root.push(Entry::new("etc/ssh/ssh_known_hosts", known));
         }
+        let settings =
+            self.launch.agent.and_then(|agent| agent.settings_file(self.launch.resolved));
+        root.extend(settings.map(|(path, text)| Entry::new(path, Content::File(text))));
         root.extend(FOLDERS.iter().map(|folder| Entry::new(folder, Content::Folder)));
         root.extend(
             LINKS.iter().map(|(path, target)| Entry::new(path, Content::Link(target.into()))),
@@ -118,7 +121,14 @@ impl Layout<'_> {
             mounts.push(at(COMPONENTS, bind(components.into(), false, false)));
         }
         if let Some(bundle) = &self.launch.trust.bundle {
-            mounts.push(at(trust::BUNDLE, bind(bundle.clone(), false, false)));
+            let targets =
+                [trust::BUNDLE.into()].into_iter().chain(self.launch.trust.replaces.clone());
+            mounts.extend(
+                targets.map(|target: PathBuf| at(target, bind(bundle.clone(), false, false))),
+            );
+        }
+        for (folder, place) in self.launch.agent_folders() {
+            mounts.push(at(place, bind(folder, true, false)));
         }
         for mount in &resolved.mounts {
             mounts.push(at(&*mount.target, bind(mount.source.clone(), mount.writable, true)));

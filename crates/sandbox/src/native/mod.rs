@@ -71,6 +71,9 @@ pub struct Launch<'a> {
     /// Patterns of workspace paths to cover.
     pub hidden: &'a [String],
     pub trust: &'a Trust,
+    pub agent: Option<&'a crate::Agent>,
+    /// Settings by which git offers the placeholders of secrets.
+    pub git_credentials: String,
     pub tracker: Option<TrackerConfig>,
     pub resumable: bool,
 }
@@ -87,11 +90,19 @@ impl Launch<'_> {
         self.folder.join("workspace")
     }
 
+    /// Each with its place in the sandbox, unless the creator has put something else there.
+    fn agent_folders(&self) -> Vec<(PathBuf, PathBuf)> {
+        let all =
+            self.agent.iter().flat_map(|agent| agent.folders(self.volumes, &self.storage.home));
+        all.filter(|(_, place)| self.resolved.targets().all(|target| **target != **place)).collect()
+    }
+
     fn make_folders(&self) -> Result<()> {
         let volumes = self.resolved.volumes.iter().map(|volume| self.volumes.join(&volume.name));
         let workspace = self.resolved.workspace.is_none().then(|| self.own_workspace());
         let storage = [self.storage.home.clone(), self.storage.layer_stores[0].clone()];
-        for folder in volumes.chain(workspace).chain(storage) {
+        let agents = self.agent_folders().into_iter().map(|(folder, _)| folder);
+        for folder in volumes.chain(workspace).chain(storage).chain(agents) {
             fs::create_dir_all(&folder)
                 .and_then(|()| host_id().map_or(Ok(()), |id| lchown(&folder, Some(id), Some(id))))
                 .step(|| format!("make {}", folder.display()))
@@ -170,7 +181,7 @@ impl Native {
                     .git_settings
                     .get_or_init(|| git_identity::settings(Path::new("/"), &writable))
                     .clone(),
-            },
+            } + &launch.git_credentials,
             env: environment::for_workload(launch, &toolchains),
             shell: resolved.shell.clone(),
             max_sessions: launch.settings.max_sessions,

@@ -2,7 +2,7 @@
 
 use belljar_protocol::{
     Error, Result,
-    network::Published,
+    network::{Endpoint, Published},
     sandbox::{Network as Mode, SandboxSpec},
 };
 
@@ -40,6 +40,13 @@ impl Access {
             publish: spec.publish.clone(),
             ssh_agent: spec.ssh_agent,
         })
+    }
+
+    /// For a model server that the user has named, in case it is on the host's loopback.
+    pub fn lend_port_of(&mut self, server: &Endpoint) {
+        if super::is_inside(server) && !self.host_ports.contains(&server.port) {
+            self.host_ports.push(server.port);
+        }
     }
 }
 

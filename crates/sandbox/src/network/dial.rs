@@ -41,7 +41,11 @@ impl Network {
         }
         match routing.mapping_for(&destination, "/") {
             Some(mapping) => self.reach_target(asker, mapping.target.clone()).await,
-            None => self.reach(asker, destination).await,
+            None => {
+                let proxy = routing.upstream_for(&destination.host);
+                let link = self.reach_by(asker, destination.clone(), proxy).await?;
+                self.intercept(asker, destination, link, proxy.is_some())
+            }
         }
     }
 
@@ -65,6 +69,15 @@ impl Network {
     ) -> Result<Link, Failure> {
         let routing = self.routes.current();
         let proxy = routing.upstream_for(&destination.host);
+        self.reach_by(asker, destination, proxy).await
+    }
+
+    async fn reach_by(
+        &self,
+        asker: &mut Asker,
+        destination: Endpoint,
+        proxy: Option<&Proxy>,
+    ) -> Result<Link, Failure> {
         let mut cleared = self.clear(asker, destination, proxy.is_some()).await?;
         let Some(proxy) = proxy else {
             asker.settle(Decision::Proceed);

@@ -4,6 +4,7 @@ mod access;
 mod clearance;
 mod diagnosis;
 mod dial;
+mod intercept;
 mod lend;
 mod link;
 mod mapping;
@@ -36,8 +37,12 @@ use tokio::{
 
 pub use self::{
     access::{Access, mode, mode_from_environment},
+    clearance::is_host,
     diagnosis::examine,
+    dial::is_inside,
+    intercept::{Authority, Interception},
     lend::News,
+    mapping::split_port,
     publish::Listeners,
 };
 use self::{
@@ -58,6 +63,7 @@ pub struct Network {
     guard: Arc<Guard>,
     guest: SendRequest<Body>,
     access: Access,
+    secrets: Interception,
     proxies: HostProxies,
     routes: Routes,
     resolver: Resolver,
@@ -129,6 +135,7 @@ impl Network {
         guard: Arc<Guard>,
         guest: SendRequest<Body>,
         access: Access,
+        secrets: Interception,
         settings: &Settings,
         folder: &Path,
     ) -> Arc<Self> {
@@ -136,6 +143,7 @@ impl Network {
             guard,
             guest,
             access,
+            secrets,
             proxies: HostProxies::of_this_process(settings),
             routes: Routes::load(folder),
             resolver: Resolver::default(),
@@ -209,7 +217,9 @@ impl Network {
                 return asker.tell(decision);
             }
             Wish::Remote(destination) => self.route(asker, destination).await,
-            Wish::HostPort(port) => self.host_port(asker, port).await,
+            Wish::HostPort(port) => self.host_port(asker, port).await.and_then(|link| {
+                self.intercept(asker, Endpoint { host: "localhost".into(), port }, link, false)
+            }),
             Wish::SshAgent => self.lend_ssh_agent(asker).await,
         };
         match link {

@@ -45,13 +45,15 @@ const END: &str = "-----END CERTIFICATE-----";
 pub struct Trust {
     /// A host file with the system's authorities and those that the host's variables name.
     pub bundle: Option<PathBuf>,
+    /// The system's file, if the sandbox finds the bundle there too.
+    pub replaces: Option<PathBuf>,
     pub env: Vec<(String, String)>,
 }
 
 impl Trust {
     /// Keeps the bundle, if one is needed, in `folder`.
     pub fn find(folder: &Path) -> Result<Self> {
-        let system = SYSTEM_BUNDLES.iter().map(PathBuf::from).find(|path| path.is_file());
+        let system = system_bundle();
         let mut files = Vec::from_iter(system.clone());
         for named in VARIABLES.iter().filter_map(env::var_os).map(PathBuf::from) {
             if !files.contains(&named) && named.is_file() {
@@ -69,8 +71,40 @@ impl Trust {
             || LOCAL_ANCHORS.iter().any(has_entries);
         let names = VARIABLES.iter().filter(|name| adds || ALWAYS_SET.contains(name));
         let env = names.map(|name| (name.to_string(), path.display().to_string())).collect();
-        Ok(Self { bundle, env })
+        Ok(Self { bundle, replaces: None, env })
     }
+
+    /// The host file with all that is trusted.
+    pub fn roots(&self) -> Option<PathBuf> {
+        self.bundle.clone().or_else(system_bundle)
+    }
+
+    /// With one more authority, in a bundle that is kept in `folder`, one sandbox's own.
+    pub fn adding(self, certificate: &str, folder: &Path) -> Result<Self> {
+        let roots = self.roots().and_then(|file| fs::read(file).ok()).unwrap_or_default();
+        let path = folder.join("bundle.pem");
+        write_public(&path, &[certificate.as_bytes(), &roots].concat())?;
+        Ok(Self {
+            bundle: Some(path),
+            // For programs that heed no variable, such as those on GnuTLS.
+            replaces: system_bundle().and_then(|file| file.canonicalize().ok()),
+            env: VARIABLES.iter().map(|name| (name.to_string(), BUNDLE.into())).collect(),
+        })
+    }
+}
+
+fn system_bundle() -> Option<PathBuf> {
+    SYSTEM_BUNDLES.iter().map(PathBuf::from).find(|path| path.is_file())
+}
+
+fn write_public(path: &Path, content: &[u8]) -> Result<()> {
+    let draft = path.with_file_name(random_id(8));
+    path.parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| fs::write(&draft, content))
+        .and_then(|()| fs::set_permissions(&draft, fs::Permissions::from_mode(0o644)))
+        .and_then(|()| fs::rename(&draft, path))
+        .map_err(|error| Error::unavailable(format_args!("{}: {error}", path.display())))
 }
 
 fn combine(files: &[PathBuf], folder: &Path) -> Result<PathBuf> {
@@ -78,12 +112,7 @@ fn combine(files: &[PathBuf], folder: &Path) -> Result<PathBuf> {
     let text = certificates(&String::from_utf8_lossy(&contents.collect::<Vec<_>>().concat()));
     let path = folder.join(format!("{}.pem", &blake3::hash(text.as_bytes()).to_hex()[..32]));
     if !path.exists() {
-        let draft = folder.join(random_id(8));
-        fs::create_dir_all(folder)
-            .and_then(|()| fs::write(&draft, text))
-            .and_then(|()| fs::set_permissions(&draft, fs::Permissions::from_mode(0o644)))
-            .and_then(|()| fs::rename(&draft, &path))
-            .map_err(|error| Error::unavailable(format_args!("{}: {error}", path.display())))?;
+        write_public(&path, text.as_bytes())?;
     }
     Ok(path)
 }

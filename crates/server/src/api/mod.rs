@@ -8,6 +8,7 @@ mod events;
 mod keys;
 mod projects;
 mod sandboxes;
+mod secrets;
 
 use std::sync::Arc;
 
@@ -32,6 +33,7 @@ pub fn add_routes(endpoints: &mut Endpoints) {
     checkpoints::add_routes(endpoints);
     drafts::add_routes(endpoints);
     keys::add_routes(endpoints);
+    secrets::add_routes(endpoints);
     events::add_routes(endpoints);
     approvals::add_routes(endpoints);
     conversations::add_routes(endpoints);

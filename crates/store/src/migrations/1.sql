@@ -15,6 +15,13 @@ CREATE TABLE keys (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX keys_by_sandbox ON keys (sandbox);
 
+CREATE TABLE secrets (
+    name TEXT PRIMARY KEY,
+    hosts TEXT NOT NULL,
+    sealed BLOB NOT NULL,
+    updated_at INTEGER NOT NULL
+) STRICT;
+
 -- The log. Every index would cost each event a further page write, so there is none.
 CREATE TABLE events (
     seq INTEGER PRIMARY KEY,

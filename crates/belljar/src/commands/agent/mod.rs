@@ -51,7 +51,7 @@ pub struct Args {
     /// belljar, or an agent that speaks ACP, such as claude, codex or gemini [default: belljar]
     #[arg(short, long, value_name = "NAME", conflicts_with = "earlier")]
     agent: Option<String>,
-    /// The built-in agent's model [default: BELLJAR_MODEL]
+    /// The model; for another agent, by that agent's name for it [default: BELLJAR_MODEL]
     #[arg(long, value_name = "PROVIDER/NAME", conflicts_with = "earlier")]
     model: Option<String>,
     /// Have the model answer in JSON, if it has no tool calls

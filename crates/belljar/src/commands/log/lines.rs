@@ -223,6 +223,9 @@ fn line(event: &Event, result: Option<&Event>) -> Line {
                 format!("└ {destination} sent {sent}, received {received}"),
             )
         }
+        Detail::Secret { name, destination, request } => {
+            plain(name, format!("└ {destination} {request}"))
+        }
         Detail::Signature { key, purpose } => Line {
             label: "signed".into(),
             colour: YELLOW,

@@ -1,0 +1,201 @@
+//! One prompt, from when it is sent until the agent has answered it.
+
+use std::collections::HashMap;
+
+use belljar_protocol::{
+    Error, Result,
+    conversation::{Entry, Stop, Usage},
+};
+use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
+use serde_json::{Value, json};
+
+use super::{
+    permission::{self, Grant},
+    session::Session,
+    transcript::Transcript,
+};
+use crate::{
+    Turn,
+    acp::{
+        rpc::{Fault, Message},
+        schema::{PermissionOption, RequestPermissionRequest, SessionNotification, SessionUpdate},
+    },
+};
+
+const MAX_QUESTIONS: usize = 64;
+
+/// A request for permission.
+struct Question {
+    id: Value,
+    call: String,
+    options: Vec<PermissionOption>,
+}
+
+type Decision = Result<Result<Grant, String>>;
+
+struct Prompt<'a> {
+    session: &'a mut Session,
+    turn: &'a Turn,
+    transcript: Transcript<'a>,
+    /// By their ids, as JSON.
+    questions: HashMap<String, Question>,
+    decisions: FuturesUnordered<BoxFuture<'a, (String, Decision)>>,
+    /// By call, until that has ended.
+    grants: HashMap<String, Grant>,
+    /// Why the agent was told to stop.
+    stopping: Option<Stop>,
+}
+
+pub async fn run(session: &mut Session, turn: &Turn, texts: Vec<String>) -> Result<Stop> {
+    let blocks: Vec<_> = texts.iter().map(|text| json!({ "type": "text", "text": text })).collect();
+    let asked =
+        session.process.ask("session/prompt", json!({ "sessionId": session.id, "prompt": blocks }));
+    if std::mem::take(&mut session.is_blank) {
+        turn.save_state(&session.id)?;
+    }
+    let mut prompt = Prompt {
+        session,
+        turn,
+        transcript: Transcript::new(turn),
+        questions: HashMap::new(),
+        decisions: FuturesUnordered::new(),
+        grants: HashMap::new(),
+        stopping: None,
+    };
+    let outcome = prompt.follow(asked).await;
+    prompt.transcript.flush()?;
+    prompt.conclude(outcome?)
+}
+
+impl Prompt<'_> {
+    async fn follow(&mut self, asked: u64) -> Result<Result<Value, Fault>> {
+        let turn = self.turn;
+        loop {
+            let (goes_on, is_between_calls) =
+                (self.stopping.is_none(), !self.transcript.has_open_call());
+            tokio::select! {
+                biased;
+                () = turn.cancelled.cancelled(), if goes_on => self.stop(Stop::Interrupted),
+                () = turn.pausing.cancelled(), if goes_on && is_between_calls => self.stop(Stop::Paused),
+                Some((question, decision)) = self.decisions.next() => self.settle(&question, decision?)?,
+                message = self.session.process.next() => match message? {
+                    Message::Response { id, outcome } if id == asked => return Ok(outcome),
+                    Message::Request { id, method, params } if method == "session/request_permission" => {
+                        self.hear(id, params)?;
+                    }
+                    Message::Request { id, .. } => self.session.process.decline(id),
+                    Message::Notification { method, params } if method == "session/update" => {
+                        self.update(params)?;
+                    }
+                    _ => {}
+                },
+            }
+        }
+    }
+
+    /// Kinds of update that are not known here are no error.
+    fn update(&mut self, params: Value) -> Result<()> {
+        let Ok(SessionNotification { update, .. }) = serde_json::from_value(params) else {
+            return Ok(());
+        };
+        if let SessionUpdate::UsageUpdate(usage) = &update
+            && let Some(total) = usage.cost.as_ref().filter(|cost| cost.currency == "USD")
+            && total.amount > self.session.cost
+        {
+            let cost = Some(total.amount - std::mem::replace(&mut self.session.cost, total.amount));
+            self.turn.emit(Entry::Usage(Usage { cost, ..Usage::default() }))?;
+        }
+        if let Some(call) = self.transcript.take(update)? {
+            self.end_call(&call);
+        }
+        Ok(())
+    }
+
+    fn end_call(&mut self, call: &str) {
+        self.grants.remove(call);
+        if let Some(stop) = self.turn.exhausted().filter(|_| !self.transcript.has_open_call()) {
+            self.stop(stop);
+        }
+    }
+
+    fn hear(&mut self, id: Value, params: Value) -> Result<()> {
+        let request = match serde_json::from_value::<RequestPermissionRequest>(params) {
+            Ok(request) if self.stopping.is_none() && self.decisions.len() < MAX_QUESTIONS => {
+                request
+            }
+            _ => {
+                self.respond(id, permission::cancelled());
+                return Ok(());
+            }
+        };
+        let call = request.tool_call.tool_call_id.to_string();
+        let intent = permission::intent(self.transcript.before_permission(request.tool_call)?);
+        let (key, turn) = (id.to_string(), self.turn);
+        self.questions.insert(key.clone(), Question { id, call, options: request.options });
+        self.decisions.push(Box::pin(async move { (key, permission::decide(turn, intent).await) }));
+        Ok(())
+    }
+
+    fn settle(&mut self, question: &str, decision: Result<Grant, String>) -> Result<()> {
+        let Some(Question { id, call, options }) = self.questions.remove(question) else {
+            return Ok(());
+        };
+        self.respond(id, permission::answer(&options, decision.is_ok()));
+        match decision {
+            Ok(grant) => drop(self.grants.insert(call, grant)),
+            Err(reason) => {
+                self.transcript.end_call(&call, Some(reason), true)?;
+                self.end_call(&call);
+            }
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self, why: Stop) {
+        if self.stopping.is_none() {
+            self.stopping = Some(why);
+            let cancel =
+                Message::notification("session/cancel", json!({ "sessionId": self.session.id }));
+            self.session.process.send(cancel);
+            self.decisions.clear();
+            for question in std::mem::take(&mut self.questions).into_values() {
+                self.respond(question.id, permission::cancelled());
+            }
+        }
+    }
+
+    fn respond(&mut self, id: Value, result: Value) {
+        self.session.process.send(Message::Response { id, outcome: Ok(result) });
+    }
+
+    fn conclude(self, outcome: Result<Value, Fault>) -> Result<Stop> {
+        let result = match (outcome, self.stopping) {
+            (Ok(result), _) => result,
+            // Some agents report a cancelled request to their model as a failure.
+            (Err(_), Some(stop)) => return Ok(stop),
+            (Err(fault), None) => return Err(self.session.process.explain(&fault)),
+        };
+        // Not yet a stable part of the protocol, but the usual agents send it.
+        if let Some(usage) = result.get("usage").filter(|usage| usage.is_object()) {
+            let count = |name: &str| usage[name].as_u64().unwrap_or_default().min(u32::MAX.into());
+            self.turn.emit(Entry::Usage(Usage {
+                input_tokens: count("inputTokens")
+                    + count("cachedReadTokens")
+                    + count("cachedWriteTokens"),
+                cached_tokens: count("cachedReadTokens"),
+                output_tokens: count("outputTokens"),
+                ..Usage::default()
+            }))?;
+        }
+        match (result["stopReason"].as_str(), self.stopping) {
+            (_, Some(stop)) => Ok(stop),
+            (Some("refusal"), _) => Ok(Stop::Refused),
+            (Some("cancelled"), _) => Ok(Stop::Interrupted),
+            (Some("max_turn_requests"), _) => Ok(Stop::StepBudget),
+            (Some("max_tokens"), _) => {
+                Err(Error::failed("the model's answer reached its length limit"))
+            }
+            _ => Ok(Stop::Finished),
+        }
+    }
+}

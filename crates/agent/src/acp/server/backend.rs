@@ -1,0 +1,102 @@
+//! Where an editor's conversations run: in this process, or on a server.
+
+use belljar_protocol::{
+    Result,
+    approval::AnswerApproval,
+    conversation::{Conversation, NewConversation, Sent, Status, Update},
+    event::Event,
+};
+use belljar_sandbox::Manager;
+use futures_util::{TryStreamExt, stream::BoxStream};
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::remote::Remote;
+use crate::{Conversations, Tenure};
+
+#[derive(Clone)]
+pub enum Backend {
+    Local(Manager, Conversations),
+    Remote(Remote),
+}
+
+impl Backend {
+    pub(super) async fn create(&self, new: NewConversation) -> Result<Conversation> {
+        match self {
+            Self::Local(_, all) => all.create(new, Tenure::Run).await,
+            Self::Remote(server) => server.post(&["conversations"], json!(new)).await,
+        }
+    }
+
+    pub(super) async fn get(&self, id: &str) -> Result<Conversation> {
+        match self {
+            Self::Local(_, all) => all.get(id),
+            Self::Remote(server) => server.get(&["conversations", id]).await,
+        }
+    }
+
+    pub(super) async fn list(&self) -> Result<Vec<Conversation>> {
+        match self {
+            Self::Local(_, all) => all.list(),
+            Self::Remote(server) => server.all(&["conversations"]).await,
+        }
+    }
+
+    pub(super) async fn past(&self, id: &str) -> Result<Vec<Event>> {
+        match self {
+            Self::Local(_, all) => all.replay(id)?.try_collect().await,
+            Self::Remote(server) => server.all(&["conversations", id, "events"]).await,
+        }
+    }
+
+    /// Returns what follows the message.
+    pub(super) async fn send(
+        &self,
+        id: &str,
+        text: String,
+    ) -> Result<BoxStream<'static, Result<Update>>> {
+        match self {
+            Self::Local(_, all) => all.stream(id, all.send(id, text).await?),
+            Self::Remote(server) => {
+                let path = ["conversations", id, "messages"];
+                let Sent { seq } = server.post(&path, json!({ "text": text })).await?;
+                Ok(server.follow(id, seq))
+            }
+        }
+    }
+
+    pub(super) async fn interrupt(&self, id: &str) -> Result<Conversation> {
+        match self {
+            Self::Local(_, all) => all.interrupt(id).await,
+            Self::Remote(server) => {
+                server.post(&["conversations", id, "interrupt"], json!({})).await
+            }
+        }
+    }
+
+    pub(super) async fn answer(&self, answer: AnswerApproval) -> Result<()> {
+        match self {
+            Self::Local(manager, _) => manager.answer(answer).await.map(drop),
+            Self::Remote(server) => {
+                let choice = json!({ "choice": answer.choice });
+                server.post(&["approvals", &answer.id], choice).await.map(|_: IgnoredAny| ())
+            }
+        }
+    }
+
+    /// Stops an idle conversation's sandbox, which would make the project's next one a draft.
+    pub(super) async fn put_to_rest(&self, id: &str) -> Result<()> {
+        let Conversation { sandbox, status: Status::Idle, shared: false, draft: false, .. } =
+            self.get(id).await?
+        else {
+            return Ok(());
+        };
+        match self {
+            Self::Local(manager, _) => drop(manager.finish(&sandbox).await),
+            Self::Remote(server) => {
+                server.post::<IgnoredAny>(&["sandboxes", &sandbox, "stop"], json!({})).await?;
+            }
+        }
+        Ok(())
+    }
+}
