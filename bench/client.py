@@ -40,6 +40,9 @@ class Client:
         self._reader.close()
         self._socket.close()
 
+    def header(self, name: str) -> str:
+        return self._headers[name]
+
     def post(self, path: str, value: object) -> Answer:
         return self.request("POST", path, json.dumps(value).encode())
 

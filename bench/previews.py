@@ -22,6 +22,7 @@ Handler.protocol_version, Handler.disable_nagle_algorithm = "HTTP/1.1", True
 Handler.log_message = lambda *_: None
 ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
 """
+REPORT = "%{size_download} %{time_total}"
 FILES = [("1 KB", 1000, 500), ("1 MB", 1_000_000, 200), ("100 MB", 100_000_000, 9)]
 
 
@@ -51,6 +52,22 @@ def compare(stage: Stage) -> Iterator[Result]:
             "direct": partial(fetch, direct, "", size),
         }
         yield timed(f"{name} through a preview", medians(trials, rounds), 2)
+
+    name, size, rounds = FILES[-1]
+
+    def discard(url: str) -> float:
+        key = f"Authorization: {belljar.client.header('Authorization')}"
+        argv = ["curl", "-fsS", "-H", key, "-o", "/dev/null", "-w", REPORT, f"{url}/{size}"]
+        got, seconds = subprocess.check_output(argv, env=stage.environment()).split()
+        expect(int(got), size)
+        return float(seconds)
+
+    urls = {
+        belljar.name: f"http://{belljar.client.header('Host')}/proxy/{port}",
+        "direct": f"http://127.0.0.1:{port}",
+    }
+    trials = {name: partial(discard, url) for name, url in urls.items()}
+    yield timed(f"{name} through a preview, discarded", medians(trials, rounds), 2)
 
 
 def once_up(attempt: Callable[[], T]) -> T:

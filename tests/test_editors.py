@@ -1,5 +1,7 @@
 """When VS Code and JupyterLab start and stop. test_previews_browser.py uses them."""
 
+import json
+
 import pytest
 
 from harness import eventually
@@ -42,6 +44,14 @@ def test_a_save_is_a_step_whose_undo_spares_the_editor(sandbox):
     assert (sandbox.sh("cat note"), started()) == ("old\n", since)
 
 
+def test_a_command_in_a_terminal_is_a_step(sandbox):
+    sandbox.sh("echo x > doomed")
+    name = sandbox.http.post("/jupyter/api/terminals").json()["name"]
+    with sandbox.websocket(f"/jupyter/terminals/websocket/{name}") as terminal:
+        terminal.send(json.dumps(["stdin", "rm doomed\r"]))
+        eventually(lambda: history(sandbox)[-1]["title"] == "rm doomed")
+
+
 def test_the_editor_does_not_serve_other_ports_on_its_origin(sandbox):
     assert sandbox.http.get("/code-server/proxy/3000/").status_code == 403
 
@@ -52,3 +62,10 @@ def test_each_can_be_switched_off(server):
         for path in paths.values():
             reply = sandbox.http.get(path)
             assert (reply.status_code, "switched off" in reply.text) == (403, True)
+
+
+def test_an_editor_that_waits_for_approval_says_so(server):
+    with server.create(policy="strict") as sandbox:
+        assert "waits for approval" in sandbox.http.get(PATHS["code-server"]).json()["message"]
+        pending = server.http.get("/api/approvals", params={"sandbox": sandbox.id}).json()["items"]
+        assert "/var/opt/belljar/code-server/bin/node" in pending[0]["subject"]

@@ -1,10 +1,12 @@
 """Previews, VS Code and JupyterLab in a real Chromium."""
 
 import json
+import re
 
 import pytest
+from playwright.sync_api import expect
 
-from harness import REPOSITORY, Belljar, eventually
+from harness import PATIENCE, REPOSITORY, Belljar, eventually
 from previewing import chromium, host_name, profile, sign_in_link, start, start_app
 from trees import post
 
@@ -60,9 +62,13 @@ def page(signed_in):
         yield page
 
 
+def wait_for_its_script(page):
+    expect(page).to_have_title("ran", timeout=PATIENCE * 1000)
+
+
 def visit(page, url):
     page.goto(url, wait_until="commit")
-    page.wait_for_function("document.title == 'ran'")
+    wait_for_its_script(page)
 
 
 def seen(sandbox, port=3000):
@@ -132,7 +138,7 @@ def test_a_page_cannot_act_on_another_preview_or_the_api(server, sandbox, page):
         page.get_by_text("Open this preview?").wait_for()
         assert probes(other) == []
         page.get_by_role("link").click()
-        page.wait_for_function("document.title == 'ran'")
+        wait_for_its_script(page)
 
 
 def test_a_browser_without_a_sign_in_is_asked_for_the_key(sandbox, browser):
@@ -146,7 +152,7 @@ def test_a_browser_without_a_sign_in_is_asked_for_the_key(sandbox, browser):
         assert probes(sandbox) == []
         page.get_by_label("Key").fill(sandbox.key)
         page.get_by_role("button").click()
-        page.wait_for_function("document.title == 'ran'")
+        wait_for_its_script(page)
         assert page.url == f"http://{host_name(sandbox, 3000)}/page?probe"
 
 
@@ -166,6 +172,8 @@ def test_vs_code_edits_the_shells_files_under_the_guard(server, page):
     with server.create(policy={"rules": [STAND_IN]}) as sandbox:
         sandbox.sh("echo 'from the shell' > note.txt; echo x > doomed")
         page.goto(f"{sandbox.url}/code-server/", wait_until="commit")
+        # It is among the last parts of the workbench to be set up.
+        page.locator("[id='status.problems']").wait_for()
         page.get_by_role("treeitem", name="note.txt").dblclick()
         assert page.url.startswith(f"http://{host_name(sandbox, 'editor')}/")
         page.locator(".view-line", has_text="from the shell").click()
@@ -182,9 +190,9 @@ def test_vs_code_edits_the_shells_files_under_the_guard(server, page):
         assert sandbox.sh("cat note.txt") == "from the shell\n"
 
         # The editor has outlived the undo.
-        page.get_by_role("menuitem", name="Application Menu").click()
-        page.get_by_role("menuitem", name="Terminal").click()
-        page.get_by_role("menuitem", name="New Terminal").first.click()
+        page.keyboard.press("F1")
+        page.locator(".quick-input-box input").fill(">Terminal: Create New Terminal")
+        page.locator("a", has_text=re.compile("^Terminal: Create New Terminal$")).click()
         eventually(lambda: "--init-file" in sandbox.sh("ps -ewwo args"))
         page.locator(".terminal-wrapper.active .xterm").click()
         page.keyboard.type("touch marker; echo $? > /tmp/code; rm doomed\n")

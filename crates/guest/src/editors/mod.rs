@@ -28,10 +28,10 @@ const CODE_FLAGS: &[&str] = &[
     "--disable-workspace-trust",
     WORKSPACE,
 ];
-/// Its search for ports would run a shell every two seconds, and fill the log.
+/// By default, its search for ports would run a shell every two seconds, and fill the log.
 const CODE_SETTINGS: &str = r#"{
   "chat.disableAIFeatures": true,
-  "remote.autoForwardPorts": false,
+  "remote.autoForwardPortsSource": "output",
   "telemetry.telemetryLevel": "off",
   "workbench.secondarySideBar.defaultVisibility": "hidden",
   "workbench.startupEditor": "none"
@@ -53,8 +53,8 @@ pub struct Editors {
 impl Editors {
     pub fn new(workload: &Rc<Workload>) -> Rc<Self> {
         Rc::new(Self {
-            code: Resident::new(workload, "code-server"),
-            lab: Resident::new(workload, "jupyterlab"),
+            code: Resident::new(workload, "code-server", "/healthz"),
+            lab: Resident::new(workload, "jupyterlab", "/api"),
         })
     }
 }

@@ -22,6 +22,7 @@ use belljar_protocol::{
 use http::Response;
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
     net::UnixStream,
     sync::{Mutex, watch},
     task::spawn_local,
@@ -37,7 +38,8 @@ use crate::{
 const LONGEST_START: Duration = Duration::from_mins(2);
 /// No event tells that another process has begun to listen.
 const KNOCK: Duration = Duration::from_millis(25);
-const LONGEST_END: Duration = Duration::from_secs(5);
+/// For one answer, or for its end.
+const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// Using more than one part in this many of a core is work, such as a cell that nobody watches.
 const WORK_SHARE: u32 = 20;
 const LAST_WORDS: u64 = 1000;
@@ -51,6 +53,8 @@ pub struct Recipe {
 pub struct Resident {
     workload: Rc<Workload>,
     component: &'static str,
+    /// A path that answers 200 once it is ready. It may listen before it has its routes.
+    health: &'static str,
     /// Locked while it starts or stops.
     run: Mutex<Option<Rc<Run>>>,
     /// Each connection holds a receiver, and marks a change when it begins.
@@ -62,13 +66,15 @@ struct Run {
     child: Child,
     action: Rc<Action>,
     log: File,
+    is_ready: Cell<bool>,
 }
 
 impl Resident {
-    pub fn new(workload: &Rc<Workload>, component: &'static str) -> Rc<Self> {
+    pub fn new(workload: &Rc<Workload>, component: &'static str, health: &'static str) -> Rc<Self> {
         Rc::new(Self {
             workload: workload.clone(),
             component,
+            health,
             run: Mutex::default(),
             visitors: watch::Sender::new(()),
             awake: Cell::new(false),
@@ -157,7 +163,7 @@ impl Resident {
         if let Some(tracker) = self.workload.guard.tracker() {
             tracker.note_editor(child.pid);
         }
-        Ok(Run { child, action, log })
+        Ok(Run { child, action, log, is_ready: Cell::new(false) })
     }
 
     fn shell(&self) -> String {
@@ -169,7 +175,12 @@ impl Resident {
     async fn reach(&self, run: &Run) -> Result<UnixStream> {
         let began = Instant::now();
         let problem = loop {
-            if let Ok(socket) = UnixStream::connect(self.socket()).await {
+            if !run.is_ready.get() && timeout(LONGEST_WAIT, self.knock()).await == Ok(Some(())) {
+                run.is_ready.set(true);
+            }
+            if run.is_ready.get()
+                && let Ok(socket) = UnixStream::connect(self.socket()).await
+            {
                 return Ok(socket);
             } else if let Some(code) = run.child.exit_code() {
                 break format!("ended with code {code}: {}", run.last_words());
@@ -182,6 +193,15 @@ impl Resident {
             sleep(KNOCK).await;
         };
         Err(Error::failed(format_args!("{} {problem}", self.component)))
+    }
+
+    async fn knock(&self) -> Option<()> {
+        let mut socket = UnixStream::connect(self.socket()).await.ok()?;
+        let request = format!("GET {} HTTP/1.1\r\nHost: localhost\r\n\r\n", self.health);
+        socket.write_all(request.as_bytes()).await.ok()?;
+        let mut status = [0; b"HTTP/1.1 200".len()];
+        socket.read_exact(&mut status).await.ok()?;
+        status.ends_with(b"200").then_some(())
     }
 
     async fn fall_idle(&self, root: Pid, limit: Duration) {
@@ -207,7 +227,7 @@ impl Resident {
         // Listed first, since they are nobody's once it has ended.
         let below = process_tree::descendants(child.pid, &[]);
         kill_process(child.pid, Signal::TERM).ok();
-        if timeout(LONGEST_END, child.wait()).await.is_err() {
+        if timeout(LONGEST_WAIT, child.wait()).await.is_err() {
             process_tree::signal_tree(child.pid, Signal::KILL);
             child.wait().await;
         }

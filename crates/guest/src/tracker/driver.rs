@@ -200,8 +200,11 @@ impl Driver {
     }
 
     async fn patrol(&mut self) {
-        let began = Instant::now();
+        let (began, round) = (Instant::now(), self.workspace.round);
         let saved = self.capture(Occasion::default()).await;
+        if self.workspace.round == round {
+            self.steps.note_pause();
+        }
         self.cost = began.elapsed();
         self.writes = self.census.writes().filter(|_| saved.is_ok() && self.tracker.shared);
         self.workspace.remember(false).await;

@@ -94,15 +94,20 @@ impl Kin {
         argv: &[String],
         parent: impl FnOnce() -> Option<Pid>,
     ) -> bool {
+        let has_script =
+            |word: &String| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
         if let Some(member) = self.0.get_mut(&pid) {
             *member = member.running(program);
+            // A terminal's shell can take the place of a helper that set the terminal up.
+            if member.shell && member.starts == Starts::Terminals {
+                let is_interactive = !argv.iter().any(has_script);
+                member.starts = if is_interactive { Starts::Everything } else { Starts::Nothing };
+            }
             return false;
         }
         let any_starts = self.0.values().any(|member| member.starts != Starts::Nothing);
         let parent = any_starts.then(parent).flatten().map(|pid| self.get(pid)).unwrap_or_default();
         let member = Member::default().running(program);
-        let has_script =
-            |word: &String| word.starts_with('-') && !word.starts_with("--") && word.contains('c');
         let starts = match parent.starts {
             Starts::Nothing => Starts::Nothing,
             Starts::Terminals if !member.shell => Starts::Terminals,

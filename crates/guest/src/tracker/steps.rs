@@ -17,7 +17,7 @@ pub enum Kind {
     Script,
     /// It may be an agent, or a person's shell: its commands are steps, and so are its own edits.
     Program,
-    /// Like a program, but it is never in the foreground, and each of its edits is a step.
+    /// Like a program, but it is never in the foreground, and a pause ends its edits' step.
     Editor,
     /// A command that one of those two starts.
     Command(Pid),
@@ -96,6 +96,14 @@ impl Steps {
         (self.latest, self.edits) = (0, None);
     }
 
+    /// Nothing was written for a while, so an editor's save is whole.
+    pub fn note_pause(&mut self) {
+        let editing = self.open.iter().rfind(|running| running.kind.has_edits());
+        if editing.is_some_and(|running| running.kind == Kind::Editor) {
+            self.edits = None;
+        }
+    }
+
     pub fn last(&self) -> Option<&Running> {
         self.open.last()
     }
@@ -123,10 +131,7 @@ impl Steps {
                     kind: Kind::Program,
                 }
             };
-            return Owner::Foreground(match program.kind {
-                Kind::Editor => begin(),
-                _ => self.edits.get_or_insert_with(begin).clone(),
-            });
+            return Owner::Foreground(self.edits.get_or_insert_with(begin).clone());
         }
         let earlier = self.open.iter().rfind(|running| !running.kind.has_edits());
         earlier.map_or(Owner::Nobody, |running| Owner::Earlier(running.step.clone()))

@@ -35,11 +35,6 @@ impl Credentials {
         }
     }
 
-    /// The owner's rights, sealed for a link that only the owner is shown.
-    pub fn for_link(&self, purpose: &str, lifetime: Duration) -> String {
-        self.tickets.seal(purpose, &unrestricted("browser".into()), lifetime)
-    }
-
     /// The first valid credential counts, since a proxy on the way may add one of its own.
     pub fn identify(&self, store: &Store, headers: &HeaderMap, uri: &Uri) -> Result<Caller> {
         let in_query =
@@ -76,6 +71,13 @@ impl Credentials {
             }
         }
         Err(Error::new(Code::Unauthorized, refusal))
+    }
+}
+
+impl Caller {
+    /// Whoever showed the code that the server printed at its start.
+    pub fn by_link() -> Self {
+        unrestricted("browser".into())
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::{
     sync::atomic::{AtomicBool, Ordering},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use axum::{
@@ -32,18 +32,33 @@ const MAX_FORM: usize = 16 << 10;
 pub struct SignIn {
     /// Cookies ignore ports, so a page on another port of this name would get one whose path it knew.
     path: String,
-    link_used: AtomicBool,
+    /// The printed link's.
+    code: String,
+    code_expires: Instant,
+    code_used: AtomicBool,
 }
 
 impl SignIn {
     pub fn new() -> Self {
-        Self { path: format!("/{}", random_id(12)), link_used: AtomicBool::new(false) }
+        Self {
+            path: format!("/{}", random_id(12)),
+            code: random_id(16),
+            code_expires: Instant::now() + PATIENCE,
+            code_used: AtomicBool::new(false),
+        }
+    }
+
+    fn redeem(&self, code: &str) -> bool {
+        // Hashes compare in constant time.
+        blake3::hash(code.as_bytes()) == blake3::hash(self.code.as_bytes())
+            && Instant::now() < self.code_expires
+            && !self.code_used.swap(true, Ordering::Relaxed)
     }
 }
 
 pub fn link(app: &App) -> String {
     let origin = app.previews.names.origin_at(SIGN_IN, Some(app.previews.port));
-    format!("{origin}/?code={}", app.credentials.for_link("link", PATIENCE))
+    format!("{origin}/?code={}", app.previews.sign_in.code)
 }
 
 /// Where to send a browser that wants `page`. It is sealed, so that no other page can ask for it.
@@ -55,7 +70,7 @@ pub fn on_the_way_to(app: &App, site: &Site, page: &str, headers: &HeaderMap) ->
 
 pub async fn serve(app: &App, request: Request) -> Result<Response> {
     let (head, body) = request.into_parts();
-    let SignIn { path, link_used } = &app.previews.sign_in;
+    let path = &app.previews.sign_in.path;
     let parameter =
         |wanted| query_pairs(&head.uri).find(|(name, _)| name == wanted).map(|(_, value)| value);
 
@@ -76,10 +91,9 @@ pub async fn serve(app: &App, request: Request) -> Result<Response> {
         });
     }
     if let Some(code) = parameter("code") {
-        let caller = app.holder("link", &code);
-        return Ok(match caller.filter(|_| !link_used.swap(true, Ordering::Relaxed)) {
-            Some(caller) => begin_session(app, &caller, path),
-            None => refusal("that link was used already, or has expired"),
+        return Ok(match app.previews.sign_in.redeem(&code) {
+            true => begin_session(app, &Caller::by_link(), path),
+            false => refusal("that link was used already, or has expired"),
         });
     }
     if head.uri.path() != path {
