@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from . import machine
+from . import browsers, machine
 from .agents import compare as compare_agents
 from .cells import compare as compare_cells
 from .checkpoints import compare as compare_checkpoints
@@ -260,3 +260,23 @@ def mcp(stage: Stage) -> Iterator[Result]:
 def policy(stage: Stage) -> Iterator[Result]:
     trials = {name: judge.next_case for name, judge in judges(stage).items()}
     yield timed("A verdict, through a pipe", medians(trials, len(CASES)), 1 / 2)
+
+
+@row
+def browser_task(stage: Stage) -> Iterator[Result]:
+    yield from browsers.task(stage)
+
+
+@row
+def browser_operations(stage: Stage) -> Iterator[Result]:
+    yield from browsers.operations(stage)
+
+
+@row
+def browser_start(stage: Stage) -> Iterator[Result]:
+    yield from browsers.cold_start(stage)
+
+
+@row
+def browser_snapshots(stage: Stage) -> Iterator[Result]:
+    yield from browsers.snapshots(stage)

@@ -25,9 +25,10 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("harness", "web")
+pytest.register_assert_rewrite("desk", "harness", "web")
 
 from aio_spec import SPEC, pytest_terminal_summary, replies_fit_aio_spec  # noqa: E402, F401
+from desk import desk, shared_desk  # noqa: E402, F401
 from harness import Belljar  # noqa: E402
 from own_network import pytest_runtest_protocol  # noqa: E402, F401
 from web import Web  # noqa: E402

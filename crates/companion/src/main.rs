@@ -41,7 +41,7 @@ fn routes() -> Routes {
     let mut routes = Routes::default();
     let browser = Rc::new(browser::Browser::default());
     browser.register(&mut routes);
-    Rc::new(desktop::Desktop::default()).register(&mut routes);
+    Rc::new(desktop::Desktop::new(browser)).register(&mut routes);
     convert::register(&mut routes);
     skills::register(&mut routes);
     routes

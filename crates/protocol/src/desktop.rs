@@ -125,6 +125,8 @@ pub struct PerformAction {
     pub dy: Option<i32>,
     /// For TYPING.
     pub text: Option<String>,
+    /// For TYPING: whether text beyond ASCII is pasted. True by default.
+    pub use_clipboard: Option<bool>,
     /// For PRESS, KEY_DOWN and KEY_UP: a character, or a name such as `enter`.
     pub key: Option<String>,
     /// For HOTKEY, such as `["ctrl", "l"]`.

@@ -8,6 +8,7 @@ mod connections;
 mod desktop;
 mod endpoint;
 mod failure;
+mod guest_socket;
 mod mcp;
 mod metrics;
 mod openapi;

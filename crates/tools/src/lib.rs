@@ -110,7 +110,7 @@ impl Toolbox {
             return self.call_offered(name, arguments, progress).await;
         };
         let run = async {
-            self.sandbox.manager.permit(&self.sandbox.id, name)?;
+            self.sandbox.manager.permit(&self.sandbox.id, entry.name)?;
             entry.run(self.sandbox.clone(), arguments).await
         };
         Ok(run.await.unwrap_or_else(Outcome::from))

@@ -56,7 +56,7 @@ impl Chromium {
         let program = launch::executable()?;
         let display = match Display::ensure().await {
             Ok(display) => Some(display),
-            Err(error) if error.message == Error::missing_component("desktop").message => None,
+            Err(error) if Display::is_missing(&error) => None,
             Err(error) => return Err(error),
         };
         let Launched { process, commands, messages, log } =

@@ -13,6 +13,7 @@ mod keyboard;
 mod launch;
 mod locate;
 mod navigation;
+mod on_screen;
 mod patterns;
 mod reading;
 mod recording;
@@ -95,7 +96,6 @@ impl Awake {
     }
 
     /// The debugging port on the sandbox's loopback, and the path of the browser's WebSocket.
-    #[allow(dead_code)]
     pub fn endpoint(&self) -> (u16, &str) {
         let (port, path) = self.0.endpoint.get().expect("it has started");
         (*port, path)

@@ -32,6 +32,8 @@ pub enum Input {
     Drag(Place),
     Scroll(i32, i32),
     Type(Vec<Keysym>),
+    /// The text, and the keys that follow it.
+    Paste(String, Vec<Keysym>),
     Chord(Vec<Keysym>),
     HoldKey(Keysym, bool),
 }
@@ -60,7 +62,7 @@ impl Action {
             ActionType::DragTo => Input::Drag(at()?),
             ActionType::DragRel => Input::Drag(offset()?),
             ActionType::Scroll => Input::Scroll(notches("dx", call.dx)?, notches("dy", call.dy)?),
-            ActionType::Typing => Input::Type(text(given("text", call.text.as_deref())?)?),
+            ActionType::Typing => typing(given("text", call.text.as_deref())?, call.use_clipboard)?,
             ActionType::Press => Input::Chord(match key()? {
                 "+" => chord("key", &["+"])?,
                 joined => chord("key", &joined.split('+').collect::<Vec<_>>())?,
@@ -89,6 +91,10 @@ impl Input {
             Self::Drag(place) => mouse.drag(place),
             Self::Scroll(dx, dy) => mouse.scroll(dx, dy),
             Self::Type(text) => Keyboard::new(screen)?.type_text(&text),
+            Self::Paste(text, keys) => {
+                let mut keyboard = Keyboard::new(screen)?;
+                keyboard.paste(text).and_then(|()| keyboard.type_text(&keys))
+            }
             Self::Chord(keys) => Keyboard::new(screen)?.chord(&keys),
             Self::HoldKey(key, down) => Keyboard::new(screen)?.hold(key, down),
         };
@@ -110,13 +116,25 @@ fn notches(field: &str, count: Option<i32>) -> Result<i32> {
     count.ok_or_else(|| at_most(field, MAX_NOTCHES, "notches of the wheel, either way"))
 }
 
-fn text(text: &str) -> Result<Vec<Keysym>> {
+fn typing(text: &str, use_clipboard: Option<bool>) -> Result<Input> {
+    let text = text.replace("\r\n", "\n");
+    let mut keys = symbols(&text)?;
+    if text.is_ascii() || use_clipboard == Some(false) {
+        return Ok(Input::Type(keys));
+    }
+    // One paste only: a program may read the clipboard again after a second has replaced it.
+    let pasted = text.trim_end_matches(['\n', '\r', '\t']);
+    Ok(Input::Paste(pasted.into(), keys.split_off(pasted.chars().count())))
+}
+
+fn symbols(text: &str) -> Result<Vec<Keysym>> {
     let untypable = |character: char| {
         Error::invalid("text", format_args!("no key types {}", character.escape_unicode()))
     };
     match text.chars().count() {
         0 => Err(Error::invalid("text", "it is empty")),
-        1..=MAX_TEXT => (text.replace("\r\n", "\n").chars())
+        1..=MAX_TEXT => text
+            .chars()
             .map(|character| keys::of_character(character).ok_or_else(|| untypable(character)))
             .collect(),
         _ => Err(at_most("text", MAX_TEXT, "characters")),

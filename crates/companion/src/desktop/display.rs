@@ -23,6 +23,7 @@ use super::screen::Screen;
 
 /// Where Xvnc speaks RFB. It opens no port.
 pub const VNC_SOCKET: &str = "/run/desktop/vnc";
+const COMPONENT: &str = "desktop";
 const FOLDER: &str = "/run/desktop";
 const LOG: &str = "/run/desktop/log";
 const WINDOW_RULES: &str = "/run/desktop/openbox.xml";
@@ -67,6 +68,11 @@ impl Display {
         let server = Rc::new(Server::start(Self::size()?).await?);
         spawn_local(stop_when_idle(server.clone()));
         Ok(Self(running.insert(server).clone()))
+    }
+
+    /// Whether `error` says that the component is not installed.
+    pub fn is_missing(error: &Error) -> bool {
+        error.message == Error::missing_component(COMPONENT).message
     }
 
     /// The resolution that it has, or will start with.
@@ -158,13 +164,15 @@ fn start_window_manager() -> Result<Child> {
     let mut command = Command::new("openbox");
     command.args(["--sm-disable", "--config-file", WINDOW_RULES]);
     command.env("DISPLAY", Display::NAME).env("XDG_CACHE_HOME", FOLDER);
+    // It would parse the locale's key sequences at its start, and again at each change to a key.
+    command.env("XCOMPOSEFILE", "/dev/null");
     spawn(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()))
 }
 
 /// Starts a program of the desktop component, which ends when its `Child` is dropped.
 pub(super) fn spawn(command: &mut Command) -> Result<Child> {
     command.current_dir("/").kill_on_drop(true).spawn().map_err(|error| match error.kind() {
-        ErrorKind::NotFound => Error::missing_component("desktop"),
+        ErrorKind::NotFound => Error::missing_component(COMPONENT),
         _ => {
             let program = command.as_std().get_program().display();
             Error::failed(format_args!("{program} cannot start: {error}"))

@@ -1,17 +1,24 @@
 //! Presses keys. A symbol that the keyboard lacks is put on an unused key for a moment.
 
-use std::collections::HashMap;
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    time::Duration,
+};
 
 use belljar_protocol::Error;
+use x11rb::connection::Connection;
 use x11rb::protocol::{
     xproto::{ConnectionExt as _, KEY_PRESS_EVENT, KEY_RELEASE_EVENT, KeyButMask, Keycode, Keysym},
     xtest::ConnectionExt as _,
 };
 
 use super::{
-    keys::{CAPS_LOCK, SHIFT},
+    clipboard,
+    keys::{CAPS_LOCK, INSERT, SHIFT},
     screen::{Result, Screen},
 };
+
+const PASTE_PATIENCE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy)]
 struct Key {
@@ -51,18 +58,35 @@ impl<'a> Keyboard<'a> {
     pub fn type_text(&mut self, text: &[Keysym]) -> Result<()> {
         let held = self.screen.x.query_pointer(self.screen.root)?.reply()?.mask;
         let unlock = held.contains(KeyButMask::LOCK).then_some(CAPS_LOCK);
-        for symbol in unlock.iter().chain(text).chain(&unlock) {
+        let all = Vec::from_iter(unlock.iter().chain(text).chain(&unlock).copied());
+        for (at, symbol) in all.iter().enumerate() {
+            if !self.keys.contains_key(symbol) {
+                self.lend(&all[at..])?;
+            }
             self.chord(&[*symbol])?;
         }
         Ok(())
     }
 
+    /// Returns once a program has taken the text.
+    pub fn paste(&mut self, text: String) -> Result<()> {
+        let taken = clipboard::offer(text)?;
+        self.chord(&[SHIFT, INSERT])?;
+        self.screen.x.flush()?;
+        let unwanted = |_| Error::refused("nothing took the text; click a text field first");
+        taken.recv_timeout(PASTE_PATIENCE).map_err(unwanted)?;
+        self.screen.await_reading()
+    }
+
     /// Presses the keys in order, and releases them in reverse.
     pub fn chord(&mut self, symbols: &[Keysym]) -> Result<()> {
+        if symbols.iter().any(|symbol| !self.keys.contains_key(symbol)) {
+            self.lend(symbols)?;
+        }
         let mut codes = Vec::new();
         for symbol in symbols {
-            let key = self.find_or_lend(*symbol)?;
-            codes.extend(self.codes(key));
+            let key = self.keys.get(symbol).ok_or("the keyboard has no unused key")?;
+            codes.extend(self.codes(*key));
         }
         codes.iter().try_for_each(|code| self.send(KEY_PRESS_EVENT, *code))?;
         codes.iter().rev().try_for_each(|code| self.send(KEY_RELEASE_EVENT, *code))
@@ -80,19 +104,21 @@ impl<'a> Keyboard<'a> {
         shift.into_iter().chain([key.code])
     }
 
-    fn find_or_lend(&mut self, symbol: Keysym) -> Result<Key> {
-        if let Some(key) = self.keys.get(&symbol) {
-            return Ok(*key);
+    /// Finds keys for as many of the `coming` symbols as it can.
+    fn lend(&mut self, coming: &[Keysym]) -> Result<()> {
+        self.take_back()?;
+        for &symbol in coming {
+            let Some(&code) = self.unused.get(self.lent.len()) else { break };
+            if let Entry::Vacant(absent) = self.keys.entry(symbol) {
+                // Given alone, a capital would stand for its small letter.
+                self.screen.x.change_keyboard_mapping(1, code, 2, &[symbol, symbol])?;
+                absent.insert(Key { code, shifted: false });
+                self.lent.push(symbol);
+            }
         }
-        if self.lent.len() == self.unused.len() {
-            self.take_back()?;
-        }
-        let code = *self.unused.get(self.lent.len()).ok_or("the keyboard has no unused key")?;
-        // Given alone, a capital would stand for its small letter.
-        self.screen.x.change_keyboard_mapping(1, code, 2, &[symbol, symbol])?;
-        self.lent.push(symbol);
         self.changed = self.changed.max(self.lent.len());
-        Ok(*self.keys.entry(symbol).or_insert(Key { code, shifted: false }))
+        // Chromium hears of the change on a second connection, in the next turn of its loop.
+        self.screen.await_reading().and_then(|()| self.screen.await_reading())
     }
 
     /// A program looks a key's symbol up only when it reads the event, so it must have done that.

@@ -4,6 +4,7 @@ use x11rb::protocol::xproto::Keysym;
 
 pub const SHIFT: Keysym = 0xffe1;
 pub const CAPS_LOCK: Keysym = 0xffe5;
+pub const INSERT: Keysym = 0xff63;
 const ENTER: Keysym = 0xff0d;
 const TAB: Keysym = 0xff09;
 const F1: Keysym = 0xffbe;
@@ -19,7 +20,7 @@ const NAMED: &[(&str, Keysym)] = &[
     ("backspace", 0xff08),
     ("esc escape", 0xff1b),
     ("del delete", 0xffff),
-    ("insert ins", 0xff63),
+    ("insert ins", INSERT),
     ("home", 0xff50),
     ("left arrowleft", 0xff51),
     ("up arrowup", 0xff52),

@@ -1,5 +1,10 @@
 //! Moves the pointer and presses its buttons.
 
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
 use belljar_protocol::{
     Error,
     desktop::{Button, Size},
@@ -9,7 +14,7 @@ use x11rb::protocol::{
     xtest::ConnectionExt as _,
 };
 
-use super::screen::{Result, Screen};
+use super::screen::{PATIENCE, Result, Screen};
 
 /// Programs see a drag only in movement that takes some time.
 const DRAG_STEPS: u8 = 12;
@@ -35,11 +40,16 @@ impl Mouse<'_> {
     }
 
     pub fn click(&self, button: Button, times: u8) -> Result<()> {
-        self.repeat(number(button), times.into())
+        self.repeat(number(button), times.into())?;
+        self.await_release(button)
     }
 
     pub fn hold(&self, button: Button, down: bool) -> Result<()> {
-        self.send(if down { BUTTON_PRESS_EVENT } else { BUTTON_RELEASE_EVENT }, number(button), 0)
+        if down {
+            return self.send(BUTTON_PRESS_EVENT, number(button), 0);
+        }
+        self.send(BUTTON_RELEASE_EVENT, number(button), 0)?;
+        self.await_release(button)
     }
 
     pub fn drag(&self, place: Place) -> Result<()> {
@@ -51,13 +61,27 @@ impl Mouse<'_> {
             let between = |from: f64, to: f64| from + (to - from) * part;
             self.jump((between(from.0, to.0), between(from.1, to.1)), DRAG_STEP_MS)?;
         }
-        self.send(BUTTON_RELEASE_EVENT, number(Button::Left), DRAG_STEP_MS * 4)
+        self.send(BUTTON_RELEASE_EVENT, number(Button::Left), DRAG_STEP_MS * 4)?;
+        self.await_release(Button::Left)
     }
 
     /// In notches of the wheel, to the right and up.
     pub fn scroll(&self, dx: i32, dy: i32) -> Result<()> {
         for (notches, (positive, negative)) in [(dx, WHEEL_RIGHT_LEFT), (dy, WHEEL_UP_DOWN)] {
             self.repeat(if notches > 0 { positive } else { negative }, notches.unsigned_abs())?;
+        }
+        Ok(())
+    }
+
+    /// The window manager holds the pointer's events back at each press, until it has seen to the
+    /// focus. Keys sent meanwhile would overtake the click. X tells of no event when that is over.
+    fn await_release(&self, button: Button) -> Result<()> {
+        let (bit, deadline) = (0x80u16 << number(button), Instant::now() + PATIENCE);
+        while u16::from(self.0.x.query_pointer(self.0.root)?.reply()?.mask) & bit != 0 {
+            if Instant::now() > deadline {
+                return Err("a program holds the mouse".into());
+            }
+            thread::sleep(Duration::from_millis(1));
         }
         Ok(())
     }

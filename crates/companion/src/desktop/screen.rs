@@ -22,7 +22,7 @@ use x11rb::{
 
 pub const SOCKET: &str = "/tmp/.X11-unix/X99";
 /// How long a busy program may take to read its events.
-const PATIENCE: Duration = Duration::from_secs(20);
+pub const PATIENCE: Duration = Duration::from_secs(20);
 /// What a program that answers no ping is given instead.
 const GRACE: Duration = Duration::from_millis(100);
 
@@ -52,6 +52,8 @@ impl Screen {
     }
 
     pub fn resize(&self, wanted: Size) -> Result<()> {
+        // The server words its answers by the version that a client has asked for.
+        self.x.randr_query_version(1, 1)?.reply()?;
         let info = self.x.randr_get_screen_info(self.root)?.reply()?;
         let sizes = info.sizes.iter().map(|size| Size { width: size.width, height: size.height });
         let Some(index) = sizes.clone().position(|size| size == wanted) else {
@@ -73,7 +75,6 @@ impl Screen {
     }
 
     /// Waits a while for a window to have the keyboard, as none has just after the browser's start.
-    #[allow(dead_code)]
     pub fn await_focus(&self) -> Result<()> {
         self.listen(self.root, EventMask::PROPERTY_CHANGE)?;
         let deadline = Instant::now() + PATIENCE;
@@ -137,7 +138,7 @@ impl Screen {
         Ok(found.reply()?.value32().into_iter().flatten().collect())
     }
 
-    fn atom(&self, name: &str) -> Result<Atom> {
+    pub fn atom(&self, name: &str) -> Result<Atom> {
         Ok(self.x.intern_atom(false, name.as_bytes())?.reply()?.atom)
     }
 }

@@ -28,9 +28,6 @@ use crate::door;
 /// How long a repeated call waits for the answer; below the timeout of AIO's clients.
 const JOIN_PATIENCE: Duration = Duration::from_secs(25);
 
-/// The results of these operations have no place for a failure, so a refusal is an error.
-const WITHOUT_FILE_ERRORS: [&str; 2] = ["convert.", "skills."];
-
 /// Why a call does not run now.
 pub(super) struct Stop {
     pub reason: String,
@@ -76,8 +73,8 @@ impl Guard {
                 Ok(pass) => return Ok(Admission::Call(pass)),
                 Err(stop) => stop,
             };
-        let has_file_errors =
-            !WITHOUT_FILE_ERRORS.iter().any(|it| operation.info.name.starts_with(it));
+        // The results of other operations have no place for a failure.
+        let has_file_errors = operation.info.name.starts_with("file.");
         if operation.info.shape == Shape::Download || !has_file_errors {
             return Err(Error::new(Code::Forbidden, reason));
         }

@@ -13,11 +13,7 @@ use axum::{
     response::IntoResponse,
     routing::get,
 };
-use belljar_protocol::{
-    Error, Method,
-    desktop::{ConnectDevTools, GetBrowserInfo},
-    wire,
-};
+use belljar_protocol::{Error, Method, Result, desktop::ConnectDevTools, wire};
 use futures_util::{SinkExt, StreamExt};
 use http::{HeaderMap, Request, StatusCode, Uri, header::HOST};
 use http_body_util::{BodyExt, Limited};
@@ -40,6 +36,7 @@ use crate::{
     failure::Answer,
 };
 
+const ADDRESS: &str = "webSocketDebuggerUrl";
 /// Chromium's own limit.
 const MAX_MESSAGE: usize = 256 << 20;
 /// The longest answer, the protocol's description, has about 2 MB.
@@ -83,9 +80,9 @@ async fn serve(
     })?;
     // The browser's id changes with each start, and whoever names an old one still means it.
     let path = if path.is_empty() || path.starts_with("/devtools/browser") {
-        devtools_path(
-            &target.manager.call(target.id(), GetBrowserInfo {}).await?.data.inner_cdp_url,
-        )
+        let version = ask(&target, http::Method::GET, "/json/version", "").await?;
+        let version = serde_json::from_str::<Value>(&version).map_err(silent)?;
+        devtools_path(version[ADDRESS].as_str().unwrap_or_default())
     } else {
         devtools_path(path)
     };
@@ -102,26 +99,9 @@ async fn list(
     // The query of `new` is a URL, and must stay as it is written.
     let is_ours = |pair: &&str| pair.split_once('=').is_some_and(|it| QUERY_NAMES.contains(&it.0));
     let query = uri.query().unwrap_or_default().split('&').filter(|pair| !is_ours(pair));
-    let request = Request::builder()
-        .method(method)
-        .uri(format!("{path}?{}", query.collect::<Vec<_>>().join("&")))
-        .header(HOST, "localhost")
-        .body(wire::full(""))
-        .map_err(Error::refused)?;
-
-    let stream = socket::connect(target, ConnectDevTools { path: path.into() }).await?;
-    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(silent)?;
-    tokio::spawn(connection);
-    let (head, body) = sender.send_request(request).await.map_err(silent)?.into_parts();
-    let body = Limited::new(body, MAX_LISTING).collect().await.map_err(silent)?.to_bytes();
-    let text = String::from_utf8_lossy(&body);
-    match head.status {
-        StatusCode::OK => {}
-        StatusCode::NOT_FOUND => return Err(Error::not_found(text).into()),
-        _ => return Err(Error::refused(text).into()),
-    }
+    let text = ask(target, method, path, &query.collect::<Vec<_>>().join("&")).await?;
     let Ok(mut listing) = serde_json::from_str::<Value>(&text) else {
-        return Ok(text.into_owned().into_response());
+        return Ok(text.into_response());
     };
     let links = links();
     let entries = match &mut listing {
@@ -131,11 +111,27 @@ async fn list(
     for entry in entries.iter_mut().filter_map(Value::as_object_mut) {
         // It is a page on another site, which must not be given a ticket.
         entry.shift_remove("devtoolsFrontendUrl");
-        if let Some(Value::String(address)) = entry.get_mut("webSocketDebuggerUrl") {
+        if let Some(Value::String(address)) = entry.get_mut(ADDRESS) {
             *address = links.devtools(address);
         }
     }
     Ok(Json(listing).into_response())
+}
+
+async fn ask(target: &Target, method: http::Method, path: &str, query: &str) -> Result<String> {
+    let request = Request::builder().method(method).uri(format!("{path}?{query}"));
+    let request = request.header(HOST, "localhost").body(wire::full("")).map_err(Error::refused)?;
+    let stream = socket::connect(target, ConnectDevTools { path: path.into() }).await?;
+    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(silent)?;
+    tokio::spawn(connection);
+    let (head, body) = sender.send_request(request).await.map_err(silent)?.into_parts();
+    let body = Limited::new(body, MAX_LISTING).collect().await.map_err(silent)?.to_bytes();
+    let text = String::from_utf8_lossy(&body);
+    match head.status {
+        StatusCode::OK => Ok(text.into()),
+        StatusCode::NOT_FOUND => Err(Error::not_found(text)),
+        _ => Err(Error::refused(text)),
+    }
 }
 
 async fn connect(

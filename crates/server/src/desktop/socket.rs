@@ -6,30 +6,26 @@ use axum::{
     extract::ws::{Message, WebSocket, WebSocketUpgrade},
     response::Response,
 };
-use belljar_protocol::{
-    Operation, Result,
-    network::{Outlet, Traffic, carry},
-};
+use belljar_protocol::{Operation, Result};
 use futures_util::{Sink, SinkExt, Stream, StreamExt, stream::SplitSink};
-use tokio::{
-    io::{DuplexStream, duplex},
-    time::{Instant, MissedTickBehavior, interval_at, timeout},
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+
+use crate::{
+    app::App,
+    auth::Target,
+    guest_socket::{self, Socket},
 };
 
-use crate::{app::App, auth::Target};
-
-const PIPE_SIZE: usize = 256 << 10;
 /// Well inside the minute after which proxies commonly drop a silent connection.
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const GOODBYE: Duration = Duration::from_secs(5);
 
 /// The bytes of a duplex operation, as a socket.
-pub async fn connect(target: &Target, operation: impl Operation) -> Result<DuplexStream> {
-    let (output, body) = Outlet::new();
-    let input = target.manager.open(target.id(), operation, Some(body)).await?.into_body();
-    let (ours, mut theirs) = duplex(PIPE_SIZE);
-    tokio::spawn(async move { carry(&mut theirs, input, output, &mut Traffic::default()).await });
-    Ok(ours)
+pub async fn connect(target: &Target, operation: impl Operation) -> Result<Box<dyn Socket>> {
+    let dial = async |input| {
+        Ok(target.manager.open(target.id(), operation, Some(input)).await?.into_body())
+    };
+    guest_socket::open(dial, ()).await
 }
 
 /// Passes messages both ways until either side ends.

@@ -2,33 +2,25 @@
 
 use std::{
     collections::HashMap,
-    io,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
 use axum::body::{Body, HttpBody};
 use belljar_protocol::{Error, Result, wire};
-use bytes::Bytes;
-use futures_util::{SinkExt, StreamExt, stream};
 use http::{Request, Response};
-use http_body_util::BodyStream;
 use hyper::{
     body::Incoming,
     client::conn::http1::{SendRequest, handshake},
 };
 use hyper_util::rt::TokioIo;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, join},
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    sync::{OwnedSemaphorePermit, Semaphore},
     time::{Instant, timeout},
-};
-use tokio_util::{
-    io::{CopyToBytes, SinkWriter, StreamReader},
-    sync::PollSender,
 };
 
 use super::names::Destination;
+use crate::guest_socket;
 
 /// An open connection keeps its sandbox awake.
 const KEPT_FOR: Duration = Duration::from_secs(10);
@@ -73,11 +65,8 @@ impl Pool {
             Err(request) => request,
         };
         let place = self.reserve(key.sandbox)?;
-        let (input, mut written) = mpsc::channel(2);
-        let written = stream::poll_fn(move |context| written.poll_recv(context));
-        let output = dial(wire::streamed(written.map(Ok))).await?;
-        let (mut sender, connection) =
-            handshake(TokioIo::new(socket(input, output, place))).await.map_err(broken)?;
+        let socket = guest_socket::open(dial, place).await?;
+        let (mut sender, connection) = handshake(TokioIo::new(socket)).await.map_err(broken)?;
         let answer = sender.send_request(*request);
 
         let (pool, sandbox, number) = (self.clone(), key.sandbox.to_owned(), self.add(key, sender));
@@ -160,21 +149,6 @@ impl Connections {
     fn new() -> Self {
         Self { room: Arc::new(Semaphore::new(MAX_CONNECTIONS)), open: Vec::new(), made: 0 }
     }
-}
-
-/// The two bodies of a call as one socket, which holds `place` for as long as it is open.
-fn socket(
-    input: mpsc::Sender<Bytes>,
-    output: wire::Body,
-    place: OwnedSemaphorePermit,
-) -> impl AsyncRead + AsyncWrite + Send + Unpin {
-    let chunks = BodyStream::new(output).map(move |frame| {
-        let _held = &place;
-        // Trailers stand for a reset.
-        frame?.into_data().map_err(|_| io::Error::from(io::ErrorKind::ConnectionReset))
-    });
-    let input = PollSender::new(input).sink_map_err(|_| io::Error::from(io::ErrorKind::BrokenPipe));
-    join(StreamReader::new(chunks), SinkWriter::new(CopyToBytes::new(input)))
 }
 
 fn broken(error: hyper::Error) -> Error {
