@@ -265,6 +265,15 @@ def test_a_pop_up_becomes_current_until_it_closes(web):
     assert web.page.click(selector="text=Tab").data["url"] == popup
 
 
+def test_a_link_for_another_program_does_not_shut_out_input(web):
+    web.show(f"{CLICKS}<a id=a href=tel:123>Call</a><a id=b href=/redirect?to=tel:1>B</a>")
+    assert '"tel:123" is for another program' in web.page.click(selector="#a").hint
+    web.page.click(selector="#b")
+    assert web.js("clicks") == ["a", "b"]
+    eventually(lambda: "browser's own" in web.send("click", selector="#a").json()["message"])
+    web.sdk.browser_tabs.close(0)
+
+
 def test_uploads(web):
     web.sandbox.sh("echo one > a.txt; echo two > b.txt")
     web.show("""<input id=many type=file multiple hidden><input id=one type=file hidden>
@@ -272,6 +281,7 @@ def test_uploads(web):
     files = ["/workspace/a.txt", "/home/gem/b.txt"]
     web.page.upload_file(selector="#many", files=files)
     assert web.js("Promise.all([...many.files].map(it => it.text()))") == ["one\n", "two\n"]
+    assert "asks for a file" in web.page.click(selector="text=Attach").hint
     web.page.upload_file(selector="text=Attach", files=files[1:])
     assert web.js("one.files[0].name") == "b.txt"
     assert "takes one file" in web.why("upload_file", selector="#one", files=files)

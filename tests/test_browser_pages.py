@@ -96,6 +96,8 @@ def test_scripts_that_fail(web):
     assert "waited" in web.why("evaluate", expression="new Promise(() => {})")
     assert "has been stopped" in web.why("evaluate", expression="for (;;);")
     assert web.js("document.body.innerText") == "Here"
+    web.js("void setTimeout(() => { for (;;); })")
+    assert web.page.navigate(url=web.url("<title>Away</title>")).data["title"] == "Away"
 
 
 def test_a_page_can_neither_see_nor_mislead_the_driver(web):
@@ -110,13 +112,15 @@ SHOP = """<title>Shop</title><style>.new::after { content: " NEW" }</style>
 <nav><a href=/>Home</a> <a href=/cart aria-current=page><img alt=Cart src=data:,></a></nav>
 <main><h1>Orders</h1><p>Shown <b>to</b>day<span hidden>never</span><span class=new></span></p>
 <form aria-label=Account><label for=e>Email</label> <input id=e required value=a@b.c>
-<input type=password placeholder=Password value=hunter2>
+<input type=password name=labels placeholder=Password value=hunter2>
 <label><input type=checkbox checked> Remember me</label>
 <select aria-label=Size><option>S<option selected>M</select>
 <button disabled title=Close></button></form>
 <table><tr><th>Item<th><th>Price<tr><td>Tea<td><a href=/tea>Edit</a><td>3</table>
 <ul><li>One<li>Two</ul><details><summary>More</summary>Folded</details>
 <div style="cursor:pointer"><span>Open</span> card</div>
+<div tabindex=0><p style="cursor:pointer"><button>Wrapped</button></p></div><hr tabindex=0>
+<div contenteditable style="white-space:pre"><div>one</div><div>  two</div></div>
 <x-tag><template shadowrootmode=open>In <slot></slot></template>shadow</x-tag>
 <pre>if a:
   b</pre><iframe title=Ad srcdoc="<button>Buy</button>"></iframe></main>"""
@@ -141,6 +145,10 @@ def test_the_snapshot(web):
         " - Two",
         " [@ button(collapsed) More]",
         " [@ clickable Open card]",
+        " [@ button Wrapped]",
+        " [@ textbox]:",
+        "  one",
+        "    two",
         " In shadow",
         " if a:",
         "   b",

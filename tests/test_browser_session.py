@@ -40,6 +40,18 @@ def test_tabs(web):
     assert [tab["url"] for tab in tabs.close(0).data] == ["about:blank"]
 
 
+def test_the_tab_that_a_person_picks_becomes_current(web):
+    web.show("<title>First</title>")
+    web.sdk.browser_tabs.create(url=web.url("<title>Second</title>"))
+    keys = {"action_type": "HOTKEY", "keys": ["ctrl", "1"]}
+
+    def has_switched():
+        web.sandbox.http.post("/v1/browser/actions", json=keys).raise_for_status()
+        return web.js("document.title") == "First"
+
+    eventually(has_switched)
+
+
 def test_cookies(web):
     cookies = web.sdk.browser_cookies
     secret = {"name": "id", "value": "1", "url": SITE, "httpOnly": True, "sameSite": "strict"}
@@ -177,7 +189,9 @@ def test_it_is_confined_and_makes_no_connection_of_its_own(each_user):
         web = Web(sandbox)
         web.show("<form><input name=email><input type=password><textarea>Teh</textarea></form>")
         web.page.fill(selector="[type=password]", text="x")
-        web.page.screenshot(full_page=True).__next__()
+        web.js("location = '/redirect?to=mailto:a@shop.test'")
+        next(web.page.screenshot(full_page=True))
+        web.sdk.browser_tabs.create(url="chrome://newtab")
         web.page.navigate(url="chrome://sandbox")
         web.page.wait(type="selector", selector="text=You are adequately sandboxed")
 

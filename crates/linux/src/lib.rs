@@ -9,6 +9,7 @@ pub mod descriptors;
 mod error;
 pub mod gate;
 pub mod jail;
+pub mod mappings;
 pub mod mount_table;
 pub mod network;
 pub mod sealed;

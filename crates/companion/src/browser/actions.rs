@@ -102,7 +102,14 @@ impl Call {
         }
         let Some(released) = release() else { return Ok(Ok(())) };
         let reply = self.unless_navigating(released).await.unwrap_or_default();
-        Ok(reply["result"]["value"].as_str().map_or(Ok(()), |miss| Err(miss.into())))
+        match &reply["result"]["value"] {
+            Value::String(miss) => Ok(Err(miss.clone())),
+            Value::Bool(false) => Err(Error::refused(
+                "the page did not get the click. A dialog of the browser's own may be in the way: \
+                 see the screen, or go on in a new tab",
+            )),
+            _ => Ok(Ok(())),
+        }
     }
 
     /// The page's answer, which Chromium holds back while a navigation is under way.

@@ -18,6 +18,8 @@ use super::{
 const RECHECK: Duration = Duration::from_millis(200);
 /// How long past its deadline a call waits for a try that has begun.
 const GRACE: Duration = Duration::from_secs(10);
+/// A script that keeps its page from answering for this long counts as endless.
+const ENDLESS: Duration = Duration::from_secs(3);
 const HOW_TO_ANSWER: &str = "Answer it with the dialog call; any other action dismisses it.";
 
 pub struct Call {
@@ -214,12 +216,25 @@ impl Call {
         if let Navigation::Started { url, .. } = &self.tab.state.borrow().navigation {
             return self.timed_out(&format!("the tab is still waiting for {url}"));
         }
-        let probe = self.page("Runtime.evaluate", json!({ "expression": "0" }));
-        if timeout(Duration::from_secs(2), probe).await.is_ok() {
-            return self.timed_out("it did not finish");
+        match self.stop_endless_script().await {
+            true => self.timed_out("a script kept the page from answering, and has been stopped"),
+            false => self.timed_out("it did not finish"),
         }
-        timeout(GRACE, self.page("Runtime.terminateExecution", json!({}))).await.ok();
-        self.timed_out("a script kept the page from answering, and has been stopped")
+    }
+
+    /// Whether there was one. The page is asked at once, whenever this is awaited.
+    pub fn stop_endless_script(&self) -> impl Future<Output = bool> {
+        // During a navigation, Chromium holds the question back.
+        let can_answer = self.tab.state.borrow().navigation == Navigation::None;
+        let probe = can_answer.then(|| self.page("Runtime.evaluate", json!({ "expression": "0" })));
+        async move {
+            let Some(probe) = probe else { return false };
+            if timeout(ENDLESS, probe).await.is_ok() {
+                return false;
+            }
+            timeout(GRACE, self.page("Runtime.terminateExecution", json!({}))).await.ok();
+            true
+        }
     }
 
     pub fn acted(&self, outcome: Result<()>) -> Result<Reply<Acted>> {

@@ -173,7 +173,7 @@ impl Chromium {
 
     pub fn activate(&self, tab: &Rc<Tab>) {
         tab.is_new.set(false);
-        tab.visibility_changed.set(false);
+
         self.current.replace(Some(tab.clone()));
         self.cdp.tell(&tab.session, "Page.bringToFront", json!({}));
     }
@@ -240,9 +240,10 @@ impl Chromium {
             "maxTotalBufferSize": 20 << 20, "maxResourceBufferSize": 2 << 20, "maxPostDataSize": 64 << 10,
         });
         tell("Network.enable", kept);
-        // With only a loopback interface, Chromium would tell pages that they are offline.
+        // With only a loopback interface, Chromium would tell pages that they are offline. It
+        // takes this only with a speed, which is reported and not enforced.
         let online = json!({
-            "offline": false, "latency": 0, "downloadThroughput": -1, "uploadThroughput": -1,
+            "offline": false, "latency": 0, "downloadThroughput": 1e8, "uploadThroughput": 1e8,
             "connectionType": "ethernet",
         });
         tell("Network.overrideNetworkState", online);
@@ -255,6 +256,7 @@ impl Chromium {
     fn detach(&self, session: &str) {
         let Some(tab) = self.sessions.borrow_mut().remove(session) else { return };
         if tab.session != session {
+            tab.state.borrow_mut().requests.retain(|_, of| of != session);
             tab.frames.borrow_mut().lose_session(session);
             return self.cdp.abandon(session, &Error::new(Code::Refused, "the frame has gone"));
         }

@@ -114,8 +114,14 @@ pub fn progress(chromium: &Rc<Chromium>, params: &Value) {
     spawn_local(async move {
         let staged = staging().join(&guid);
         let placed = spawn_blocking(move || match state.as_str() {
-            "completed" if staged.exists() => place(&staged, &name),
-            "completed" => Ok(reported),
+            "completed" if staged.exists() => {
+                let placed = place(&staged, &name);
+                fs::remove_file(staged).ok();
+                placed
+            }
+            "completed" if reported.starts_with(FOLDER) => Ok(reported),
+            // A DevTools client has led it to a folder of its own, and expects it to stay there.
+            "completed" => place(&reported, &name),
             _ => Err(io::Error::other("it was cancelled or cut short")),
         });
         let placed = placed.await.unwrap_or_else(|panic| Err(io::Error::other(panic)));
@@ -134,11 +140,9 @@ pub fn progress(chromium: &Rc<Chromium>, params: &Value) {
     });
 }
 
-fn place(staged: &Path, name: &str) -> io::Result<PathBuf> {
+fn place(source: &Path, name: &str) -> io::Result<PathBuf> {
     let name = Path::new(name).file_name().and_then(|name| name.to_str()).unwrap_or("download");
-    let placed = files::copy_to_free_name(staged, Path::new(FOLDER), name);
-    fs::remove_file(staged).ok();
-    placed
+    files::copy_to_free_name(source, Path::new(FOLDER), name)
 }
 
 /// Waits for a download that no wait has returned, and that still runs or that the last action began.

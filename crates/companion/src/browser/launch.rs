@@ -6,7 +6,10 @@ use std::{
     fs::{self, File},
     io,
     net::{Ipv4Addr, TcpListener},
-    os::{fd::AsFd, unix::ffi::OsStrExt},
+    os::{
+        fd::AsFd,
+        unix::{ffi::OsStrExt, fs::symlink},
+    },
     path::{Path, PathBuf},
 };
 
@@ -30,6 +33,9 @@ use crate::desktop::Display;
 
 /// In the home folder, so that logins outlast a stop of the sandbox.
 pub const PROFILE: &str = "/home/agent/.local/state/belljar/browser";
+/// In the profile, and first on Chromium's `PATH`: stand-ins for the programs by which a `mailto:`
+/// link would start another browser, with none of these settings.
+const OPENERS: &str = "Openers";
 /// AIO's. If it is taken, Chromium chooses another.
 const USUAL_PORT: u16 = 9222;
 
@@ -48,6 +54,8 @@ const FLAGS: &[&str] = &[
     "--disable-sync",
     "--metrics-recording-only",
     "--no-pings",
+    // One process less to start.
+    "--enable-features=NetworkServiceInProcess2",
     // What a sandbox lacks: UDP, a graphics card, a key ring, and perhaps shared memory.
     "--disable-quic",
     "--disable-gpu",
@@ -185,14 +193,21 @@ fn prepare_profile(choices: &Choices) -> io::Result<()> {
     for lock in ["SingletonCookie", "SingletonLock", "SingletonSocket"] {
         fs::remove_file(profile.join(lock)).ok();
     }
+    fs::create_dir_all(profile.join(OPENERS))?;
+    for opener in ["xdg-email", "xdg-open"] {
+        symlink("/bin/false", profile.join(OPENERS).join(opener)).ok();
+    }
     let preferences = json!({
         "alternate_error_pages": { "enabled": false },
         "autofill": { "credit_card_enabled": false, "profile_enabled": false },
         "browser": { "custom_chrome_frame": true, "enable_spellchecking": false },
+        "certificates": { "ca_certificates": added_authorities() },
         "credentials_enable_service": false,
         "download": { "default_directory": downloads::FOLDER, "prompt_for_download": false },
         "net": { "network_prediction_options": 2 },
+        "newtab_page_location_override": "about:blank",
         "plugins": { "always_open_pdf_externally": true },
+        "printing": { "enabled": false },
         "profile": { "exit_type": "Normal", "password_manager_leak_detection": false },
         "safebrowsing": { "enabled": false },
         "search": { "suggest_enabled": false },
@@ -216,6 +231,14 @@ fn prepare_profile(choices: &Choices) -> io::Result<()> {
     merge_into(profile.join("Local State"), state)
 }
 
+/// Chromium has roots of its own and ignores the system's. This variable is set where the host adds
+/// to those, as a company does. Each certificate is in base64.
+fn added_authorities() -> Vec<String> {
+    let bundle = variable("NODE_EXTRA_CA_CERTS").and_then(|path| fs::read_to_string(path).ok());
+    let bodies = bundle.iter().flat_map(|text| text.split("-----BEGIN CERTIFICATE-----").skip(1));
+    bodies.filter_map(|rest| Some(rest.split_once('-')?.0.split_whitespace().collect())).collect()
+}
+
 fn merge_into(file: PathBuf, settings: Value) -> io::Result<()> {
     fn merge(old: &mut Value, new: Value) {
         match (old, new) {
@@ -235,6 +258,7 @@ fn merge_into(file: PathBuf, settings: Value) -> io::Result<()> {
 fn spawn(program: &Path, arguments: &[String], choices: &Choices) -> io::Result<Launched> {
     let language = variable("CHROME_UI_LANG").filter(|_| choices.locale.is_none());
     let language = language.or_else(|| choices.locale()).map(|name| name.replace('-', "_"));
+    let path = format!("{PROFILE}/{OPENERS}:{}", variable("PATH").unwrap_or_default());
     // Without keys, it shows a bar that says so. Without a bus address, it tries to start a bus.
     let mut set = vec![
         ("DBUS_SESSION_BUS_ADDRESS", "disabled:"),
@@ -242,6 +266,7 @@ fn spawn(program: &Path, arguments: &[String], choices: &Choices) -> io::Result<
         ("GOOGLE_API_KEY", "no"),
         ("GOOGLE_DEFAULT_CLIENT_ID", "no"),
         ("GOOGLE_DEFAULT_CLIENT_SECRET", "no"),
+        ("PATH", &path),
     ];
     set.extend(language.as_deref().map(|language| ("LANGUAGE", language)));
     let kept = env::vars_os().filter(|(name, _)| set.iter().all(|(ours, _)| name != ours));

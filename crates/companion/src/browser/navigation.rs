@@ -1,6 +1,6 @@
 //! Loads pages, and waits for what input has set off.
 
-use std::time::Duration;
+use std::{future::pending, time::Duration};
 
 use belljar_protocol::{
     Error, Result,
@@ -59,10 +59,23 @@ impl Call {
         if self.chromium.memory.rules.borrow().blocks(&url) {
             return Err(Error::refused(format_args!("{url} is on the browser's url_blocklist")));
         }
+        self.leaving(self.load(&url, stage)).await
+    }
+
+    /// Does a navigation, which an endless script of the present page would hold up.
+    async fn leaving<T>(&self, navigation: impl Future<Output = T>) -> T {
+        let stopped = self.stop_endless_script();
+        tokio::select! {
+            done = navigation => done,
+            never = async { stopped.await; pending().await } => never,
+        }
+    }
+
+    async fn load(&self, url: &str, stage: LoadStage) -> Result<Location> {
         let before = self.before_input();
         let started = self.page("Page.navigate", json!({ "url": url }));
         let Ok(reply) = tokio::time::timeout_at(self.deadline, started).await else {
-            return Err(self.give_up(&format!("{url} did not answer")).await);
+            return Err(self.give_up(&format!("{url} did not answer")));
         };
         let reply = reply
             .map_err(|error| Error { message: format!("{url}: {}", error.message), ..error })?;
@@ -78,11 +91,11 @@ impl Call {
         } else {
             // An error has a page too, whose late arrival would disturb the next call.
             if self.until(|| has_document().then_some(())).await?.is_none() && failure.is_empty() {
-                return Err(self.give_up(&format!("{url} did not load")).await);
+                return Err(self.give_up(&format!("{url} did not load")));
             }
             // Chromium counts an error status without a body as a failure, but the server did answer.
             if !["", "net::ERR_HTTP_RESPONSE_CODE_FAILURE"].contains(&failure) {
-                return Err(unreachable(&url, failure));
+                return Err(unreachable(url, failure));
             }
             self.await_stage(stage).await?;
         }
@@ -90,10 +103,9 @@ impl Call {
     }
 
     /// Leaves the tab able to answer.
-    async fn give_up(&self, reason: &str) -> Error {
+    fn give_up(&self, reason: &str) -> Error {
         self.chromium.cdp.tell(&self.tab.session, "Page.stopLoading", json!({}));
         self.tab.state.borrow_mut().navigation = Navigation::None;
-        self.overdue().await;
         self.timed_out(reason)
     }
 
@@ -111,6 +123,10 @@ impl Call {
     }
 
     pub async fn go(&self, method: &str, params: Value) -> Result<Location> {
+        self.leaving(self.move_by(method, params)).await
+    }
+
+    async fn move_by(&self, method: &str, params: Value) -> Result<Location> {
         let before = self.before_input();
         self.page(method, params).await?;
         let has_moved = || {
@@ -118,7 +134,7 @@ impl Call {
             state.moves > before.moves && state.has_reached(LoadStage::Commit)
         };
         if self.until(|| has_moved().then_some(())).await?.is_none() {
-            return Err(self.give_up("the page did not answer").await);
+            return Err(self.give_up("the page did not answer"));
         }
         if self.tab.state.borrow().unreachable {
             return Err(Error::refused(format_args!("{} could not be loaded", self.tab.url())));

@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{HashSet, VecDeque},
+    collections::{HashMap, VecDeque},
 };
 
 use belljar_protocol::{Error, Result, browser::LoadStage};
@@ -65,7 +65,8 @@ pub struct State {
     pub chooser: Option<(String, Value)>,
     /// The latest picture of a recording, in base64.
     pub picture: Option<String>,
-    pub requests: HashSet<String>,
+    /// Those that still run, each with its session.
+    pub requests: HashMap<String, String>,
     pub last_request: Option<Instant>,
     /// The status of the latest main document's response, which precedes its commit.
     response: Option<(String, u16)>,
@@ -147,6 +148,13 @@ impl Tab {
             "Page.windowOpen" => {
                 chromium.windows_asked.update(|asked| asked + 1);
                 self.state.borrow_mut().window_asked = text(&params["url"]).into();
+            }
+            "Runtime.bindingCalled"
+                if let Some(url) = text(&params["payload"]).strip_prefix("external ") =>
+            {
+                chromium
+                    .memory
+                    .note(format!("{url:?} is for another program, and was not opened."));
             }
             "Runtime.bindingCalled" if params["payload"] == "visibility" => {
                 self.visibility_changed.set(true);
@@ -250,16 +258,16 @@ impl State {
             "Network.requestWillBeSent" if params["type"] != "EventSource" => {
                 let url = text(&params["request"]["url"]);
                 if url.starts_with("http") && !url.ends_with("/favicon.ico") {
-                    self.requests.insert(request.into());
+                    self.requests.insert(request.into(), event.session_id.clone());
                 }
             }
             "Network.responseReceived" if is_main && params["type"] == "Document" => {
                 let status =
                     params["response"]["status"].as_u64().and_then(|it| it.try_into().ok());
-                self.response = status.map(|status| (request.into(), status));
+                self.response = status.filter(|&it| it > 0).map(|status| (request.into(), status));
             }
             method @ ("Network.loadingFinished" | "Network.loadingFailed") => {
-                if self.requests.remove(request) {
+                if self.requests.remove(request).is_some() {
                     self.last_request = Some(Instant::now());
                 }
                 // It has become a download or had no content. Other failures go on to a page.

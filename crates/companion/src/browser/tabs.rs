@@ -102,10 +102,8 @@ pub async fn current(chromium: &Rc<Chromium>) -> Result<Rc<Tab>> {
         }
     };
     let tabs = chromium.tabs();
-    if tab.visibility_changed.take()
-        && tabs.len() > 1
-        && is_shown(chromium, &tab).await == Some(false)
-    {
+    let changed = tabs.iter().filter(|tab| tab.visibility_changed.take()).count();
+    if changed > 0 && tabs.len() > 1 && is_shown(chromium, &tab).await == Some(false) {
         let shown = join_all(tabs.iter().map(|tab| is_shown(chromium, tab))).await;
         let is_in_front = |&at: &usize| shown[at] == Some(true) && tabs[at].context == tab.context;
         match (0..tabs.len()).find(is_in_front) {

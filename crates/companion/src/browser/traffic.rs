@@ -1,7 +1,7 @@
 //! The latest requests of all tabs, and their export as an HTTP archive.
 
 use std::{
-    collections::{BTreeMap, HashSet, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     time::Duration,
 };
 
@@ -116,8 +116,8 @@ impl Traffic {
     }
 
     /// The addresses of a few of these requests.
-    pub fn urls(&self, ids: &HashSet<String>) -> Vec<String> {
-        let named = self.entries.iter().filter(|entry| ids.contains(&entry.id));
+    pub fn urls(&self, ids: &HashMap<String, String>) -> Vec<String> {
+        let named = self.entries.iter().filter(|entry| ids.contains_key(&entry.id));
         named.take(3).map(|entry| entry.url().into()).collect()
     }
 }

@@ -12,6 +12,7 @@ use std::{
 use belljar_linux::{
     capabilities::{self, Power},
     cpu_time::cpu_time,
+    mappings,
 };
 use belljar_protocol::tracker::Moment;
 use jiff::Timestamp;
@@ -236,18 +237,15 @@ fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
 
 /// By inode alone: a path can be another name, and on some filesystems the device is not `stat`'s.
 fn mapped(pid: Pid) -> Vec<u64> {
-    let read = || fs::read(format!("/proc/{}/maps", pid.as_raw_pid()));
-    let maps =
-        capabilities::with(Power::InspectProcesses, read).and_then(|read| read).unwrap_or_default();
-    let maps = String::from_utf8_lossy(&maps);
-    let inode = |line: &str| {
-        let mut fields = line.split_ascii_whitespace();
-        fields.nth(1).filter(|access| matches!(access.as_bytes(), [_, b'w', _, b's']))?;
-        let (inode, path) = (fields.nth(2)?, fields.next()?);
-        let is_memory = ["/dev/", "/memfd:", "/SYSV"].iter().any(|start| path.starts_with(start));
-        inode.parse().ok().filter(|_| !(is_memory && line.ends_with(" (deleted)")))
+    let mut inodes = Vec::new();
+    let note = |inode, path: &[u8]| {
+        let starts = |start: &&str| path.starts_with(start.as_bytes());
+        let is_memory = ["/dev/", "/memfd:", "/SYSV"].iter().any(starts);
+        inodes.extend((!(is_memory && path.ends_with(b" (deleted)"))).then_some(inode));
     };
-    maps.lines().filter_map(inode).collect()
+    let open = || fs::File::open(format!("/proc/{}/maps", pid.as_raw_pid()));
+    capabilities::with(Power::InspectProcesses, || mappings::shared_writable(open()?, note)).ok();
+    inodes
 }
 
 pub fn now() -> i64 {

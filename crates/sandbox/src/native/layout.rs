@@ -27,6 +27,8 @@ use crate::{
 /// The host's programs and libraries. Most are links into `/usr`.
 pub const SYSTEM: &[&str] =
     &["/usr", "/opt", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"];
+/// An index of the system's fonts, which a browser would otherwise make anew in each sandbox.
+const FONT_CACHE: &str = "/var/cache/fontconfig";
 /// Settings, which can hold credentials, kept among the programs.
 const SYSTEM_SETTINGS: &[&str] = &["/usr/etc", "/usr/local/etc"];
 /// Made the workload's own, so that `make install` works.
@@ -68,7 +70,9 @@ impl Layout<'_> {
         let mut mounts = kernel_mounts(limits);
 
         let system = SYSTEM.iter().map(|folder| (PathBuf::from(folder), true));
-        for (path, layered) in system.chain(etc::shown().into_iter().map(|path| (path, false))) {
+        let font_cache = Some(PathBuf::from(FONT_CACHE)).filter(|folder| folder.is_dir());
+        let shown = etc::shown().into_iter().chain(font_cache);
+        for (path, layered) in system.chain(shown.map(|path| (path, false))) {
             match fs::read_link(&path) {
                 Ok(target) => root.push(Entry::new(relative(&path), Content::Link(target))),
                 Err(_) if !layered => mounts.extend(self.read_only(&path, &[], false)),

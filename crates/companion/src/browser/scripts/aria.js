@@ -45,7 +45,10 @@ function roleOf(element) {
   return editable ? "textbox" : (TAG_ROLES.get(element.localName) ?? null);
 }
 
-/** Its role if a person can act on it. Scripts' handlers cannot be seen, so the cursor tells. */
+/**
+ * Its role if a person can act on it. Scripts' handlers cannot be seen, so it is "clickable" by its
+ * cursor, or merely "focusable".
+ */
 function controlRole(element, role, style, inheritsPointer) {
   if (CONTROLS.has(role) || FIELDS.has(element.localName)) return role;
   if (element.localName === "label" && element.control) return null;
@@ -53,9 +56,9 @@ function controlRole(element, role, style, inheritsPointer) {
   const clickable =
     (style.cursor === "pointer" && !inheritsPointer) ||
     element.hasAttribute("onclick") ||
-    element.hasAttribute("controls") ||
-    (element.hasAttribute("tabindex") && element.tabIndex >= 0);
-  return clickable ? (role ?? "clickable") : null;
+    element.hasAttribute("controls");
+  if (clickable) return "clickable";
+  return element.hasAttribute("tabindex") && element.tabIndex >= 0 ? "focusable" : null;
 }
 
 /** The text that a screen reader would find in it, less what fields hold. */
@@ -73,18 +76,28 @@ function spokenText(node, isRoot = true) {
   return style.display === "inline" ? text : ` ${text} `;
 }
 
+/** For each root, its fields' labels. It holds for one call. */
+const labelIndex = new Map();
+
+/** As `element.labels`, which searches the whole document for each element. */
+function labelsOf(element) {
+  const root = element.getRootNode();
+  if (!labelIndex.has(root)) {
+    labelIndex.set(root, Map.groupBy(root.querySelectorAll("label"), (label) => label.control));
+  }
+  return labelIndex.get(root).get(element) ?? [];
+}
+
 /** The name that it is given from outside its content. */
 function labelOf(element) {
   const ids = element.getAttribute("aria-labelledby")?.split(/\s+/) ?? [];
   const named = ids.map((id) => element.getRootNode().getElementById(id)).filter(Boolean);
   const textOf = (labels) => tidy(labels.map((label) => spokenText(label)).join(" "));
-  // Asking for `labels` searches the document, which a long list of buttons would do each time.
-  const labelled = element.localName !== "button" || element.id || !element.textContent;
   const isButton = element.localName === "input" && /^(button|reset|submit)$/.test(element.type);
   return (
     textOf(named) ||
     tidy(element.ariaLabel ?? "") ||
-    textOf([...((labelled && element.labels) || [])]) ||
+    textOf(labelsOf(element)) ||
     tidy(element.getAttribute("alt") ?? "") ||
     (isButton ? tidy(element.value) || { reset: "Reset", submit: "Submit" }[element.type] || "" : "")
   );

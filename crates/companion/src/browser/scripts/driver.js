@@ -5,6 +5,7 @@ let held = null;
 
 const signal = (what) => globalThis.belljarSignal?.(what);
 
+const OWN_SCHEMES = /^(about|blob|chrome[\w-]*|data|file|filesystem|https?|javascript|view-source):/;
 const STIRRING = ["animationend", "change", "input", "load", "toggle", "transitionend"];
 const changes = new MutationObserver(changed);
 
@@ -24,6 +25,11 @@ function watch() {
 if (window === top) document.addEventListener("visibilitychange", () => signal("visibility"));
 globalThis.navigation?.addEventListener("navigate", (event) => {
   if (event.downloadRequest !== null) signal("download");
+  // Chromium would ask about another program, in a dialog that shuts out all input to the page.
+  else if (event.cancelable && !OWN_SCHEMES.test(event.destination.url)) {
+    event.preventDefault();
+    signal(`external ${event.destination.url.slice(0, 200)}`);
+  }
 });
 
 function measure(element) {
@@ -91,6 +97,7 @@ globalThis.belljar = {
   held: () => held,
   async call(name, ...values) {
     let answer;
+    labelIndex.clear();
     try {
       const result = await CALLS[name](...values);
       answer = name === "act" ? result : { done: result ?? null };

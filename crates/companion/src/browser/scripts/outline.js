@@ -12,28 +12,30 @@ const SECTIONS = new Map(
 /** The most characters of several lines that are joined into a cell or a control. */
 const JOINED = 200;
 const LISTED_OPTIONS = 30;
+// Noncharacters, which stand in for what `defuse` and `tidy` must leave alone.
+const [OWN_BRACKET, KEPT_SPACE] = ["\ufdd0", "\ufdd1"];
 
 /** So that a page's text cannot pass for a control. */
 const defuse = (text) => text.replaceAll("[@", "[\\@");
-const quoted = (text) => defuse(JSON.stringify(text));
+const quoted = (text) => defuse(JSON.stringify(text.replaceAll(OWN_BRACKET, "")));
 
 class Lines {
   done = [];
   open = "";
 
   write(text) {
-    this.open += text;
+    this.open += text.replaceAll(OWN_BRACKET, "");
   }
 
   end() {
     const line = this.open && tidy(this.open);
-    if (line) this.done.push(defuse(line).replaceAll("\ufdd0", "["));
+    if (line.replaceAll(KEPT_SPACE, "")) this.done.push(defuse(line).replaceAll(OWN_BRACKET, "["));
     this.open = "";
   }
 
   /** Writes text that is already defused, on the open line. */
   inline(text) {
-    this.open += text.replaceAll("[@", "\ufdd0@");
+    this.open += text.replaceAll("[@", `${OWN_BRACKET}@`);
   }
 
   block(lines, indent = "") {
@@ -109,18 +111,19 @@ class Outline {
     for (const child of drawnChildren(element, style)) {
       if (child.nodeType === Node.ELEMENT_NODE) this.element(child, out, inner);
       else if (child.nodeType === Node.TEXT_NODE && shown && this.inView(child)) {
-        this.text(child.data.replaceAll("\ufdd0", ""), style, out);
+        this.text(child.data, style, out);
       }
     }
     if (generates) out.write(generatedText(element, "::after"));
   }
 
   text(text, style, out) {
-    if (!text.includes("\n") || style.whiteSpaceCollapse === "collapse") return out.write(text);
+    if (style.whiteSpaceCollapse === "collapse") return out.write(text);
     for (const [at, line] of text.split("\n").entries()) {
       if (at) out.end();
-      // Indentation matters in code. The blank stands for a space that `tidy` leaves alone.
-      out.write(at ? line.replace(/^[ \t]+(?=\S)/, (indent) => "\ufdd1".repeat(indent.length)) : line);
+      // Indentation matters in code.
+      const keeps = !out.open && style.whiteSpaceCollapse !== "preserve-breaks";
+      out.write(keeps ? line.replace(/^[ \t]+/, (indent) => KEPT_SPACE.repeat(indent.length)) : line);
     }
   }
 
@@ -137,14 +140,27 @@ class Outline {
     const shown = style.visibility === "visible" && this.inView(element);
     const control = shown && controlRole(element, role, style, around.pointer);
     if (control) {
+      const before = this.controls.length;
       const content = this.gather((inner) => this.content(element, role, style, inner, {}));
-      this.control(element, control, content, out);
+      if (!this.isWrapping(element, control, content, before)) {
+        this.control(element, control === "focusable" ? "clickable" : control, content, out, before);
+      } else if (content.length === 1 && joined(content) !== null) out.inline(content[0]);
+      else out.block(content);
     } else if (element.localName === "label" && element.control) {
       this.label(element, style, out, around, shown);
     } else {
       this.content(element, role, style, out, around);
     }
     if (!flows) apart();
+  }
+
+  /** Whether a guessed control adds nothing to those that it holds, or is only decoration. */
+  isWrapping(element, control, content, before) {
+    const inner = this.controls.length - before;
+    if (control === "focusable") {
+      return inner > 0 || (!content.length && !nameOf(element, null) && !element.id);
+    }
+    return control === "clickable" && inner === 1 && /^\[@[^\]]*\]$/.test(content.join());
   }
 
   /** A field shows its label, so the label's text is not repeated. */
@@ -159,9 +175,10 @@ class Outline {
     this.children(label, style, out, { mute: mute || around.mute });
   }
 
-  control(element, role, content, out) {
+  /** It is listed `at` this place, ahead of those that it holds. */
+  control(element, role, content, out, at = this.controls.length) {
     const tag = element.localName;
-    const line = joined(content);
+    const line = role === "textbox" && content.length > 1 ? null : joined(content);
     const placeholder = tidy(element.getAttribute("placeholder") ?? "");
     const hint = () => tidy(element.getAttribute("title") ?? "") || tidy(spokenText(element));
     const fallback = () => (FIELDS.has(tag) && element.getAttribute("name")) || element.getAttribute("id") || "";
@@ -177,7 +194,7 @@ class Outline {
       this.urls && typeof element.href === "string" && element.href && `<${defuse(element.href)}>`,
       line,
     ].filter(Boolean).join(" ");
-    this.controls.push({ element, role });
+    this.controls.splice(at, 0, { element, role });
     if (line !== null) return out.inline(`${head}]`);
     out.block([`${head}]:`]);
     out.block(content, " ");
@@ -239,7 +256,7 @@ const wholePage = () => document.body ?? document.documentElement;
 
 function outline(options) {
   const { lines } = Outline.of(options.held ? held : wholePage(), options);
-  return lines.join("\n").replaceAll("\ufdd1", " ");
+  return lines.join("\n").replaceAll(KEPT_SPACE, " ");
 }
 
 function controls() {

@@ -45,12 +45,12 @@ async function requireStable(element) {
 /** What may take the click for `element`: the button around it, or its label. */
 function receiversOf(element) {
   const around = element.closest("button, a[href], [role=button], [role=link]");
-  return [FIELDS.has(element.localName) ? element : (around ?? element), ...(element.labels ?? [])];
+  return [FIELDS.has(element.localName) ? element : (around ?? element), ...labelsOf(element)];
 }
 
 /** A styled box is often hidden, or moved away, in favour of its label. */
 function facesOf(element) {
-  const labels = /^(checkbox|radio|file)$/.test(element.type) ? element.labels ?? [] : [];
+  const labels = /^(checkbox|radio|file)$/.test(element.type) ? labelsOf(element) : [];
   return [element, ...labels].filter(isVisible);
 }
 
@@ -109,10 +109,20 @@ function listenForClicks() {
 // Ahead of the page's own listeners. `document.open()` removes them, so `aim` repeats it.
 listenForClicks();
 
-/** Ends the guard, and says why the press missed if it did. */
+/** A document that allows no scripts calls none of our listeners either. */
+function canListen() {
+  let heard = false;
+  const target = document.createComment("");
+  target.addEventListener("probe", () => (heard = true));
+  target.dispatchEvent(new Event("probe"));
+  return heard;
+}
+
+/** Ends the guard. Says why the press missed if it did, or false if it never came. */
 function release() {
-  const miss = guarded?.miss;
+  const { element, miss } = guarded ?? {};
   guarded = null;
+  if (element && miss === undefined && !FRAMES.has(element.localName) && canListen()) return false;
   return miss || null;
 }
 

@@ -81,7 +81,8 @@ function byCss(root, css) {
   const after = css.slice(extension.index + whole.length);
   if (!after) return found;
   return found.flatMap((element) => {
-    const position = [...element.parentNode.children].indexOf(element) + 1;
+    let position = 0;
+    for (let earlier = element; earlier; earlier = earlier.previousElementSibling) position++;
     return byCss(element.parentNode, `:scope > :nth-child(${position})${after}`);
   });
 }
