@@ -280,7 +280,7 @@ def task(stage: Stage) -> Iterator[Result]:
         steps = [browser.navigate(f"{site}/form"), whole_snapshot(browser, "/form")]
         steps += [browser.fill(f"#{name}", text) for name, text in pages.FIELDS.items()]
         steps.append(browser.click("#send"))
-        read = checked(browser.evaluate("result.textContent"), pages.RESULT)
+        read = checked(browser.evaluate("outcome.textContent"), pages.RESULT)
         return read + sum(step.seconds for step in steps)
 
     trials = {browser.name: partial(order, browser) for browser in browsers}
@@ -302,9 +302,9 @@ def operations(stage: Stage) -> Iterator[Result]:
         return seconds
 
     def click(browser: Browser) -> float:
-        browser.evaluate("result.textContent = ''")
+        browser.evaluate("outcome.textContent = ''")
         seconds = browser.click("#send").seconds
-        checked(browser.evaluate("result.textContent.slice(0, 7)"), "Ordered")
+        checked(browser.evaluate("outcome.textContent.slice(0, 7)"), "Ordered")
         return seconds
 
     def screenshot(browser: Browser) -> float:

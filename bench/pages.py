@@ -26,11 +26,11 @@ SECTIONS = [
 HEAD = '<!doctype html><html lang="en"><meta charset="utf-8"><link rel="icon" href="data:,">'
 FORM = f"""{HEAD}<title>Order</title><main><h1>Order</h1><form id="form">
 {"".join(f'<p><label>{name} <input id="{name}"></label>' for name in FIELDS)}
-<p><button id="send">Send</button></form><p id="result" role="status"></p></main><script>
+<p><button id="send">Send</button></form><p id="outcome" role="status"></p></main><script>
 form.onsubmit = (event) => {{
   event.preventDefault();
   const values = [...form.querySelectorAll("input")].map((field) => field.value);
-  result.textContent = "Ordered: " + values.join(", ");
+  outcome.textContent = "Ordered: " + values.join(", ");
 }};
 </script>"""
 ROW = '<tr><td><a href="#order">{}</a><td>{}<td>{}<td><button>Cancel</button>'
