@@ -278,20 +278,23 @@ def _write_responses(answer: Answer) -> Iterator[str]:
     def event(kind: str, **fields: Any) -> str:
         return f"event: response.{kind}\n" + _data({"type": f"response.{kind}", **fields})
 
-    response = {"id": f"resp_{next(_numbers)}"}
-    yield event("created", response=response)
+    response = {"id": f"resp_{next(_numbers)}", "model": "script"}
+    output: list[Json] = []
+    yield event("created", response=response | {"status": "in_progress"})
     if answer.text:
         message = {"type": "message", "role": "assistant", "id": f"msg_{next(_numbers)}"}
-        yield event("output_item.added", item=message | {"content": []})
+        yield event("output_item.added", output_index=0, item=message | {"content": []})
         yield from (event("output_text.delta", delta=half) for half in _halves(answer.text))
-        content = [{"type": "output_text", "text": answer.text}]
-        yield event("output_item.done", item=message | {"content": content})
-    for call in answer.calls:
+        output.append(message | {"content": [{"type": "output_text", "text": answer.text}]})
+        yield event("output_item.done", output_index=0, item=output[-1])
+    for index, call in enumerate(answer.calls, len(output)):
         item = {"type": "function_call", "call_id": f"call_{next(_numbers)}", "name": call.name}
-        yield event("output_item.done", item=item | {"arguments": _arguments(call)})
+        output.append(item | {"arguments": _arguments(call)})
+        yield event("output_item.done", output_index=index, item=output[-1])
     tokens = answer.input_tokens
     usage = {"input_tokens": tokens, "output_tokens": 10, "total_tokens": tokens + 10}
-    yield event("completed", response=response | {"usage": usage})
+    end = {"status": "completed", "output": output, "usage": usage}
+    yield event("completed", response=response | end)
 
 
 _READERS = {"openai": _read_openai, "anthropic": _read_anthropic, "gemini": _read_gemini}

@@ -204,6 +204,15 @@ def test_the_usual_key_goes_only_to_its_own_provider(belljar, model, agent):
     assert model.requests[-1].headers["x-api-key"] == "none"
 
 
+def test_openais_own_models_get_its_responses_protocol(model, agent):
+    usual = {"OPENAI_API_KEY": KEY, "OPENAI_BASE_URL": f"{model.url}/v1"}
+    env = dict.fromkeys(model.env()) | usual
+    done = agent("task", answers=[shell("echo hi", "Trying."), DONE], env=env)
+    last = model.requests[-1]
+    assert last.protocol == "responses" and last.body["prompt_cache_key"]
+    assert last.results == ["hi\n[exit code 0]"] and "Done.\n" in done.stdout
+
+
 def test_is_told_the_rules_and_its_notes(belljar, model, agent):
     (belljar.workspace / "AGENTS.md").write_bytes(b"\xef\xbb\xbfUse tabs.\r\nNo emoji.\r\n")
     agent("task", answers=[Answer(calls=[Call("remember", {"notes": "Run make check."})]), DONE])

@@ -250,7 +250,7 @@ pub struct NewMessage {
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Sent {
-    /// Of the message's event. The first `turn_ended` after the next `heard` ends its turn.
+    /// Of the message's event. The agent has it from the next `heard` on.
     pub seq: u64,
 }
 

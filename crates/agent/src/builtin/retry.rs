@@ -19,9 +19,10 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 const LONGEST_WAIT: Duration = Duration::from_mins(5);
 const LONGEST_REASON: usize = 500;
 /// How OpenAI and vLLM, Anthropic, Gemini and llama.cpp say that the context is full.
-const OVERFLOW: [&str; 7] = [
+const OVERFLOW: [&str; 8] = [
     "context_length_exceeded",
     "maximum context length",
+    "exceeds the context window",
     "prompt is too long",
     "exceed context limit",
     "request_too_large",
@@ -104,7 +105,10 @@ impl From<&genai::Error> for Failure {
                 Some(inner) => inner.into(),
                 None => Self::unsent(&**error),
             },
-            StreamParse { .. } => Self::passing("its answer could not be read"),
+            // The library also reports a failed response of OpenAI's this way.
+            StreamParse { serde_error, .. } => {
+                Self::answered(None, &HeaderMap::new(), &serde_error.to_string())
+            }
             other => Self { retries: 0, ..Self::passing(other.to_string()) },
         }
     }
