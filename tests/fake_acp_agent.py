@@ -53,12 +53,18 @@ def prompt(texts):
         case ["write", path]:
             content = [{"type": "diff", "path": path, "oldText": "a", "newText": "b"}]
             say(permission("write", kind="edit", title="Edit", content=content))
+        case ["wait"]:
+            say("I am waiting")
+            update("plan", entries=[])
+            while json.loads(input())["method"] != "session/cancel":
+                pass
+            return {"result": {"stopReason": "cancelled"}}
         case ["loop"]:
             for number in range(100):
                 if permission(f"call-{number}", kind="execute", title="ls") == "cancelled":
                     return {"result": {"stopReason": "cancelled"}}
         case _:
-            say(json.dumps({"heard": texts, "token": os.getenv("TOKEN"), "pid": os.getpid()}))
+            say(json.dumps({"heard": texts, "variable": os.getenv("TOKEN"), "pid": os.getpid()}))
     return {"result": {"stopReason": "end_turn"}}
 
 

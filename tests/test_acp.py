@@ -145,7 +145,7 @@ def test_mistakes_are_named(belljar):
     assert [json.loads(line)["error"]["code"] for line in answers] == [-32700, -32601, -32602]
 
 
-def test_a_configured_agent_has_its_secret_its_budget_and_a_fork(belljar):
+def test_a_configured_agent_has_its_secret_its_budget_a_pause_and_a_fork(belljar):
     belljar.configure(SETTINGS)
     server = belljar.serve()
     secret = {"value": "a-made-up-value", "hosts": ["a.test"]}
@@ -153,8 +153,9 @@ def test_a_configured_agent_has_its_secret_its_budget_and_a_fork(belljar):
     new = {"agent": "keyed", "budget": {"steps": 3}}
     path = "/api/conversations/" + server.http.post("/api/conversations", json=new).json()["id"]
 
-    def turn(path, text):
+    def turn(path, text, meanwhile=lambda: None):
         seq = server.http.post(f"{path}/messages", json={"text": text}).json()["seq"]
+        meanwhile()
 
         def entries():
             found = server.http.get(f"{path}/events", params={"after": seq, "limit": 1000}).json()
@@ -167,8 +168,17 @@ def test_a_configured_agent_has_its_secret_its_budget_and_a_fork(belljar):
         return json.loads(next(entry["text"] for entry in entries if entry["type"] == "reply"))
 
     first, second = reply(turn(path, "one")), reply(turn(path, "two"))
-    assert first["token"] == "belljar-TOKEN-placeholder"
+    assert first["variable"] == "belljar-TOKEN-placeholder"
     assert (second["heard"], second["pid"]) == (["two"], first["pid"])
     assert turn(path, "loop")[-1]["stop"] == "step_budget"
+
+    def pause():
+        eventually(lambda: "I am waiting" in server.http.get(f"{path}/export").text)
+        server.http.post(f"{path}/pause").raise_for_status()
+
+    assert turn(path, "wait", pause)[-1]["stop"] == "paused"
+    server.http.post(f"{path}/resume").raise_for_status()
+    eventually(lambda: server.http.get(path).json()["stop"] == "finished")
+    assert "Go on with it" in server.http.get(f"{path}/export").text
     fork = "/api/conversations/" + server.http.post(f"{path}/fork").json()["id"]
     assert "User: two" in reply(turn(fork, "three"))["heard"][0]

@@ -161,6 +161,8 @@ def test_an_editor_is_asked_once_and_only_about_the_models_commands(agent, bellj
             assert await editor.say("only-read") == "end_turn" and editor.text().endswith("Done.")
 
     asyncio.run(work())
+    ends = [event for event in events(belljar, "conversation") if event["type"] == "turn_ended"]
+    assert [end["usage"]["output_tokens"] for end in ends[:2]] == [20, 20]
     assert {path.name for path in belljar.workspace.iterdir()} == {
         "copy.txt",
         "notes.txt",

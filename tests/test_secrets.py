@@ -17,6 +17,7 @@ from websockets.sync.server import serve
 
 from harness import PATIENCE
 from inside import python, refusal, sh
+from scripted_model import Answer, ScriptedModel, steps
 from world import OTHER, WEB, World, events, in_background
 
 VALUE = "made-up/value+0123456789abcdef"
@@ -255,6 +256,16 @@ def test_a_known_key_comes_from_the_environment_and_follows_its_base_url(belljar
     assert output.startswith(STARS) and VALUE not in output
     assert local.seen[0]["authorization"] == VALUE
     assert_nowhere_in_state(belljar)
+
+
+def test_the_built_in_agent_uses_a_stored_key_only_for_its_host(belljar):
+    with ScriptedModel(steps(Answer("Done."))) as model:
+        store(belljar, name="ANTHROPIC_API_KEY")
+        belljar.env["ANTHROPIC_BASE_URL"] = model.url
+        assert "ANTHROPIC_API_KEY" in refusal(belljar, "agent", "hello")
+        store(belljar, model.url, name="ANTHROPIC_API_KEY")
+        assert "Done." in belljar.run("agent", "hello").stdout
+    assert [request.headers["x-api-key"] for request in model.requests] == [VALUE]
 
 
 def test_the_api_stores_replaces_and_removes_and_never_returns(belljar, local):

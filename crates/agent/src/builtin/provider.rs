@@ -71,7 +71,7 @@ pub fn resolve(manager: &Manager, name: Option<&str>) -> Result<Target> {
     let settings = &manager.settings().agent;
     let configured = variable("BELLJAR_MODEL").or_else(|| settings.model.clone());
     let by_key = || {
-        let provider = PROVIDERS.iter().find(|provider| provider.key().is_some())?;
+        let provider = PROVIDERS.iter().find(|provider| provider.key(manager).is_some())?;
         Some(format!("{}/{}", provider.name, provider.default_model))
     };
     let name = name.map(Into::into).or_else(|| configured.clone()).or_else(by_key).ok_or_else(|| {
@@ -88,7 +88,7 @@ pub fn resolve(manager: &Manager, name: Option<&str>) -> Result<Target> {
     let own_url = own_url.filter(|_| applies);
     let is_official = own_url.is_none() && !provider.key_variables.is_empty();
     let key = variable("BELLJAR_MODEL_KEY").filter(|_| applies);
-    let key = key.or_else(|| provider.key().filter(|_| is_official));
+    let key = key.or_else(|| provider.key(manager).filter(|_| is_official));
     match &key {
         Some(key) => manager.register_secret(key),
         None if is_official => {
@@ -116,8 +116,12 @@ pub fn resolve(manager: &Manager, name: Option<&str>) -> Result<Target> {
 }
 
 impl Provider {
-    fn key(&self) -> Option<String> {
-        self.key_variables.iter().find_map(|name| variable(name))
+    fn key(&self, manager: &Manager) -> Option<String> {
+        let stored = |name| {
+            let value = manager.secret_for(name, &self.url());
+            value.inspect_err(|error| tracing::warn!("{error}")).ok()?
+        };
+        self.key_variables.iter().find_map(|name| stored(*name).or_else(|| variable(name)))
     }
 
     fn url(&self) -> String {

@@ -220,6 +220,12 @@ async fn obey(
             Ok(Frame::Control(Control::Resize(size))) => {
                 let _ = terminal.map(|terminal| terminal.resize(size));
             }
+            // It could not end what it has started in other process groups.
+            Ok(Frame::Control(Control::Signal(number))) if number == Signal::KILL.as_raw() => {
+                if child.exit_code().is_none() {
+                    process_tree::signal_tree(child.pid, Signal::KILL);
+                }
+            }
             Ok(Frame::Control(Control::Signal(number))) => {
                 signal(child, terminal, number);
                 // A parent in `vfork` cannot act on it while its child waits at the gate.

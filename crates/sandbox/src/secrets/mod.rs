@@ -77,6 +77,18 @@ impl Manager {
         removed.ok_or_else(|| Error::not_found(format_args!("there is no secret {name:?}")))
     }
 
+    /// For Belljar's own requests: a stored secret's value, if it is meant for the host of `url`.
+    pub fn secret_for(&self, name: &str, url: &str) -> Result<Option<String>> {
+        let (Some(sealed), Ok(to)) = (self.store().secret(name)?, Origin::of_url(url)) else {
+            return Ok(None);
+        };
+        let Secret { value, hosts } = Vault::open(self.home())?.unseal(&sealed)?;
+        Ok(hosts
+            .iter()
+            .any(|host| host.tls == to.tls && host.covers(&to.endpoint))
+            .then_some(value))
+    }
+
     /// Whether a sandbox could be given `name`.
     pub fn has_secret(&self, name: &str) -> Result<bool> {
         Ok(self.store().secret(name)?.is_some() || from_environment(name)?.is_some())

@@ -22,6 +22,7 @@ use crate::{
     },
 };
 
+const SIGKILL: i32 = 9;
 const CHUNK: usize = 256 << 10;
 /// Messages that the agent has not read. An agent that reads none ends its turn.
 const MAX_UNSENT: usize = 1024;
@@ -30,7 +31,7 @@ const LAST_WORDS: usize = 2048;
 
 pub struct Process {
     agent: Agent,
-    input: mpsc::Sender<Vec<u8>>,
+    input: mpsc::Sender<Vec<Frame>>,
     frames: BoxStream<'static, io::Result<Frame>>,
     output: BytesMut,
     /// So much of `output` has no line's end.
@@ -49,11 +50,9 @@ impl Process {
             folder: None,
             terminal: None,
         };
-        let (input, mut lines) = mpsc::channel::<Vec<u8>>(MAX_UNSENT);
-        let frames = stream::poll_fn(move |context| lines.poll_recv(context)).flat_map(|line| {
-            let frame = |chunk| Ok(Frame::Input(Bytes::copy_from_slice(chunk)).encode());
-            stream::iter(line.chunks(CHUNK).map(frame).collect::<Vec<_>>())
-        });
+        let (input, mut batches) = mpsc::channel::<Vec<Frame>>(MAX_UNSENT);
+        let batches = stream::poll_fn(move |context| batches.poll_recv(context));
+        let frames = batches.flat_map(stream::iter).map(|frame| Ok(frame.encode()));
         let body = Some(wire::streamed(frames));
         let answer = turn.manager.open(&turn.conversation.sandbox, run, body).await?;
         Ok(Self {
@@ -69,7 +68,9 @@ impl Process {
     }
 
     pub fn send(&mut self, message: Message) {
-        if let Err(mpsc::error::TrySendError::Full(_)) = self.input.try_send(message.into_line()) {
+        let line = message.into_line();
+        let frames = line.chunks(CHUNK).map(|chunk| Frame::Input(Bytes::copy_from_slice(chunk)));
+        if let Err(mpsc::error::TrySendError::Full(_)) = self.input.try_send(frames.collect()) {
             self.ending = Some("does not read its input".into());
         }
     }
@@ -117,6 +118,13 @@ impl Process {
                 let frame = self.frames.next().await;
                 self.take(frame);
             }
+        }
+    }
+
+    /// Ends it with all that it has started.
+    pub async fn kill(&mut self) {
+        if self.input.try_send(vec![Frame::Control(Control::Signal(SIGKILL))]).is_ok() {
+            while self.next().await.is_ok() {}
         }
     }
 

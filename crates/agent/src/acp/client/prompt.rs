@@ -64,6 +64,10 @@ pub async fn run(session: &mut Session, turn: &Turn, texts: Vec<String>) -> Resu
     };
     let outcome = prompt.follow(asked).await;
     prompt.transcript.flush()?;
+    // Codex answers a cancel and lets its command run on. The next turn takes up its session.
+    if prompt.stopping.is_some() && prompt.transcript.has_open_call() {
+        prompt.session.process.kill().await;
+    }
     prompt.conclude(outcome?)
 }
 
@@ -103,6 +107,7 @@ impl Prompt<'_> {
             && total.amount > self.session.cost
         {
             let cost = Some(total.amount - std::mem::replace(&mut self.session.cost, total.amount));
+            self.transcript.flush()?;
             self.turn.emit(Entry::Usage(Usage { cost, ..Usage::default() }))?;
         }
         if let Some(call) = self.transcript.take(update)? {

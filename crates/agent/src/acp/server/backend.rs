@@ -7,7 +7,7 @@ use belljar_protocol::{
     event::Event,
 };
 use belljar_sandbox::Manager;
-use futures_util::{TryStreamExt, stream::BoxStream};
+use futures_util::{StreamExt, TryStreamExt, future::ready, stream::BoxStream};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
@@ -55,14 +55,18 @@ impl Backend {
         id: &str,
         text: String,
     ) -> Result<BoxStream<'static, Result<Update>>> {
-        match self {
-            Self::Local(_, all) => all.stream(id, all.send(id, text).await?),
-            Self::Remote(server) => {
-                let path = ["conversations", id, "messages"];
-                let Sent { seq } = server.post(&path, json!({ "text": text })).await?;
-                Ok(server.follow(id, seq))
+        // The stream comes first, as the first pieces of the answer are not kept for latecomers.
+        let (updates, seq) = match self {
+            Self::Local(manager, all) => {
+                (all.stream(id, manager.store().last_seq()?)?, all.send(id, text).await?)
             }
-        }
+            Self::Remote(server) => {
+                let (updates, path) = (server.follow(id).await?, ["conversations", id, "messages"]);
+                (updates, server.post::<Sent>(&path, json!({ "text": text })).await?.seq)
+            }
+        };
+        let is_later = move |update: &Update| !matches!(update, Update::Event(it) if it.seq <= seq);
+        Ok(updates.try_filter(move |update| ready(is_later(update))).boxed())
     }
 
     pub(super) async fn interrupt(&self, id: &str) -> Result<Conversation> {

@@ -1,6 +1,13 @@
 //! A client of another Belljar's `/api`.
 
-use std::time::Duration;
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use belljar_protocol::{Code, Error, Result, conversation::Update, event::Event, sandbox::Page};
 use futures_util::{StreamExt, stream, stream::BoxStream};
@@ -8,7 +15,7 @@ use reqwest::{Client, Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use sse_stream::{Sse, SseStream};
-use tokio::time::sleep;
+use tokio::{sync::Mutex, time::sleep};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Long enough for a server to restart, after which its turns go on.
@@ -20,6 +27,8 @@ pub struct Remote {
     client: Client,
     base: Url,
     key: String,
+    /// For each conversation, the `seq` of the last event that was read.
+    followed: Arc<Mutex<HashMap<String, Arc<AtomicU64>>>>,
 }
 
 impl Remote {
@@ -27,7 +36,12 @@ impl Remote {
         let base = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let base = base.ok_or_else(|| Error::invalid("url", "expected http[s]://host[:port]"))?;
         let client = Client::builder().connect_timeout(CONNECT_TIMEOUT).build();
-        Ok(Self { client: client.map_err(Error::unavailable)?, base, key: key.trim().into() })
+        Ok(Self {
+            client: client.map_err(Error::unavailable)?,
+            base,
+            key: key.trim().into(),
+            followed: Arc::default(),
+        })
     }
 
     pub(super) async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T> {
@@ -53,11 +67,18 @@ impl Remote {
         }
     }
 
-    /// A connection that breaks is made again, from the last event.
-    pub(super) fn follow(&self, id: &str, after: u64) -> BoxStream<'static, Result<Update>> {
-        let follower = Follower { server: self.clone(), id: id.into(), after, frames: None };
+    /// From the last event that was followed, as is a connection that breaks.
+    pub(super) async fn follow(&self, id: &str) -> Result<BoxStream<'static, Result<Update>>> {
+        let after = self.followed.lock().await.entry(id.into()).or_default().clone();
+        let mut follower = Follower {
+            server: self.clone(),
+            id: id.into(),
+            after,
+            frames: stream::empty().boxed(),
+        };
+        follower.connect().await?;
         let next = async |mut follower: Follower| Ok(Some((follower.next().await?, follower)));
-        stream::try_unfold(follower, next).boxed()
+        Ok(stream::try_unfold(follower, next).boxed())
     }
 
     fn request(&self, method: Method, path: &[&str], query: &[(&str, &str)]) -> RequestBuilder {
@@ -71,53 +92,47 @@ impl Remote {
 struct Follower {
     server: Remote,
     id: String,
-    after: u64,
-    frames: Option<BoxStream<'static, Result<Sse, sse_stream::Error>>>,
+    after: Arc<AtomicU64>,
+    frames: BoxStream<'static, Result<Sse, sse_stream::Error>>,
 }
 
 impl Follower {
     async fn next(&mut self) -> Result<Update> {
         loop {
-            let frames = match &mut self.frames {
-                Some(frames) => frames,
-                None => {
-                    let (server, id) = (&self.server, &self.id);
-                    let bytes = connect(server, id, self.after).await?.bytes_stream();
-                    self.frames.insert(SseStream::from_bytes_stream(bytes).boxed())
-                }
+            let Some(Ok(Sse { event, data, .. })) = self.frames.next().await else {
+                self.reconnect().await?;
+                continue;
             };
-            match frames.next().await {
-                Some(Ok(Sse { event, data: Some(data), .. }))
-                    if event.as_deref() == Some("delta") =>
-                {
-                    return serde_json::from_str(&data).map(Update::Delta).map_err(Error::failed);
-                }
-                // A newer server may have kinds of event that are not known here.
-                Some(Ok(Sse { data, .. })) => {
-                    if let Ok(event) = serde_json::from_str::<Box<Event>>(&data.unwrap_or_default())
-                    {
-                        self.after = event.seq;
-                        return Ok(Update::Event(event));
-                    }
-                }
-                Some(Err(_)) | None => {
-                    self.frames = None;
-                    sleep(RECONNECT_PAUSE).await;
-                }
+            let data = data.unwrap_or_default();
+            if event.as_deref() == Some("delta") {
+                return serde_json::from_str(&data).map(Update::Delta).map_err(Error::failed);
+            }
+            // A newer server may have kinds of event that are not known here.
+            if let Ok(event) = serde_json::from_str::<Box<Event>>(&data) {
+                self.after.store(event.seq, Relaxed);
+                return Ok(Update::Event(event));
             }
         }
     }
-}
 
-async fn connect(server: &Remote, id: &str, after: u64) -> Result<Response> {
-    let (after, mut tries) = (after.to_string(), 0);
-    loop {
-        let query = [("follow", "true"), ("after", &after)];
-        match send(server.request(Method::GET, &["conversations", id, "events"], &query)).await {
-            Err(error) if error.code == Code::Unavailable && tries < RECONNECTS => tries += 1,
-            outcome => return outcome,
+    async fn connect(&mut self) -> Result<()> {
+        let (path, after) =
+            (["conversations", &self.id, "events"], self.after.load(Relaxed).to_string());
+        let request =
+            self.server.request(Method::GET, &path, &[("follow", "true"), ("after", &after)]);
+        self.frames = SseStream::from_bytes_stream(send(request).await?.bytes_stream()).boxed();
+        Ok(())
+    }
+
+    async fn reconnect(&mut self) -> Result<()> {
+        let mut tries = 0;
+        loop {
+            sleep(RECONNECT_PAUSE).await;
+            match self.connect().await {
+                Err(error) if error.code == Code::Unavailable && tries < RECONNECTS => tries += 1,
+                outcome => return outcome,
+            }
         }
-        sleep(RECONNECT_PAUSE).await;
     }
 }
 

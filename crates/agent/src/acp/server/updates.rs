@@ -18,16 +18,21 @@ const THOUGHT: &str = "agent_thought_chunk";
 pub struct Updates {
     /// Where the editor has the workspace.
     folder: PathBuf,
-    /// How much of the next reply, and of the next thought, was shown as it was written.
-    reply_shown: usize,
-    thought_shown: usize,
+    /// What was shown of the next reply, and of the next thought, as it was written.
+    reply_shown: String,
+    thought_shown: String,
     /// The calls that show a difference.
     edits: HashSet<String>,
 }
 
 impl Updates {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, reply_shown: 0, thought_shown: 0, edits: HashSet::new() }
+        Self {
+            folder,
+            reply_shown: String::new(),
+            thought_shown: String::new(),
+            edits: HashSet::new(),
+        }
     }
 
     pub fn of_delta(&mut self, delta: &Delta) -> Value {
@@ -35,13 +40,15 @@ impl Updates {
             Delta::Reply { text } => (REPLY, text, &mut self.reply_shown),
             Delta::Thought { text } => (THOUGHT, text, &mut self.thought_shown),
         };
-        *shown += text.len();
+        *shown += text;
         chunk(kind, text)
     }
 
     pub fn of_entry(&mut self, entry: Entry) -> Option<Value> {
-        let rest = |kind, text: String, shown: &mut usize| {
-            let rest = &text[text.floor_char_boundary(std::mem::take(shown))..];
+        let rest = |kind, text: String, shown: &mut String| {
+            // It differs from what was shown if a piece was missed, or only the log's is redacted.
+            let whole = if text.contains("[redacted]") { "" } else { &text };
+            let rest = text.strip_prefix(&std::mem::take(shown)).unwrap_or(whole);
             (!rest.is_empty()).then(|| chunk(kind, rest))
         };
         match entry {
@@ -50,7 +57,7 @@ impl Updates {
             Entry::Thought { text } => rest(THOUGHT, text, &mut self.thought_shown),
             Entry::Notice { text } => {
                 // An answer that broke off is asked for again.
-                (self.reply_shown, self.thought_shown) = (0, 0);
+                (self.reply_shown, self.thought_shown) = Default::default();
                 Some(notice(&text))
             }
             Entry::Call { call, tool, title, arguments } => {
