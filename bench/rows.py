@@ -10,6 +10,7 @@ from functools import partial
 
 from . import browsers, machine
 from .agents import compare as compare_agents
+from .automations import acknowledge, survive
 from .cells import compare as compare_cells
 from .checkpoints import compare as compare_checkpoints
 from .client import expect
@@ -254,6 +255,16 @@ def mcp(stage: Stage) -> Iterator[Result]:
     seconds = medians({"MCP": by_mcp, "by REST": by_rest}, 1000)
     result = timed("`echo hi` as an MCP tool", seconds, 1 + MCP_COST / seconds["by REST"])
     yield replace(result, target=f"<= +{MCP_COST * 1000} ms")
+
+
+@row
+def hooks(stage: Stage) -> Iterator[Result]:
+    return acknowledge(stage)
+
+
+@row
+def deliveries(stage: Stage) -> Iterator[Result]:
+    return survive(stage)
 
 
 @row

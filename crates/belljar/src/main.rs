@@ -52,6 +52,8 @@ enum Command {
     Conversations(commands::agent::conversations::Args),
     /// Be an editor's agent, by the Agent Client Protocol on standard input and output
     Acp(Box<commands::acp::Args>),
+    /// Define runs that start from events and schedules, and list those runs
+    Automations(commands::automations::Args),
     /// Serve the API
     Serve(serve::Args),
     /// Give an agent a sandbox on the current folder, as an MCP server on standard input and output
@@ -169,6 +171,7 @@ async fn dispatch(command: Command) -> Result<u8> {
         Command::Conversations(args) => {
             commands::agent::conversations::run(&manager()?, args).await?
         }
+        Command::Automations(args) => commands::automations::run(manager()?, args).await?,
         Command::Exec(args) => return exec::run(&manager()?, args).await,
         Command::Attach(args) => return attach::run(&manager()?, args).await,
         Command::Doctor => return doctor::run(&manager()?).await,

@@ -40,6 +40,7 @@ pub use guard::policies::{
 pub use home::Home;
 pub use manager::Manager;
 pub use native::{Check, Finding, GuestExecutable};
+pub use secrets::placeholder as secret_placeholder;
 pub use settings::{Prices, ServerSettings, Settings};
 pub use switches::{Disabled, ToolOperations};
 

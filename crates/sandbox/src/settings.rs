@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     fs, io,
     net::{Ipv4Addr, SocketAddr},
+    num::NonZeroUsize,
     path::PathBuf,
     time::Duration,
 };
@@ -26,6 +27,7 @@ pub struct Settings {
     pub agent: AgentSettings,
     /// By name.
     pub agents: BTreeMap<String, OtherAgent>,
+    pub automations: AutomationSettings,
     pub budget: Budget,
     pub log: LogSettings,
 }
@@ -121,6 +123,34 @@ impl AgentSettings {
             steps: Some(self.max_steps),
             cost: self.max_cost,
             time: self.max_time,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AutomationSettings {
+    pub concurrency: NonZeroUsize,
+    pub max_queued: usize,
+    pub keep: Span,
+    pub public_url: Option<String>,
+    pub github_url: String,
+    pub github_api_url: String,
+    pub slack_api_url: String,
+    pub linear_api_url: String,
+}
+
+impl Default for AutomationSettings {
+    fn default() -> Self {
+        Self {
+            concurrency: NonZeroUsize::new(4).expect("it is not 0"),
+            max_queued: 10_000,
+            keep: Span(Duration::from_hours(14 * 24)),
+            public_url: None,
+            github_url: "https://github.com".into(),
+            github_api_url: "https://api.github.com".into(),
+            slack_api_url: "https://slack.com/api".into(),
+            linear_api_url: "https://api.linear.app/graphql".into(),
         }
     }
 }

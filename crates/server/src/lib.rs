@@ -25,6 +25,7 @@ use std::{
     time::Duration,
 };
 
+use belljar_automation::{Automations, Queue};
 use belljar_protocol::{Code, Error, Result};
 use belljar_sandbox::Manager;
 use tokio::{net::TcpListener, sync::Mutex, time::timeout};
@@ -62,6 +63,7 @@ pub struct Server {
     /// Where this machine enforces less than the default limits ask for.
     pub warnings: Vec<String>,
     app: Arc<App>,
+    queue: Queue,
     listener: TcpListener,
     _lock: File,
 }
@@ -97,8 +99,11 @@ impl Server {
             tasks: TaskTracker::new(),
             manager,
         });
+        let automations = Automations::new(app.manager.clone());
+        let url = format!("http://{address}");
+        let queue = Queue::open(automations, app.conversations.clone(), &url)?;
         app.conversations.recover().await?;
-        Ok(Self { address, key, warnings: default.warnings, app, listener, _lock: lock })
+        Ok(Self { address, key, warnings: default.warnings, app, queue, listener, _lock: lock })
     }
 
     /// Signs in the one browser that opens it.
@@ -111,6 +116,7 @@ impl Server {
         let app = &self.app;
         let manager = app.manager.clone();
         let maintenance = tokio::spawn(async move { manager.maintain().await });
+        let queue = tokio::spawn(self.queue.serve(app.closing.clone()));
         tokio::select! {
             () = connections::accept(self.listener, routes::router(app), app) => {}
             () = end => {}
@@ -118,6 +124,8 @@ impl Server {
 
         app.closing.cancel();
         app.tasks.close();
+        // First, so that no run takes the end of its sandbox for its own failure.
+        _ = queue.await;
         app.conversations.close().await;
         _ = timeout(GRACE, app.tasks.wait()).await;
         maintenance.abort();

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use axum::{
-    body::{Body, HttpBody},
+    body::{Body, Bytes, HttpBody},
     extract::{FromRequestParts, RawPathParams},
 };
 use belljar_protocol::{ByteSize, Code, Error, Result};
@@ -16,9 +16,7 @@ use crate::{auth, failure::Failure};
 
 pub type Fields = Map<String, Value>;
 
-/// The JSON object in `body`, without its nulls: SDKs send those for whatever is not given. An
-/// empty body is an empty object.
-pub async fn json_fields(body: Body, limit: usize) -> Result<Fields> {
+pub async fn bytes(body: Body, limit: usize) -> Result<Bytes> {
     let too_large = || {
         let limit = ByteSize(limit as u64).rounded();
         Error::new(Code::TooLarge, format_args!("the body is larger than the limit of {limit}"))
@@ -26,11 +24,17 @@ pub async fn json_fields(body: Body, limit: usize) -> Result<Fields> {
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
-    let bytes = match Limited::new(body, limit).collect().await {
-        Ok(collected) => collected.to_bytes(),
-        Err(error) if error.is::<LengthLimitError>() => return Err(too_large()),
-        Err(error) => return Err(Error::refused(format_args!("the body was cut short: {error}"))),
-    };
+    match Limited::new(body, limit).collect().await {
+        Ok(collected) => Ok(collected.to_bytes()),
+        Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
+        Err(error) => Err(Error::refused(format_args!("the body was cut short: {error}"))),
+    }
+}
+
+/// The JSON object in `body`, without its nulls: SDKs send those for whatever is not given. An
+/// empty body is an empty object.
+pub async fn json_fields(body: Body, limit: usize) -> Result<Fields> {
+    let bytes = bytes(body, limit).await?;
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
     if json.trim_ascii().is_empty() {
         return Ok(Fields::new());

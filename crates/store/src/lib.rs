@@ -1,6 +1,7 @@
 //! Belljar's state, in one SQLite database that several processes use at once.
 
 mod approvals;
+mod automations;
 pub mod content;
 mod conversations;
 mod events;
@@ -16,6 +17,7 @@ use std::{
     time::Duration,
 };
 
+pub use automations::{Enqueued, RunRecord, Stage};
 use belljar_protocol::{Error, Result};
 pub use conversations::ConversationRecord;
 pub use events::{Header, Limits, Link, NewEvent, Selection, StoredEvent, Verification};

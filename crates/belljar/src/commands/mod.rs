@@ -5,6 +5,7 @@ pub mod agent;
 pub mod apply;
 pub mod approvals;
 pub mod attach;
+pub mod automations;
 pub mod checkpoints;
 pub mod create;
 pub mod diff;

@@ -54,6 +54,8 @@ const KNOWN: &[Known] = &[
         ],
     )
     .for_git("x-access-token"),
+    known(&["SLACK_BOT_TOKEN"], &["slack.com"]),
+    known(&["LINEAR_API_KEY"], &["api.linear.app"]),
     known(&["GITLAB_TOKEN"], &["gitlab.com"]).for_git("oauth2"),
     known(&["NPM_TOKEN", "NODE_AUTH_TOKEN"], &["registry.npmjs.org", "registry.yarnpkg.com"]),
     known(&["TWINE_PASSWORD", "UV_PUBLISH_TOKEN"], &["upload.pypi.org"]),
@@ -61,7 +63,10 @@ const KNOWN: &[Known] = &[
 ];
 
 fn find(name: &str) -> Option<&'static Known> {
-    KNOWN.iter().find(|known| known.names.contains(&name))
+    // It checks the signatures of deliveries, and is sent nowhere.
+    const SIGNING: &Known = &known(&[], &[]);
+    let signs = name.ends_with("WEBHOOK_SECRET") || name.ends_with("SIGNING_SECRET");
+    KNOWN.iter().find(|known| known.names.contains(&name)).or(signs.then_some(SIGNING))
 }
 
 pub fn is_known(name: &str) -> bool {

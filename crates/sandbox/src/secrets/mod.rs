@@ -94,6 +94,25 @@ impl Manager {
         Ok(self.store().secret(name)?.is_some() || from_environment(name)?.is_some())
     }
 
+    /// For Belljar's own use on the host. If it is to be sent to `url`, that must be one of its hosts.
+    pub fn reveal_secret(&self, name: &str, url: Option<&str>) -> Result<String> {
+        check_name("secret", name)?;
+        let secret = match self.store().secret(name)? {
+            Some(sealed) => Vault::open(self.home())?.unseal(&sealed)?,
+            None => from_environment(name)?.ok_or_else(|| Error::refused(missing(name)))?,
+        };
+        match url.map(Origin::of_url).transpose().map_err(Error::refused)? {
+            Some(to)
+                if !secret.hosts.iter().any(|it| it.tls == to.tls && it.covers(&to.endpoint)) =>
+            {
+                Err(Error::refused(format_args!(
+                    "{name} is not for {to}; `belljar secret set {name} --host HOST` changes that"
+                )))
+            }
+            _ => Ok(secret.value),
+        }
+    }
+
     /// Refuses a new sandbox that names a secret which it would lack.
     pub(crate) fn admit_secrets(&self, names: &[String]) -> Result<()> {
         for name in names {

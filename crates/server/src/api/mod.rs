@@ -1,6 +1,7 @@
 //! `/api`: managing sandboxes from outside.
 
 mod approvals;
+mod automations;
 mod checkpoints;
 mod conversations;
 mod drafts;
@@ -37,6 +38,7 @@ pub fn add_routes(endpoints: &mut Endpoints) {
     events::add_routes(endpoints);
     approvals::add_routes(endpoints);
     conversations::add_routes(endpoints);
+    automations::add_routes(endpoints);
 }
 
 fn page_size(limit: Option<usize>) -> Result<usize> {

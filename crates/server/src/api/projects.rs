@@ -38,7 +38,7 @@ impl Projects {
         Ok(())
     }
 
-    fn resolve(&self, path: &Path, field: &str) -> Result<PathBuf> {
+    pub fn resolve(&self, path: &Path, field: &str) -> Result<PathBuf> {
         let Some(root) = &self.0 else {
             let cause = "this server mounts no host folders; start it with --projects DIR";
             return Err(Error { field: Some(field.into()), ..Error::new(Code::Forbidden, cause) });

@@ -56,6 +56,42 @@ CREATE TABLE conversations (
     state TEXT -- its agent's own
 ) STRICT;
 
+CREATE TABLE automations (
+    name TEXT PRIMARY KEY,
+    hook TEXT,
+    record TEXT NOT NULL,
+    since INTEGER NOT NULL -- its schedule owes no run up to here
+) STRICT;
+
+CREATE TABLE runs (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT NOT NULL UNIQUE,
+    automation TEXT NOT NULL,
+    thread TEXT,
+    stage INTEGER NOT NULL, -- 0 queued, 1 active, 2 ended
+    created_at INTEGER NOT NULL,
+    record TEXT NOT NULL
+) STRICT;
+CREATE INDEX runs_by_stage ON runs (stage);
+CREATE INDEX runs_by_thread ON runs (automation, thread, stage);
+
+-- Apart, as a payload is large and its run's row is rewritten often.
+CREATE TABLE run_inputs (
+    seq INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
+    input TEXT NOT NULL
+) STRICT;
+
+-- Hashes of what identifies each delivery that started a run.
+CREATE TABLE deliveries (key BLOB PRIMARY KEY) STRICT, WITHOUT ROWID;
+
+-- A pull request that a run opened belongs to that run's thread.
+CREATE TABLE thread_links (
+    automation TEXT NOT NULL,
+    place TEXT NOT NULL,
+    thread TEXT NOT NULL,
+    PRIMARY KEY (automation, place)
+) STRICT, WITHOUT ROWID;
+
 -- Events that retention must spare.
 CREATE TABLE pins (
     holder TEXT PRIMARY KEY,

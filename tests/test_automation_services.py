@@ -1,0 +1,274 @@
+"""From a signed delivery to the posted answer, for each service."""
+
+from urllib.parse import urlencode
+
+import pytest
+
+from automating import EXAMPLES, Team, comment, doing, github, ignored, linear, slack, started
+from harness import Belljar, eventually
+from scripted_model import Answer, ScriptedModel
+from services import REPO, TOKENS, Services, git
+
+WRONG = "whsec_YW5vdGhlci1zZWNyZXQ="
+
+
+@pytest.fixture(scope="module")
+def module_team(tmp_path_factory):
+    with (
+        Services(tmp_path_factory.mktemp("services")) as services,
+        ScriptedModel(None) as model,
+        Belljar(settings=services.settings()) as belljar,
+    ):
+        yield Team(belljar, services, model)
+
+
+@pytest.fixture
+def team(module_team):
+    team = module_team
+    team.model.script = lambda _: Answer("Done.")
+    team.model.requests.clear()
+    for posted in team.services.lists, team.services.slack, team.services.linear:
+        posted.clear()
+    team.services.posts = 0
+    yield team
+    for automation in team.http.get("/api/automations").json()["items"]:
+        team.http.delete(f"/api/automations/{automation['name']}").raise_for_status()
+
+
+def heard(team):
+    return team.model.requests[-1].texts("user")
+
+
+def test_the_example_reviews_a_pull_request_and_takes_questions(team):
+    assert team.cli("add", *EXAMPLES.glob("*.yaml")).stderr == ""
+    review = "Wrong: {}\n\n- calc.py:2: It subtracts, @acme/all.\n- calc.py:90: Not in the diff."
+    team.model.script = doing("git diff origin/master...HEAD | tail -1", review)
+    opened = github("pull_request.opened")
+    run = team.ended(team.from_github("github", opened))
+
+    [posted] = team.services.items("pulls/2/reviews")
+    assert (posted["event"], posted["commit_id"]) == ("COMMENT", team.services.head)
+    assert "return a - b" in posted["body"] and "calc.py:90" in posted["body"]
+    [note] = posted["comments"]
+    assert (note["path"], note["line"]) == ("calc.py", 2)
+    assert "It subtracts" in note["body"] and "@acme" not in note["body"]
+    assert run["posted"] == [posted["html_url"]] and run["usage"]["steps"] == 2
+    assert opened[1]["pull_request"]["title"] in heard(team)[0]
+    assert team.http.get(f"/api/sandboxes/{run['sandbox']}").json()["state"] == "stopped"
+
+    assert "does not mention" in ignored(team.from_github("github", comment(2, "Thanks")))
+    echo = github("pull_request_review.submitted", review={"body": posted["body"] + " @belljar"})
+    assert "Belljar itself" in ignored(team.from_github("github", echo))
+    team.model.script = lambda _: Answer("Because.")
+    again = team.ended(team.from_github("github", comment(2, "@belljar why?")))
+    assert again["conversation"] == run["conversation"]
+    assert heard(team)[1:] == ["Codertocat wrote:\n\n@belljar why?"]
+    assert team.services.items("issues/2/comments")[0]["body"].endswith("Because.")
+
+    draft = github("pull_request.opened", pull_request={"draft": True})
+    assert "draft is true" in ignored(team.from_github("github", draft))
+
+
+def test_the_example_repairs_a_check_without_the_agent_having_the_token(team):
+    team.cli("add", EXAMPLES / "repair-check.yaml")
+    services = team.services
+    team.model.script = doing("sed -i 's/a - b/a + b/' calc.py; env; cat .git/config", "Mended.")
+
+    def check(conclusion, **fields):
+        fields |= {"conclusion": conclusion, "head_sha": services.head}
+        return github("check_run.completed", check_run=fields)
+
+    assert "conclusion" in ignored(team.from_github("github", check("success")))
+    run = team.ended(team.from_github("github", check("failure")))
+    [pull] = services.items("pulls")
+    assert (pull["base"], pull["title"]) == ("changes", "Repair Octocoders-linter")
+    assert "a + b" in git(services.remote, "show", f"{pull['head']}:calc.py")
+    assert git(services.remote, "rev-parse", f"{pull['head']}^") == services.head
+    assert pull["html_url"] in services.items("issues/2/comments")[0]["body"]
+    seen = team.model.requests[-1].results[-1]
+    assert "[remote" in seen and "GITHUB_TOKEN" not in seen
+    assert team.http.get(f"/api/sandboxes/{run['sandbox']}").json()["secrets"] == []
+    assert (
+        len(team.http.get("/api/sandboxes", params={"label": f"run={run['id']}"}).json()["items"])
+        == 1
+    )
+    assert TOKENS["GITHUB_TOKEN"] not in team.http.get("/api/events?limit=1000").text
+
+    own = check("failure", check_suite={"head_branch": pull["head"]})
+    assert "Belljar itself" in ignored(team.from_github("github", own))
+
+    # A person pushes to the new pull request, and asks there for more.
+    git(services.clone, "pull", "-q", "--ff-only", services.remote, pull["head"])
+    theirs = services.commit({"NOTES": "mine\n"}, f"refs/heads/{pull['head']}")
+    team.model.script = doing("echo 'assert True' > test.py")
+    more = team.ended(team.from_github("github", comment(pull["number"], "@belljar add a test")))
+    assert more["conversation"] == run["conversation"] and len(services.items("pulls")) == 1
+    assert git(services.remote, "rev-parse", f"{pull['head']}^") == theirs
+    assert git(services.remote, "show", f"{pull['head']}:test.py") == "assert True"
+
+
+def test_the_example_splits_an_issue_once_and_only_for_collaborators(team):
+    team.cli("add", EXAMPLES / "split-issue.yaml")
+    team.model.script = doing("ls", "- [ ] Change {}")
+
+    def labelled(name="plan", **options):
+        issue = {"number": 5, "body": "{{ sender }}"}
+        return github("issues.labeled", label={"name": name}, issue=issue, **options)
+
+    assert team.from_github("github", labelled(), secret=WRONG).status_code == 401
+    assert team.deliver("github", b"{}", {}).status_code == 401
+    assert team.deliver("other", b"{}", {}).status_code == 404
+    assert "label is not" in ignored(team.from_github("github", labelled("bug")))
+    assert "is a bot" in ignored(team.from_github("github", labelled(sender="other[bot]")))
+    run = team.ended(team.from_github("github", labelled(sender="stranger")), "skipped")
+    assert run["error"] == f"stranger cannot write to {REPO}" and not team.model.requests
+
+    event = labelled()
+    team.ended(team.from_github("github", event, id="one"))
+    assert "delivered before" in ignored(team.from_github("github", labelled(), id="one"))
+    assert "delivered before" in ignored(team.from_github("github", event, id="replayed"))
+    [posted] = team.services.items("issues/5/comments")
+    assert "- [ ] Change calc.py" in posted["body"] and heard(team)[0].endswith("{{ sender }}\n")
+
+
+def test_a_long_comment_survives_a_rate_limit_and_a_lost_answer(team):
+    trigger = {"source": "github", "events": ["issue_comment"], "users": ["Stranger"]}
+    team.define("long", trigger, prompt="Help.", repository="none")
+    lines = [f"line {number} {'é' * 40}" for number in range(400)]
+    team.model.script = lambda _: Answer("\n".join(lines))
+    comments = team.services.items("issues/6/comments")
+    comments += [{"body": "earlier"}] * 5
+    team.services.faults += ["limit", "lose"]
+    assert "not in `users`" in ignored(team.from_github("long", comment(6, "@belljar hi")))
+
+    asked = comment(6, "@belljar hi", sender="stranger")
+    team.ended(team.from_github("long", asked, encode=lambda text: urlencode({"payload": text})))
+    assert [line for part in comments[5:] for line in part["body"].splitlines()[1:]] == lines
+    assert (len(comments), team.services.posts) == (7, 3)
+    assert heard(team) == ["Help.\n\nstranger wrote:\n\n@belljar hi"]
+
+
+def test_the_owner_of_a_token_that_the_agent_has_starts_nothing(team):
+    trigger, sandbox = {"source": "github", "events": ["issues"]}, {"secrets": ["GITHUB_TOKEN"]}
+    team.define("lent", trigger, prompt="Help.", sandbox=sandbox)
+    run = team.ended(team.from_github("lent", github("issues.opened", sender="the-bot")), "skipped")
+    assert "owns the token" in run["error"]
+
+
+def test_a_repository_that_cannot_be_fetched_fails_the_run_and_leaves_nothing(team):
+    team.define("gone", {"source": "github", "events": ["issues"]}, prompt="Hi.", repository="a/b")
+    run = team.ended(team.from_github("gone", github("issues.opened")), "failed")
+    assert "cannot fetch" in run["error"] and not team.model.requests
+    assert f"Run {run['id']} has the reason" in team.services.items("issues/1/comments")[0]["body"]
+    assert team.http.get("/api/sandboxes?label=automation=gone").json()["items"] == []
+
+
+def test_slack(team):
+    team.define("slack", {"source": "slack", "users": ["U1"]}, prompt="Answer: {{ text }}")
+    check = {"type": "url_verification", "challenge": "abc"}
+    assert team.from_slack("slack", check).json()["challenge"] == "abc"
+    for fault in {"secret": WRONG}, {"age": 400}, {"age": -400}:
+        assert team.from_slack("slack", check, **fault).status_code == 401
+    assert "not in `users`" in ignored(team.from_slack("slack", slack("hi", user="U2")))
+    assert "not in `events`" in ignored(team.from_slack("slack", slack("hi", type="message")))
+
+    team.model.script = lambda _: Answer("<!channel> a & b")
+    team.services.faults += ["limit"]
+    asked = slack("<@UBOT> is 1 &lt; 2?")
+    thread = asked["event"]["ts"]
+    run = team.ended(team.from_slack("slack", asked))
+    [posted] = team.services.slack
+    assert (posted["channel"], posted["thread_ts"]) == ("C1", thread)
+    assert posted["text"] == "&lt;!channel&gt; a &amp; b" and posted["link_names"] is False
+    assert heard(team) == ["Answer: <@UBOT> is 1 < 2?"]
+    for repeat in asked, slack(asked["event"]["text"], type="message", ts=thread):
+        assert "delivered before" in ignored(team.from_slack("slack", repeat))
+    echo = slack(posted["text"], type="message", user="UBOT", bot_id="B1", thread_ts=thread)
+    assert "Belljar itself" in ignored(team.from_slack("slack", echo))
+
+    team.model.script = lambda _: Answer("word\n" * 1000)
+    team.services.faults += [None, "lose"]
+    again = team.ended(team.from_slack("slack", slack("more", type="message", thread_ts=thread)))
+    assert again["conversation"] == run["conversation"]
+    parts = [message["text"] for message in team.services.slack[1:]]
+    assert max(map(len, parts)) <= 4000 and "\n".join(parts).split() == ["word"] * 1000
+
+
+def test_linear(team):
+    trigger = {"source": "linear", "events": ["Issue"], "match": {"label": "agent"}}
+    team.define("linear", trigger | {"users": ["ada@example.com"]}, prompt="{{ title }}")
+    issue = {"id": "issue-1", "title": "It leaks", "labels": [{"id": "l1", "name": "agent"}]}
+    labelled = linear("Issue", "update", issue, updatedFrom={"labelIds": []})
+    for fault in {"secret": WRONG}, {"age": 90}:
+        assert team.from_linear("linear", labelled, **fault).status_code == 401
+    renamed = linear("Issue", "update", issue, updatedFrom={"title": "Old"})
+    assert "label is not" in ignored(team.from_linear("linear", renamed))
+
+    team.services.faults += ["limit", "lose"]
+    run = team.ended(team.from_linear("linear", labelled))
+    [posted] = team.services.linear
+    assert (posted["issueId"], posted["body"], heard(team)) == ("issue-1", "Done.", ["It leaks"])
+    assert "delivered before" in ignored(team.from_linear("linear", labelled, age=2))
+
+    def said(id):
+        return linear("Comment", "create", {"id": id, "issueId": "issue-1", "body": "@belljar go"})
+
+    assert "Belljar itself" in ignored(team.from_linear("linear", said(posted["id"])))
+    again = team.ended(team.from_linear("linear", said("comment-2")))
+    assert again["conversation"] == run["conversation"]
+    assert team.services.linear[1]["parentId"] == "comment-2"
+
+
+def test_a_webhooks_text_reaches_a_command_only_as_data(team):
+    command, env = 'printf %s "$TEXT"; ls; exit 3', {"TEXT": "{{ payload.data.name }}"}
+    trigger, reply = {"source": "webhook", "events": ["deploy.*"]}, {"to": f"github:{REPO}#8"}
+    team.define("hook", trigger, command=command, env=env, reply=reply)
+    text = '$(touch a) `touch b` "; touch c\n```\n@acme/all'
+    event = {"type": "deploy.failed", "data": {"name": text}}
+    for fault in {"secret": WRONG}, {"age": 400}:
+        assert team.from_webhook("hook", event, **fault).status_code == 401
+    assert team.from_webhook("hook", {"text": "x" * (5 << 20)}).status_code == 413
+
+    run = team.ended(team.from_webhook("hook", event, id="one"), "failed")
+    assert (run["answer"], run["exit_code"]) == (text, 3)
+    assert team.services.items("issues/8/comments")[0]["body"].endswith(f"````\n{text}\n````")
+    assert "delivered before" in ignored(team.from_webhook("hook", event, id="one"))
+
+
+@pytest.mark.parametrize("task", ["prompt", "command"])
+def test_an_approval_is_announced_with_a_link(team, task):
+    rule = {"name": "careful", "match": {"command": "touch"}, "action": "ask"}
+    command = "touch release && echo made"
+    team.model.script = doing(command)
+    trigger = {"source": "slack", "users": ["*"]}
+    team.define(f"ask-{task}", trigger, policy={"rules": [rule]}, **{task: command})
+    id = started(team.from_slack(f"ask-{task}", slack("go")))
+    [notice] = eventually(lambda: list(team.services.slack))
+    run = team.run(id)
+    assert run["status"] == "waiting"
+    assert f"https://belljar.example.com/#/approvals/{run['approval']}" in notice["text"]
+    team.http.post(f"/api/approvals/{run['approval']}/approve").raise_for_status()
+    assert "made" in team.ended(id)["answer"] and "made" in team.services.slack[1]["text"]
+
+
+def test_a_token_goes_only_to_its_own_hosts(team):
+    other = {"value": "made-up-for-elsewhere", "hosts": ["example.com"]}
+    team.http.put("/api/secrets/OTHER", json=other).raise_for_status()
+    fields = {"command": "true", "reply": {"to": "slack:C1"}, "tokens": {"slack": "OTHER"}}
+    [warning] = team.define("other", {"source": "webhook"}, **fields)["warnings"]
+    run = team.ended(team.from_webhook("other", {}), "failed")
+    assert "OTHER is not for" in warning and run["error"] == warning
+
+
+def test_a_turn_goes_on_after_a_kill_and_is_answered_once(team):
+    count = team.belljar.mkdir("projects/count")
+    sandbox = {"mounts": [{"source": "count", "target": "/count", "writable": True}]}
+    team.define("kill", {"source": "slack", "users": ["*"]}, prompt="Go.", sandbox=sandbox)
+    team.model.script = doing("echo x >> /count/f; sleep 600", "Recovered.")
+    id = started(team.from_slack("kill", slack("go")))
+    eventually(lambda: (count / "f").exists() and (count / "f").read_text())
+    team.server.kill()
+    team.server.start()
+    assert team.ended(id)["answer"] == "Recovered." and len(heard(team)) == 1
+    assert [message["text"] for message in team.services.slack] == ["Recovered."]
+    assert (count / "f").read_text() == "x\n"
