@@ -68,9 +68,10 @@ def observe(reply: httpx.Response) -> None:
     if reply.is_success:
         succeeded.write(f"{method} {path}\n".encode())
     promised = SPEC["paths"][path][method.lower()]["responses"].get(str(reply.status_code), {})
-    # The document offers these streams in its prose alone.
+    # The document offers these streams in its prose alone, and a page's JPEG in its parameters.
     is_asked_stream = reply.request.headers.get("Accept") == "text/event-stream"
-    if "content" in promised and not is_asked_stream:
+    is_asked_jpeg = reply.request.url.params.get("format") in ("jpg", "jpeg")
+    if "content" in promised and not is_asked_stream and not is_asked_jpeg:
         misfits.extend(f"{method} {path}: {fault}" for fault in faults(reply, promised["content"]))
 
 

@@ -14,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 pub const BYTES: &str = "application/octet-stream";
 pub const PNG: &str = "image/png";
 const JPEG: &str = "image/jpeg";
+const GZIP: &str = "application/gzip";
 const JSON: &str = "application/json";
 
 /// An answer up to this size is gathered first, to leave in one write with its headers.
@@ -33,7 +34,9 @@ pub async fn json(reply: GuestReply) -> Result<Response> {
 }
 
 pub fn download(reply: GuestReply, name: &str) -> Response {
-    ([(CONTENT_DISPOSITION, attachment(name))], streamed(reply, BYTES)).into_response()
+    let is_archive = reply.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == GZIP);
+    let content = streamed(reply, if is_archive { GZIP } else { BYTES });
+    ([(CONTENT_DISPOSITION, attachment(name))], content).into_response()
 }
 
 pub fn picture(reply: GuestReply) -> Response {
