@@ -19,6 +19,7 @@ from .drafts import compare as compare_drafts
 from .measure import MIB, Result, Trial, medians, sized, timed
 from .policy import CASES, judges
 from .previews import compare as compare_previews
+from .scale import compare as compare_scale
 
 Row = Callable[[Stage], Iterator[Result]]
 ROWS: dict[str, Row] = {}
@@ -193,6 +194,11 @@ def preview(stage: Stage) -> Iterator[Result]:
 @row
 def checkpoints(stage: Stage) -> Iterator[Result]:
     yield from compare_checkpoints(stage)
+
+
+@row
+def scale(stage: Stage) -> Iterator[Result]:
+    yield from compare_scale(stage)
 
 
 @row

@@ -86,6 +86,20 @@ def test_an_undone_application_is_unapplied_again(belljar):
     assert texts(root) == {"a": "new"}
 
 
+def test_a_path_whose_application_is_undone_is_unapplied_again(belljar):
+    root = project(belljar, {"a": "old", "b": "old"})
+    draft = run_draft(belljar, "printf new | tee a b")
+    mistyped = belljar.run("apply", draft, "a", "bb")
+    assert mistyped.returncode == 1 and 'has no "bb"' in mistyped.stderr
+    ok(belljar, "apply", draft)
+    ok(belljar, "undo", "b")
+    assert belljar.run("rm", draft).returncode == 1
+    write(root, {"a": "mine"})
+    ok(belljar, "apply", draft)
+    ok(belljar, "rm", draft)
+    assert texts(root) == {"a": "mine", "b": "new"}
+
+
 def test_a_run_that_changes_nothing_leaves_nothing(belljar):
     project(belljar, {"a": "a"})
     ok(belljar, "run", "--", "sh", "-c", "echo login >~/token")
@@ -273,6 +287,42 @@ def test_commits_arrive_under_the_drafts_name(belljar, then):
     ok(belljar, "undo")
     assert (root / "a").read_text() == "1\n"
     assert on_host(belljar, f"git fsck; git log -1 --format=%s drafts/{draft}/main") == "third\n"
+
+
+def test_work_that_only_a_tag_or_an_older_stash_holds_is_kept(belljar):
+    project(belljar, {"a": "1\n"})
+    on_host(belljar, f"git init -qb main; git add .; {GIT} commit -qm first; git tag old")
+    on_host(belljar, f"echo mine >a; {GIT} stash -q")
+    script = f"""git checkout -q --detach; echo tagged >a; {GIT} commit -qam x
+        {GIT} tag -am x v1; git checkout -q main"""
+    ok(belljar, "apply", run_draft(belljar, script))
+    script = f"for text in older newer; do echo $text >a; {GIT} stash -q; done"
+    ok(belljar, "apply", run_draft(belljar, script))
+    shown = "git for-each-ref --format='%(refname):a' refs/drafts | xargs -n1 git show | sort"
+    assert on_host(belljar, f"git tag; {shown}") == "old\nnewer\nolder\ntagged\n"
+
+
+def test_a_folder_of_the_project_can_be_renamed(each_user):
+    root = project(each_user, {"src/a": "a", "src/deep/er/b": "b", "lib/c": "c", "busy/x/y": "y"})
+    on_host(each_user, "ln -s a src/link; mkdir src/empty; chmod 750 src; chmod 555 src/deep")
+    on_host(each_user, f"git init -q; git add .; {GIT} commit -qm first")
+    volume = {"name": "data", "target": "/workspace/busy/x/data"}
+    draft = draft_of(each_user.serve(), volumes=[volume])
+    view = "find {} -printf '%P %M %T@ %l\\n' | sort"
+    start = draft.sh(view.format("src"))
+    draft.sh("git mv src moved")
+    assert draft.sh(view.format("moved")) == start
+    post(draft, "undo")
+    assert draft.sh("git status -s; cat src/deep/er/b") == "b"
+
+    rename = "python3 -c 'import os, sys; os.rename(*sys.argv[1:])'"
+    draft.sh(f"echo new >lib/d; {rename} {root}/lib/ {root}/src/lib")
+    # One with a mount in it cannot, and stays whole.
+    assert (
+        draft.sh(f"{rename} busy free 2>/dev/null || cat busy/x/y; ls -A") == "y.git\nbusy\nsrc\n"
+    )
+    applied = changed(post(draft, "apply")["changes"])
+    assert applied.keys() == {"lib/", "lib/c", "src/lib/", "src/lib/c", "src/lib/d"}
 
 
 def test_the_git_guard_judges_what_is_applied(belljar):

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import shutil
 import subprocess
 import time
@@ -180,7 +181,8 @@ def test_a_step_too_large_to_save_is_still_a_step(install):
     write(belljar.workspace, {"doomed": "0"})
     agent = "import os; open('big', 'wb').write(os.urandom(2 << 20)); os.remove('doomed')"
     ok(belljar, "run", "--", "python3", "-c", agent)
-    assert "big (2.0 MiB)" in belljar.run("undo").stderr
+    refused = belljar.run("undo").stderr
+    assert refused.count("big (2.0 MiB)") == 1 and "raise checkpoints.max_size" in refused
     (belljar.workspace / "big").unlink()
     ok(belljar, "undo")
     assert texts(belljar.workspace) == {"doomed": "0"}
@@ -253,9 +255,10 @@ def test_paths_ranges_names_and_dry_runs(belljar):
         (["checkpoint", "after"], "has this name"),
         (["checkpoint", "1st"], "must be a letter"),
         (["checkpoint", "--forget", "start"], "always stays"),
-        (["undo", "--to", "never"], 'no checkpoint "never"'),
+        (["undo", "--to", "never"], '--to: there is no checkpoint "never"'),
+        (["undo", "--step", "never.."], "--step: there is no"),
         (["undo", "/etc"], "is not in"),
-        (["diff", "after..before"], "comes before"),
+        (["diff", "after..before"], "STEP: checkpoint"),
     ]:
         result = belljar.run(*args)
         assert result.returncode == 1 and complaint in result.stderr, args
@@ -306,6 +309,26 @@ def test_a_run_ends_with_a_summary_and_a_diff_cannot_steer_the_terminal(belljar)
     shown = on_terminal(belljar, "diff", "--run")
     assert "\x1b[32m+\ufffd]0;x\ufffd\x1b[0m" in shown
     assert on_terminal(belljar, "run", "--", "true") == "."
+
+
+def test_a_large_first_checkpoint_and_a_first_draft_show_their_progress(install):
+    for flags, stages in [([], []), (["--draft"], ["writing the draft"])]:
+        belljar = install()
+        (belljar.workspace / "large").write_bytes(os.urandom(32 << 20))
+        shown = on_terminal(belljar, "run", *flags, "--", "echo", "ran")
+        for stage in ["taking a checkpoint", *stages]:
+            assert re.search(rf"belljar: {stage}, [^\r]+ of 32(\.0)? MiB\r", shown), shown
+        assert "\r\x1b[K" in shown.rpartition("MiB")[2]
+        assert on_terminal(belljar, "run", *flags, "--", "true") == "."
+
+
+def test_a_path_that_is_taken_back_alone_rejoins_its_other_names(belljar):
+    on_host(belljar, "echo 1 >a; ln a b; ln a c")
+    before = snapshot(belljar.workspace)
+    for name in "ab":
+        sh(belljar, f"rm {name}")
+        ok(belljar, "undo", name)
+        assert snapshot(belljar.workspace) == before
 
 
 def test_only_early_cache_tags_and_excludes_leave_something_out(belljar):

@@ -1,23 +1,19 @@
 //! What the commands about checkpoints share: which workspace and changes are meant, and their lists.
 
 use std::{
-    convert::Infallible,
     env,
-    future::pending,
     io::{self, IsTerminal, Write},
     path::{Component, Path, PathBuf},
-    time::Duration,
 };
 
 use anyhow::{Context, Result};
 use belljar_agent::Conversations;
 use belljar_protocol::{
-    ByteSize,
-    checkpoint::{ChangeKind, Changes, Counts, Progress, Selection},
+    Error,
+    checkpoint::{ChangeKind, Changes, Counts, Selection},
     tracker::display,
 };
 use belljar_sandbox::{Checkpoints, Manager, Workspace};
-use tokio::time::sleep;
 
 use crate::{
     commands::select,
@@ -27,7 +23,6 @@ use crate::{
 pub const WORDS: [&str; 3] = ["added", "modified", "deleted"];
 const IN_SUMMARY: usize = 8;
 const LONGEST_TITLE: usize = 100;
-const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Place {
@@ -169,30 +164,10 @@ pub async fn last_turn(
     Ok(Selection { paths: selection.paths, ..turn })
 }
 
-/// Shows how far the checkpoint before a run's command has come, if it takes a while.
-pub async fn show_progress(checkpoints: Option<&Checkpoints>) -> Infallible {
-    if let Some(checkpoints) =
-        checkpoints.filter(|_| io::stderr().is_terminal() && !terminal::in_background(io::stderr()))
-    {
-        let mut progress = checkpoints.progress();
-        _ = progress.wait_for(Option::is_some).await;
-        let mut shown = false;
-        loop {
-            tokio::select! {
-                biased;
-                _ = progress.wait_for(Option::is_none) => break,
-                () = sleep(PROGRESS_INTERVAL) => {}
-            }
-            if let Some(Progress { done, total }) = *progress.borrow() {
-                let [done, total] = [done, total].map(|bytes| ByteSize(bytes).rounded());
-                shown =
-                    write!(io::stderr(), "\r\x1b[Kbelljar: taking a checkpoint, {done} of {total}")
-                        .is_ok();
-            }
-        }
-        if shown {
-            write!(io::stderr(), "\r\x1b[K").ok();
-        }
+/// The API's names for the ends of a range mean nothing to whoever typed `flag`.
+pub fn blame(flag: &str, mut error: Error) -> Error {
+    if matches!(error.field.as_deref(), Some("since" | "until" | "step")) {
+        error.field = Some(flag.into());
     }
-    pending().await
+    error
 }

@@ -5,6 +5,7 @@ mod changes;
 mod commands;
 mod env_file;
 mod options;
+mod progress;
 mod prompt;
 mod streams;
 mod terminal;

@@ -121,9 +121,10 @@ impl Workload {
             subreaper: program.subreaper,
             limits: &self.limits,
         };
+        let is_draft = crate::tracker::LAYERS.get().is_some();
         let (pid, listener) = match &self.git_guard {
-            Some(git_guard) => git_guard.starting(|| spawn.start_behind_gate()),
-            None => spawn.start_behind_gate(),
+            Some(git_guard) => git_guard.starting(|| spawn.start_behind_gate(is_draft)),
+            None => spawn.start_behind_gate(is_draft),
         }?;
         make_expendable(pid);
         if let Some(tracker) = self.guard.tracker() {

@@ -15,7 +15,7 @@ use rustix::{
     process::Pid,
 };
 
-use crate::sys::checked;
+use crate::{seccomp::SYS_RENAMEAT, sys::checked};
 
 /// Runs each side on the processor that the other is leaving. Since Linux 6.6.
 const SYNC_WAKE_UP: libc::c_ulong = 1;
@@ -42,6 +42,8 @@ pub enum Call {
     Open { how: u64 },
     /// `link`, with the file that gets another name. No watch on its folder hears of that.
     Link { base: Option<RawFd>, path: u64 },
+    /// `rename`, with what gets a new name.
+    Rename { base: Option<RawFd>, path: u64 },
     /// `connect`, which is how a sandbox's network leads anywhere.
     Connect { socket: RawFd, address: u64, length: u64 },
 }
@@ -132,6 +134,9 @@ impl From<&libc::seccomp_notif> for Stopped {
             #[cfg(target_arch = "x86_64")]
             libc::SYS_link => Call::Link { base: None, path: first },
             libc::SYS_linkat => Call::Link { base, path: second },
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_rename => Call::Rename { base: None, path: first },
+            SYS_RENAMEAT | libc::SYS_renameat2 => Call::Rename { base, path: second },
             #[expect(clippy::cast_possible_truncation, reason = "the kernel reads ints")]
             libc::SYS_connect => Call::Connect {
                 socket: first as RawFd,

@@ -19,6 +19,8 @@ const ARCHITECTURE: u32 = 0xC000_00B7;
 /// Calls from here up belong to x32, whose numbers would pass every rule.
 const FIRST_X32_CALL: u32 = 0x4000_0000;
 
+/// The `libc` crate lacks it on some targets.
+pub(crate) const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
 const SYS_FCHMODAT2: c_long = 452;
 const SYS_SETXATTRAT: c_long = 463;
 
@@ -133,8 +135,9 @@ impl Filter {
     }
 
     /// Stops the calls that a [`Listener`](crate::gate::Listener) hears of, but for an `execve`
-    /// with `pass` as its fourth argument, which the kernel ignores.
-    pub(crate) fn gate(pass: u64) -> Self {
+    /// with `pass` as its fourth argument, which the kernel ignores. Renames pass unless
+    /// `hears_renames`.
+    pub(crate) fn gate(pass: u64, hears_renames: bool) -> Self {
         let notify = instruction(BPF_RET, SECCOMP_RET_USER_NOTIF, 0, 0);
         let [low, high] =
             [pass & 0xffff_ffff, pass >> 32].map(|half| half.try_into().expect("half"));
@@ -153,6 +156,12 @@ impl Filter {
         filter.on(libc::SYS_linkat, &[notify]);
         #[cfg(target_arch = "x86_64")]
         filter.on(libc::SYS_link, &[notify]);
+        if hears_renames {
+            filter.on(libc::SYS_renameat2, &[notify]);
+            filter.on(SYS_RENAMEAT, &[notify]);
+            #[cfg(target_arch = "x86_64")]
+            filter.on(libc::SYS_rename, &[notify]);
+        }
         // Spares the usual call for a Unix socket. One that passes unheard finds no way out.
         let unix = u32::try_from(size_of::<libc::sockaddr_un>()).expect("small");
         filter.on(libc::SYS_connect, &[argument(2), jump(BPF_JEQ, unix, 0, 1), ALLOW, notify]);

@@ -65,11 +65,11 @@ impl Spawn<'_> {
     }
 
     /// Like [`Self::start`], but all that the program goes on to execute waits for the listener.
-    pub fn start_behind_gate(&self) -> io::Result<(Pid, Listener)> {
+    pub fn start_behind_gate(&self, hears_renames: bool) -> io::Result<(Pid, Listener)> {
         let mut pass = [0; 8];
         getrandom(&mut pass, GetRandomFlags::empty())?;
         let pass = u64::from_ne_bytes(pass);
-        let mut gate = Gate { filter: Filter::gate(pass), pass, listener: None };
+        let mut gate = Gate { filter: Filter::gate(pass, hears_renames), pass, listener: None };
         let pid = self.launch(Some(&mut gate)).map_err(|error| match error.raw_os_error() {
             Some(libc::EBUSY) => io::Error::other(
                 "the exec gate cannot be set up below another seccomp listener, such as that of \

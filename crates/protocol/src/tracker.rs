@@ -115,6 +115,9 @@ pub enum Edit<'a> {
     HardLink(#[serde(with = "serde_bytes")] &'a [u8], #[serde(with = "serde_bytes")] &'a [u8]),
     /// To the owner: a path, and where the same file was at the last commit.
     Moved(#[serde(with = "serde_bytes")] &'a [u8], #[serde(with = "serde_bytes")] &'a [u8]),
+    /// The old and the new name of something that is left out under one of them. To the owner, it
+    /// has been renamed. To the guest, it is to be.
+    Renamed(#[serde(with = "serde_bytes")] &'a [u8], #[serde(with = "serde_bytes")] &'a [u8]),
     /// To the guest: a file's new mode.
     Mode(#[serde(with = "serde_bytes")] &'a [u8], u16),
 }

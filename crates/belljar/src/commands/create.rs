@@ -11,7 +11,7 @@ use belljar_protocol::{
 use belljar_sandbox::Manager;
 
 use super::own;
-use crate::{options::SandboxOptions, terminal};
+use crate::{options::SandboxOptions, progress, terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,7 +38,8 @@ pub async fn run(manager: &Manager, args: Args) -> Result<()> {
     let Args { shell, lifetime, idle_timeout, .. } = args;
     let workspace = args.workspace.or(args.sandbox.draft.then(|| ".".into()));
     let spec = SandboxSpec { shell, lifetime, idle_timeout, ..args.sandbox.into_spec(workspace)? };
-    hand_over(manager, &manager.create(spec, args.idempotency_key).await?).await
+    let sandbox = progress::of_draft(manager, manager.create(spec, args.idempotency_key)).await?;
+    hand_over(manager, &sandbox).await
 }
 
 /// A new sandbox has shown that it starts; now it gets an owner that outlives this command.

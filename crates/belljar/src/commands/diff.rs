@@ -50,15 +50,16 @@ pub async fn run(manager: &Manager, args: Args) -> Result<()> {
     }
     let mut timeline = manager.timeline(&workspace).await?;
     let mut out = BufWriter::new(io::stdout().lock());
+    let blame = |error| changes::blame("STEP", error);
     if args.json {
-        terminal::write_json(&mut out, &timeline.changes(&selection)?)?;
+        terminal::write_json(&mut out, &timeline.changes(&selection).map_err(blame)?)?;
     } else if args.summary {
-        let changes = timeline.changes(&selection)?;
+        let changes = timeline.changes(&selection).map_err(blame)?;
         changes::list(&mut out, &changes, changes::WORDS, usize::MAX)?;
         writeln!(out, "{}", changes::counted(changes.counts))?;
     } else {
         show(&mut out, args.patch, |style, mut out| {
-            Ok(timeline.write_patch(&selection, style, &mut out)??)
+            Ok(timeline.write_patch(&selection, style, &mut out).map_err(blame)??)
         })?;
     }
     Ok(out.flush()?)

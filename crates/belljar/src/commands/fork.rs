@@ -7,7 +7,7 @@ use belljar_protocol::draft::Fork;
 use belljar_sandbox::Manager;
 
 use super::{create, select};
-use crate::{options, terminal};
+use crate::{options, progress, terminal};
 
 /// The fork of a sandbox that has a project mounted is a draft of that project.
 #[derive(clap::Args)]
@@ -36,7 +36,8 @@ pub enum Template {
 
 pub async fn run(manager: &Manager, args: Args) -> Result<()> {
     let source = select::one(manager, &args.sandbox)?;
-    let fork = manager.fork(&source.id, Fork { labels: args.labels.into_iter().collect() }).await?;
+    let fork = manager.fork(&source.id, Fork { labels: args.labels.into_iter().collect() });
+    let fork = progress::of_draft(manager, fork).await?;
     create::hand_over(manager, &fork).await
 }
 

@@ -6,7 +6,7 @@ use belljar_sandbox::{Agent, Manager};
 use crate::{
     changes,
     options::SandboxOptions,
-    prompt,
+    progress, prompt,
     streams::{self, Signals},
     terminal,
 };
@@ -32,7 +32,7 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
     spec.agent = prepare_agent(manager, &args.command[0]).await?;
     let signals = Signals::catch()?;
     let sandbox = match spec.draft {
-        true => manager.create_draft_for_run(spec, args.fresh).await?,
+        true => progress::of_draft(manager, manager.create_draft_for_run(spec, args.fresh)).await?,
         false => manager.create_for_run(spec, args.fresh).await?,
     };
     manager.dismiss_keepers().await;
@@ -40,7 +40,7 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
     let checkpoints = manager.checkpoints(&sandbox.id);
     let outcome = tokio::select! {
         biased;
-        never = changes::show_progress(checkpoints.as_deref()) => match never {},
+        never = progress::of_checkpoint(checkpoints.as_deref()) => match never {},
         outcome = streams::run_process(manager, &sandbox.id, args.command, BTreeMap::new(), None, signals) => outcome,
     };
     manager.finish(&sandbox.id).await.notices.iter().for_each(terminal::tell);

@@ -58,7 +58,9 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
         changes = changes::last_turn(manager, &workspace, changes).await?;
     }
     let Args { redo, force, exact, dry_run, .. } = args;
-    let undone = manager.call_on(&workspace, Undo { changes, redo, force, exact, dry_run }).await?;
+    let undone = manager.call_on(&workspace, Undo { changes, redo, force, exact, dry_run }).await;
+    let flag = if args.to.is_some() { "--to" } else { "--step" };
+    let undone = undone.map_err(|error| changes::blame(flag, error))?;
     let mut out = io::stdout().lock();
     match args.json {
         true => terminal::write_json(&mut out, &undone)?,
@@ -104,20 +106,13 @@ fn show(out: &mut impl Write, undone: &Undone, args: &Args) -> io::Result<()> {
         )?;
     }
     if !conflicts.is_empty() {
-        let again = match (&args.to, &steps[..]) {
-            // Without its paths, the command would overwrite more than was asked for.
-            _ if !args.paths.is_empty() => "The same with --force".into(),
-            (None, [step]) => format!("`belljar undo --step {} --force`", step.id),
-            (None, [first, .., last]) if args.run || args.turn => {
-                format!(
-                    "`belljar undo --step {}..{} --force`",
-                    first.id.parse().unwrap_or(1_u64) - 1,
-                    last.id
-                )
-            }
-            _ => "The same with --force".into(),
-        };
+        let again = same_steps(undone, args).map_or_else(
+            || "The same with --force".into(),
+            |steps| format!("`belljar undo --step {steps} --force`"),
+        );
         writeln!(out, "{again} overwrites conflicts.")?;
+    } else if let Some(steps) = same_steps(undone, args).filter(|_| !problems.is_empty()) {
+        writeln!(out, "`belljar undo --step {steps}` tries the rest again.")?;
     }
     if checkpoint.is_some() {
         writeln!(
@@ -126,4 +121,17 @@ fn show(out: &mut impl Write, undone: &Undone, args: &Args) -> io::Result<()> {
         )?;
     }
     Ok(())
+}
+
+/// What `--step` needs to repeat an undo whose own command would now go further back.
+fn same_steps(undone: &Undone, args: &Args) -> Option<String> {
+    match (&args.to, &undone.steps[..]) {
+        // Without its paths, the command would overwrite more than was asked for.
+        _ if !args.paths.is_empty() => None,
+        (None, [step]) => Some(step.id.clone()),
+        (None, [first, .., last]) if args.run || args.turn => {
+            Some(format!("{}..{}", first.id.parse().unwrap_or(1_u64) - 1, last.id))
+        }
+        _ => None,
+    }
 }

@@ -21,12 +21,12 @@ use rustix::{
 };
 use tokio::{
     io::{Interest, unix::AsyncFd},
-    task::spawn_local,
+    task::{spawn_blocking, spawn_local},
     time::timeout,
 };
 
 use super::{Action, Client, Guard, program};
-use crate::{network::Network, process_tree, pty::register};
+use crate::{network::Network, process_tree, pty::register, tracker};
 
 /// How often a waiting process is looked at. No event tells that a signal is pending for it.
 const LOOK: Duration = Duration::from_millis(100);
@@ -125,6 +125,13 @@ impl Gate {
                 }
                 Ok(Ok(Vec::new()))
             }
+            Call::Rename { base, path } => {
+                let find = || program::workspace_folder(stopped.thread, base, path);
+                if let Ok(Some(folder)) = capabilities::with(power, find) {
+                    return drop(spawn_local(self.clone().lift(stopped, folder)));
+                }
+                Ok(Ok(Vec::new()))
+            }
             Call::Connect { socket, address, length } => {
                 return drop(spawn_local(self.clone().connect(stopped, socket, address, length)));
             }
@@ -200,6 +207,12 @@ impl Gate {
         let pid = Pid::from_raw(field(&status(stopped.thread), "Tgid")?.parse().ok()?)?;
         let client = Client::open(pid, self.origin.action_of(stopped.thread))?;
         self.listener.holds(stopped).then_some(client)
+    }
+
+    async fn lift(self: Rc<Self>, stopped: Stopped, folder: Vec<u8>) {
+        let lift = move || capabilities::with(Power::OverrideFileModes, || tracker::lift(&folder));
+        _ = spawn_blocking(lift).await;
+        self.listener.answer(&stopped, Ok(()));
     }
 
     /// What is not understood here is left to the kernel, which has no route out.

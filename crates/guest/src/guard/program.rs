@@ -12,9 +12,9 @@ use std::{
 };
 
 use belljar_linux::gate::Memory;
-use belljar_protocol::guard::Process;
+use belljar_protocol::{WORKSPACE, guard::Process};
 use rustix::{
-    fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2, readlinkat},
+    fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2, readlinkat, stat},
     io::Errno,
     process::Pid,
 };
@@ -76,6 +76,18 @@ pub fn inode(thread: Pid, base: Option<RawFd>, path: u64) -> Option<u64> {
     let path = as_path(Memory::of(thread).string(path, MAX_PATH).ok()??);
     let found = fstat(View::of(thread).ok()?.open(base, &path).ok()?).ok()?;
     FileType::from_raw_mode(found.st_mode).is_file().then_some(found.st_ino)
+}
+
+/// From the workspace's top, the folder in it that a call's `path` names.
+pub fn workspace_folder(thread: Pid, base: Option<RawFd>, path: u64) -> Option<Vec<u8>> {
+    let path = as_path(Memory::of(thread).string(path, MAX_PATH).ok()??);
+    let folder = View::of(thread).ok()?.open(base, &path).ok()?;
+    fstat(&folder).ok().filter(|found| FileType::from_raw_mode(found.st_mode).is_dir())?;
+    // The workspace is mounted at two paths.
+    let identity = |path: &Path| stat(path).ok().map(|found| (found.st_dev, found.st_ino));
+    let (name, workspace) = (name_of(&folder)?, identity(WORKSPACE.as_ref())?);
+    let top = name.ancestors().find(|above| identity(above) == Some(workspace))?;
+    Some(name.strip_prefix(top).ok()?.as_os_str().as_encoded_bytes().into())
 }
 
 fn arguments(memory: &mut Memory, mut list: u64) -> Result<Vec<String>, Errno> {

@@ -75,7 +75,7 @@ fn untouched(place: &Place, lower: &OwnedFd, path: &[u8]) -> io::Result<Listing>
     Ok(listing)
 }
 
-fn folder(layer: impl AsFd, path: &[u8]) -> io::Result<Option<OwnedFd>> {
+pub fn folder(layer: impl AsFd, path: &[u8]) -> io::Result<Option<OwnedFd>> {
     let path = if path.is_empty() { b"." } else { path };
     let flags = OFlags::DIRECTORY | OFlags::CLOEXEC;
     let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;

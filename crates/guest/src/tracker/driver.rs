@@ -71,6 +71,7 @@ pub struct Driver {
     /// Whose changes could not be committed.
     owed: Option<Author>,
     told_busy: bool,
+    has_begun: bool,
     /// What the last look took.
     cost: Duration,
 }
@@ -94,6 +95,7 @@ impl Driver {
             first: Some(None),
             owed: None,
             told_busy: false,
+            has_begun: false,
             cost: Duration::ZERO,
         }
     }
@@ -180,6 +182,8 @@ impl Driver {
                 if saved.is_ok() {
                     self.tell_busy(Duration::ZERO, false).await;
                 }
+                // What was unsaved before anything ran here is no news.
+                let saved = if self.has_begun || self.ran.other { saved } else { Ok(()) };
                 _ = done.send(saved.and(self.workspace.hang_up().await));
             }
         }
@@ -196,7 +200,7 @@ impl Driver {
         };
         let elders = self.census.workers().filter(is_elder).map(|(pid, _)| pid).collect();
         self.steps.begin(Running { step: Step { number, action, title, began }, kind, elders });
-        self.writes = None;
+        (self.writes, self.has_begun) = (None, true);
     }
 
     async fn patrol(&mut self) {

@@ -8,6 +8,8 @@ mod draft;
 mod driver;
 mod index;
 mod kin;
+mod left_out;
+mod lift;
 mod place;
 mod read;
 mod restore;
@@ -51,7 +53,7 @@ use self::{
     watch::Dirty,
     workspace::Workspace,
 };
-pub use self::{draft::LAYERS, steps::Kind};
+pub use self::{draft::LAYERS, lift::lift, steps::Kind};
 use crate::{git_guard::GitGuard, process_tree, routes::Routes, service::Service};
 
 /// A command that ends sooner is ended by the next one's start, which spares one look.
@@ -126,8 +128,13 @@ impl Drop for Pending {
 
 impl Service for Tracker {
     fn register(self: Rc<Self>, routes: &mut Routes) {
-        let unsaved =
-            |error| Error::refused(format_args!("the workspace as it is cannot be saved: {error}"));
+        let unsaved = |error: io::Error| {
+            Error::refused(format_args!(
+                "the workspace as it is cannot be saved: {}. Free some space or move large paths \
+                 away, leave them out with checkpoints.exclude, or raise checkpoints.max_size.",
+                error.to_string().trim_end_matches('.')
+            ))
+        };
         routes.streaming(&self, async |tracker, TrackerChannel {}, input| tracker.open(input));
         routes.json(&self, async move |tracker, settle: Settle| {
             tracker.ask(|done| Request::Settle(settle, done)).await.map(Reply::ok).map_err(unsaved)

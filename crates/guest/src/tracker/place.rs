@@ -9,7 +9,7 @@ use std::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
-    sync::RwLock,
+    sync::{Mutex, RwLock},
 };
 
 use belljar_linux::jail::is_pin;
@@ -26,6 +26,8 @@ use rustix::{
     io::Errno,
 };
 
+use super::left_out::LeftOut;
+
 const SIGNATURE: &[u8; 43] = b"Signature: 8a477f597d28d172789f06886806bc55";
 const ZFS: FsWord = 0x2fc1_2fc1;
 
@@ -35,6 +37,7 @@ pub struct Place {
     excluded: Gitignore,
     /// Tagged when this guest first looked.
     caches: RwLock<HashSet<Vec<u8>>>,
+    pub left_out: Mutex<LeftOut>,
 }
 
 impl Place {
@@ -50,6 +53,7 @@ impl Place {
             root,
             excluded: patterns.build().map_err(invalid)?,
             caches: RwLock::default(),
+            left_out: Mutex::default(),
         })
     }
 
@@ -150,7 +154,8 @@ impl Place {
 /// An empty `name` is `base` itself. `None` if nothing is there.
 pub fn look(base: impl AsFd, name: &[u8]) -> Result<Option<Statx>, Errno> {
     let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | AtFlags::EMPTY_PATH;
-    unless_gone(fs::statx(base, name, flags, StatxFlags::BASIC_STATS | StatxFlags::MNT_ID))
+    let wanted = StatxFlags::BASIC_STATS | StatxFlags::MNT_ID | StatxFlags::BTIME;
+    unless_gone(fs::statx(base, name, flags, wanted))
 }
 
 /// `None` if the path was removed, or part of it replaced.

@@ -59,8 +59,11 @@ struct Work {
 }
 
 impl Reader<'_> {
-    pub fn send(&self, found: Vec<Found>) -> io::Result<Sent> {
+    pub fn send(&self, found: Vec<Found>, renamed: &[[Vec<u8>; 2]]) -> io::Result<Sent> {
         let mut work = Work { vanished: vanished(self.index, &found), ..Work::default() };
+        for [from, to] in renamed {
+            self.push(&mut work.sent, Edit::Renamed(from, to))?;
+        }
         for Found { path, new, .. } in found {
             let outcome = match new {
                 None => {

@@ -58,6 +58,7 @@ impl Restorer {
             Edit::Fifo(path, _)
             | Edit::HardLink(path, _)
             | Edit::Moved(path, _)
+            | Edit::Renamed(path, _)
             | Edit::Mode(path, _) => path.into(),
         };
         if let Err(error) = self.try_apply(place, index, &path, edit) {
@@ -167,6 +168,7 @@ impl Restorer {
                 };
                 self.put(index, &draft)?;
             }
+            Edit::Renamed(_, to) => rename(place, index, path, to)?,
             Edit::Moved(..) => return Err(io::ErrorKind::Unsupported.into()),
         }
         Ok(())
@@ -237,6 +239,27 @@ impl Draft {
         };
         Ok((draft, made?))
     }
+}
+
+/// If nothing is at `from`, an interrupted undo has done it, or it has been removed since.
+fn rename(place: &Place, index: &Index, from: &[u8], to: &[u8]) -> io::Result<()> {
+    let Some(source) = unless_gone(place.folder(split(from).0))? else { return Ok(()) };
+    if look(&source, split(from).1)?.is_none() {
+        return Ok(());
+    }
+    let target = place.folder(split(to).0)?;
+    match fs::renameat_with(source, split(from).1, target, split(to).1, RenameFlags::NOREPLACE) {
+        Err(Errno::EXIST) => {
+            let reason = format!("it stays, as its old name {} is taken", display(to));
+            return Err(io::Error::other(reason));
+        }
+        renamed => renamed?,
+    }
+    // A cache folder is one again, also to a guest that never saw it under that name.
+    if index.get(from).is_some() {
+        place.leave_out_if_tagged(to);
+    }
+    Ok(())
 }
 
 fn remove_folder(place: &Place, parent: &OwnedFd, path: &[u8]) -> io::Result<()> {

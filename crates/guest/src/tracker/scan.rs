@@ -14,7 +14,10 @@ use std::{
 };
 
 use belljar_protocol::tracker::{ByteBuf, MAX_DEPTH, MAX_FILES, MAX_PATH, display, join, split};
-use rustix::{fs::RawDir, io::Errno};
+use rustix::{
+    fs::{RawDir, Statx},
+    io::Errno,
+};
 use serde_bytes::Bytes;
 
 use super::{
@@ -137,10 +140,14 @@ impl Scan<'_> {
         harvest: &mut Harvest,
     ) -> io::Result<()> {
         let path = || join(parent, name);
-        let covered = || {
-            look(folder, name)
-                .map(|found| found.filter(|found| name.is_empty() || self.place.covers(at, found)))
+        let is_covered = |found: &Statx| {
+            let is_covered = name.is_empty() || self.place.covers(at, found);
+            if !is_covered || old.is_none_or(|old| old.inode != found.stx_ino) {
+                self.place.recognize(at, found, !is_covered);
+            }
+            is_covered
         };
+        let covered = || look(folder, name).map(|found| found.filter(is_covered));
         let mut found = covered();
         if let (Some(watcher), Ok(Some(stamp))) =
             (self.watcher, found.map(|found| found.as_ref().map(Stamp::of)))
@@ -167,6 +174,7 @@ impl Scan<'_> {
                 |late: &[ByteBuf]| !name.is_empty() && !late.contains(&path().into());
             if self.tagged_late.is_some_and(may_be_cache) && self.place.leave_out_if_tagged(&path())
             {
+                self.place.recognize(at, &found, true);
                 harvest.found.extend(old.map(|old| Found::gone(path(), *old)));
                 return Ok(());
             }

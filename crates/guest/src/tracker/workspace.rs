@@ -12,7 +12,9 @@ use belljar_linux::capabilities::{self, Power};
 use belljar_protocol::{
     ByteSize,
     guard::Report,
-    tracker::{self, Answer, Author, ByteBuf, Frame, Message, Problem, TrackerConfig, display},
+    tracker::{
+        self, Answer, Author, ByteBuf, Frame, Message, Problem, TrackerConfig, display, is_within,
+    },
     wire::Body,
 };
 use bytes::Bytes;
@@ -143,6 +145,10 @@ impl Workspace {
             // Even after a failure: someone may be let in to add a tag before the next look.
             *tagged_late = None;
             let harvest = harvest?;
+            // From one excluded name to another, it is as little seen as any other change there.
+            lock(&place.left_out)
+                .renamed
+                .retain(|[_, to]| harvest.found.iter().any(|found| is_within(to, &found.path)));
             let bytes = read::costs(index, &harvest.found).map(|(_, bytes)| bytes).sum();
             Ok((harvest, bytes, watcher.as_ref().is_none_or(Watcher::is_complete)))
         });
@@ -189,19 +195,28 @@ impl Workspace {
         let earlier = self.dirty.clone();
         self.postpone(&found);
         let mut read = Some(read);
+        let blamed = (bytes > 0).then(|| largest(&lock(&self.state).index, &found));
+        let blame = |error: io::Error| match &blamed {
+            Some(largest) => io::Error::other(format!("{error} {largest}")),
+            None => error,
+        };
         if bytes >= LARGE {
             read.take().into_iter().for_each(|read| read());
-            if let Err(error) = self.ask(&Message::Expect(bytes)).await {
-                return Err(io::Error::other(format!(
-                    "{error} {}",
-                    largest(&lock(&self.state).index, &found)
-                )));
+            // What was restored is in the store already, and needs no room.
+            if !matches!(author, Author::Restore) {
+                self.ask(&Message::Expect(bytes)).await.map_err(blame)?;
             }
         }
         let owner = self.owner.clone();
+        // Each goes with the commit that has its new name, or a folder on the way to that.
+        let mut renamed = lock(&lock(&self.state).place.left_out).renamed.clone();
+        renamed.retain(|[_, to]| {
+            found.iter().any(|found| found.new.is_some() && is_within(to, &found.path))
+        });
+        let told = renamed.clone();
         let sent = self.blocking(move |State { place, index, .. }| {
             let is_mapped = &|inode| mapped.contains(&inode);
-            Reader { place, index, owner: &owner, as_found, is_mapped }.send(found)
+            Reader { place, index, owner: &owner, as_found, is_mapped }.send(found, &told)
         });
         let sent = sent.await;
         read.into_iter().for_each(|read| read());
@@ -212,7 +227,7 @@ impl Workspace {
         if !sent.rest.is_empty() {
             self.owner.send(Ok(sent.rest.take())).await.map_err(|_| lost())?;
         }
-        if let Answer::Lost = self.ask(&Message::Commit(author)).await? {
+        if let Answer::Lost = self.ask(&Message::Commit(author)).await.map_err(blame)? {
             self.greeted = false;
             return Err(lost());
         }
@@ -224,6 +239,7 @@ impl Workspace {
         self.tell_unreadable(sent.unreadable);
         self.unremembered = (self.unremembered.0 + sent.stamps.len(), self.unremembered.1 + bytes);
         let mut state = lock(&self.state);
+        lock(&state.place.left_out).renamed.retain(|rename| !renamed.contains(rename));
         sent.stamps.into_iter().for_each(|(path, stamp)| state.index.set(&path, stamp));
         Ok(())
     }

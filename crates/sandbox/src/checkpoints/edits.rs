@@ -6,12 +6,16 @@ use belljar_protocol::tracker::{self, Batch, Edit};
 use belljar_store::content::{Change, Editor, File, Hash, Node, Objects, Tree};
 use bytes::Bytes;
 
+use super::renames::Rename;
+
 /// Gives its frames one by one, so that no file is in memory whole.
 pub struct Edits {
     /// Removals from the deepest up, then the rest from the top down.
     queue: VecDeque<Change>,
     /// The file being sent, and its remaining chunks.
     sending: Option<(File, VecDeque<(u64, Hash)>)>,
+    /// They come last.
+    renames: VecDeque<Rename>,
     target: Editor,
     ended: bool,
 }
@@ -36,7 +40,18 @@ impl Edits {
         let is_link =
             |change: &Change| matches!(&change.after, Some(Node::File(File { link: Some(_), .. })));
         queue.make_contiguous().sort_by_key(is_link);
-        Ok(Self { queue, sending: None, target: Editor::new(target), ended: false })
+        Ok(Self {
+            queue,
+            sending: None,
+            renames: VecDeque::new(),
+            target: Editor::new(target),
+            ended: false,
+        })
+    }
+
+    /// The folders that `renames` lead into must be in the target.
+    pub fn then_rename(self, renames: &[Rename]) -> Self {
+        Self { renames: renames.to_vec().into(), ..self }
     }
 
     pub fn is_finished(&self) -> bool {
@@ -56,6 +71,8 @@ impl Edits {
                 }
             } else if let Some(change) = self.queue.pop_front() {
                 self.begin(objects, change, &mut batch)?;
+            } else if let Some(Rename { from, to }) = self.renames.pop_front() {
+                batch.push(Edit::Renamed(&from, &to));
             } else {
                 self.ended = true;
                 return Ok([batch.take(), tracker::frame(&())].concat().into());

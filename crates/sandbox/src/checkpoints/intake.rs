@@ -7,6 +7,11 @@ use belljar_protocol::tracker::{
 };
 use belljar_store::content::{Editor, File, Hash, Node, Objects, Packed, Tree};
 
+use super::renames::Rename;
+
+/// In one commit.
+const MAX_RENAMED: usize = 1000;
+
 /// Edits whose chunks are hashed and compressed. Any number of threads can do that at once.
 pub struct Prepared {
     edits: Edits,
@@ -45,6 +50,7 @@ pub struct Intake {
     edits_left: u64,
     /// Folders that got a cache tag.
     pub tagged: Vec<Vec<u8>>,
+    pub renamed: Vec<Rename>,
 }
 
 struct OpenFile {
@@ -64,6 +70,7 @@ impl Intake {
             bytes_left: max_size.saturating_mul(2),
             edits_left: 4 * MAX_FILES as u64,
             tagged: Vec::new(),
+            renamed: Vec::new(),
         }
     }
 
@@ -143,6 +150,15 @@ impl Intake {
             }
             Edit::Moved(path, from) => {
                 (path.into(), Node::File(file_at(&mut self.base, objects, from)?))
+            }
+            Edit::Renamed(from, to) => {
+                // Looking them up checks that they are paths in a workspace.
+                self.base.get(objects, from).and(self.base.get(objects, to))?;
+                if self.renamed.len() < MAX_RENAMED {
+                    self.renamed
+                        .push(Rename { from: from.to_vec().into(), to: to.to_vec().into() });
+                }
+                return Ok(());
             }
             Edit::Symlink(..) | Edit::Chunk(..) | Edit::Mode(..) => {
                 return Err(malformed("an edit that it may not"));

@@ -11,6 +11,7 @@ use belljar_store::content::{self, Tree};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::renames::Rename;
 use crate::audit::redacted;
 
 const SHOWN_TITLE: usize = 200;
@@ -60,6 +61,12 @@ pub struct Origin {
     /// The records that it took back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub undid: Vec<u64>,
+    /// Those that it took back only for some paths.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub undid_in_part: Vec<u64>,
+    /// What is left out under its old name or its new one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub renamed: Vec<Rename>,
 }
 
 impl Origin {
@@ -74,6 +81,8 @@ impl Origin {
             action: None,
             name: None,
             undid: Vec::new(),
+            undid_in_part: Vec::new(),
+            renamed: Vec::new(),
         }
     }
 }

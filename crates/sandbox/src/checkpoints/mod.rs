@@ -14,6 +14,7 @@ mod notes;
 pub mod own_steps;
 mod patch;
 mod plan;
+mod renames;
 mod report;
 mod session;
 mod thin;

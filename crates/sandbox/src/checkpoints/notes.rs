@@ -47,6 +47,8 @@ fn replace(path: &Path, parts: &[&[u8]]) -> io::Result<()> {
 pub struct Intent {
     /// The workspace as it was, with the vetted files restored, and as it is to be.
     pub trees: [Tree; 3],
+    /// See [`Renames::staged`](super::renames::Renames::staged).
+    pub staged: Tree,
     pub origin: Origin,
 }
 

@@ -12,12 +12,14 @@ use belljar_store::content::{Change, Editor, Node, Objects, OnConflict, Tree};
 use super::{
     failed,
     journal::{History, Journal, Record},
+    renames::Renames,
 };
 
 pub struct Plan {
     pub records: Vec<Record>,
     pub steps: Vec<Checkpoint>,
     pub target: Tree,
+    pub renames: Renames,
     pub conflicts: Vec<String>,
     /// Processes that began after this are part of what is taken back.
     pub since: Option<Moment>,
@@ -74,6 +76,7 @@ pub fn plan(history: &mut History, present: Tree, undo: &Undo, shared: bool) -> 
         if is_latest && target == present && conflicts.is_empty() {
             continue;
         }
+        let renames = Renames::of(objects, [present, target], &records, &paths).map_err(failed)?;
         let since = processes_since(from.as_ref(), &records);
         let (journal, mut seen) = (Journal::of(history), BTreeSet::new());
         let steps = records
@@ -81,7 +84,7 @@ pub fn plan(history: &mut History, present: Tree, undo: &Undo, shared: bool) -> 
             .filter(|record| seen.insert(record.step()))
             .map(|record| journal.describe(record));
         let since = since.filter(|_| paths.is_all() && until.is_none() && step.is_none());
-        return Ok(Plan { steps: steps.collect(), records, target, conflicts, since });
+        return Ok(Plan { steps: steps.collect(), records, target, renames, conflicts, since });
     }
     Err(Error::refused(match (undo.redo, paths.is_all()) {
         (true, _) => "there is no undo to take back",
@@ -216,6 +219,15 @@ impl Paths {
         self.0.is_empty()
     }
 
+    /// A named path that none of `trees` has. One with an escaped byte is not looked up.
+    pub fn unknown_to(&self, objects: &mut Objects, trees: &[Tree]) -> Option<&String> {
+        self.0.iter().filter(|path| !path.is_empty() && !path.contains(r"\x")).find(|path| {
+            let mut found =
+                trees.iter().map(|tree| Editor::new(*tree).get(objects, path.as_bytes()));
+            found.all(|found| matches!(found, Ok(None)))
+        })
+    }
+
     /// At or below a named path, or on the way to one.
     fn meets(&self, path: &[u8]) -> bool {
         let shown = display(path);
@@ -242,9 +254,16 @@ impl Paths {
                 && self.meets(&change.path)
                 && named.iter().any(|named| is_within(&named.path, &change.path))
         };
-        objects.graft(
-            present,
-            changes.iter().filter(|change| self.holds(&change.path) || leads_there(change)),
-        )
+        // Else a named file would come back as a copy of the names that it still has.
+        let only_rejoins = |change: &Change| match (&change.before, &change.after) {
+            (Some(old), Some(new @ Node::File(file))) => {
+                old.looks_like(new) && file.link.as_ref().is_some_and(|first| self.holds(first))
+            }
+            _ => false,
+        };
+        let is_meant = |change: &&Change| {
+            self.holds(&change.path) || leads_there(change) || only_rejoins(change)
+        };
+        objects.graft(present, changes.iter().filter(is_meant))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use belljar_protocol::{
     Result,
-    checkpoint::{Cause, ChangeKind, ChangedEntry, Changes, Counts},
+    checkpoint::{Cause, ChangeKind, ChangedEntry, Changes, Counts, Problem},
     tracker::display,
 };
 use belljar_store::{
@@ -89,6 +89,22 @@ pub fn changes(changes: &[Change]) -> Changes {
         counts: counts(changes),
         paths: changes.iter().take(MAX_PATHS).map(entry).collect(),
         sensitive: sensitive.take(MAX_SENSITIVE).collect(),
+    }
+}
+
+/// Takes out of planned `changes` the paths that have problems.
+pub fn drop_unmade(changes: &mut Changes, problems: &[Problem]) {
+    let left: BTreeSet<_> = problems.iter().map(|problem| &*problem.path).collect();
+    unlist(changes, |path| left.contains(path));
+}
+
+pub fn unlist(changes: &mut Changes, is_meant: impl Fn(&str) -> bool) {
+    for entry in changes.paths.extract_if(.., |entry| is_meant(entry.path.trim_end_matches('/'))) {
+        *match entry.change {
+            ChangeKind::Added => &mut changes.counts.added,
+            ChangeKind::Modified => &mut changes.counts.modified,
+            ChangeKind::Deleted => &mut changes.counts.deleted,
+        } -= 1;
     }
 }
 

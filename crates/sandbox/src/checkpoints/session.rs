@@ -20,6 +20,7 @@ use super::{
     intake::{Intake, Prepared},
     journal::{self, Entry, History, Origin, Record},
     notes::{self, Interrupted},
+    renames::Rename,
     report,
 };
 use crate::guard::{BELLJAR, WORKLOAD};
@@ -128,9 +129,10 @@ impl Session {
         if !self.has(self.vetted)? {
             self.vetted = Tree::empty();
         }
-        let mut tree = self.base;
+        let (mut tree, mut renamed) = (self.base, Vec::new());
         if let Some(mut intake) = intake.transpose()? {
             let tagged = std::mem::take(&mut intake.tagged);
+            renamed = std::mem::take(&mut intake.renamed);
             tree = intake.finish(&mut self.history.objects)?;
             for folder in tagged.into_iter().map(ByteBuf::from) {
                 if !self
@@ -143,7 +145,7 @@ impl Session {
                 }
             }
         }
-        self.record_commit(tree, author)?;
+        self.record_commit(tree, author, renamed)?;
         self.history.commit(None)?;
         (self.base, self.seen) = (tree, [self.seen[1], self.last().map_or(0, |last| last.id)]);
         Ok(Answer::Saved)
@@ -153,7 +155,12 @@ impl Session {
         journal::records(&self.history).next_back()
     }
 
-    fn record_commit(&mut self, tree: Tree, author: Author) -> io::Result<()> {
+    fn record_commit(
+        &mut self,
+        tree: Tree,
+        author: Author,
+        renamed: Vec<Rename>,
+    ) -> io::Result<()> {
         let Some(head) = self.last().map(|last| last.tree) else {
             self.vetted = tree;
             let origin = Origin { name: Some("start".into()), ..Origin::new(Cause::Start, "") };
@@ -184,6 +191,7 @@ impl Session {
                     step,
                     began,
                     action,
+                    renamed,
                     ..Origin::new(Cause::Step, &self.setup.title(&title))
                 };
                 if let Some(id) = self.record_changes([before, tree], origin, &actor)? {
@@ -198,7 +206,7 @@ impl Session {
             Author::Background | Author::Restore => {
                 self.record_changes(
                     [before, tree],
-                    Origin::new(Cause::Background, "background writes"),
+                    Origin { renamed, ..Origin::new(Cause::Background, "background writes") },
                     WORKLOAD,
                 )?;
             }

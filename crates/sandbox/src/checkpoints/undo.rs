@@ -4,11 +4,11 @@ use std::{collections::HashMap, io, sync::Arc};
 
 use belljar_protocol::{
     Code, Error, Operation, Reply, Result,
-    checkpoint::{Cause, Checkpoint, CreateCheckpoint, Undo, Undone},
+    checkpoint::{Cause, Checkpoint, CreateCheckpoint, Problem, Undo, Undone},
     tracker::{Restore, Restored, Settle, Settled, UNFINISHED, display, split},
     wire::{self, Body},
 };
-use belljar_store::content::{Change, OnConflict, Tree};
+use belljar_store::content::{Change, Objects, OnConflict, Tree};
 use futures_util::stream;
 
 use super::{
@@ -172,15 +172,16 @@ impl Checkpoints {
         let (caller, shared) = (caller.clone(), self.setup.project.is_some());
         let guard = self.setup.guard.clone();
         let begun = self.with(move |session| {
-            let Plan { records, steps, target, conflicts, .. } = plan;
-            let changes = report::changes(&session.history.objects.diff(present, target)?);
+            let Plan { records, steps, target, renames, conflicts, .. } = plan;
+            let mut changes = report::changes(&session.history.objects.diff(present, target)?);
+            renames.list(&mut session.history.objects, &mut changes)?;
             let is_bounded = undo.changes.step.is_some() || undo.changes.until.is_some();
             let until = records.last().map(|last| last.time).filter(|_| is_bounded);
             let irreversible =
                 report::irreversible(&guard.recorder, &records, until).map_err(io::Error::other)?;
             let mut undone =
                 Undone { steps, changes, conflicts, ended, irreversible, ..Undone::default() };
-            if undo.dry_run || target == present {
+            if undo.dry_run || target == present && renames.staged == present {
                 undone.saved = session.last().map(|last| last.id.to_string()).unwrap_or_default();
                 return Ok((None, undone));
             }
@@ -191,18 +192,21 @@ impl Checkpoints {
                 }
                 None => present,
             };
-            let undid = records
-                .iter()
-                .filter(|_| undo.changes.paths.is_empty())
-                .map(|record| record.id)
-                .collect();
+            let (undid, undid_in_part) =
+                records.iter().map(|record| record.id).partition(|_| undo.changes.paths.is_empty());
             let origin = Origin {
                 began: now,
                 action: caller.action,
                 undid,
+                undid_in_part,
+                renamed: renames.all,
                 ..Origin::new(Cause::Undo, &title(&undo, &undone))
             };
-            let intent = Intent { trees: [present, vetted, target], origin: origin.clone() };
+            let intent = Intent {
+                trees: [present, vetted, target],
+                staged: renames.staged,
+                origin: origin.clone(),
+            };
             session.history.commit(None)?;
             intent.write(session.history.folder())?;
             session.restoring = Some(Restoring { origin, actor: caller.actor, left_behind: None });
@@ -230,7 +234,7 @@ impl Checkpoints {
         round: Option<u64>,
         mut undone: Undone,
     ) -> Result<Undone> {
-        let restored = self.restore_all(intent.trees, round, &mut undone).await;
+        let restored = self.restore_all(&intent, round, &mut undone).await;
         let is_done = restored.is_ok();
         let ended = self.with(move |session| {
             undone.checkpoint =
@@ -243,6 +247,7 @@ impl Checkpoints {
                     &session.history.objects.diff(intent.trees[0], intent.trees[2])?,
                 );
             }
+            report::drop_unmade(&mut undone.changes, &undone.problems);
             Ok(undone)
         });
         let undone = ended.await.map_err(failed);
@@ -251,39 +256,53 @@ impl Checkpoints {
 
     async fn restore_all(
         self: &Arc<Self>,
-        trees: [Tree; 3],
+        intent: &Intent,
         mut round: Option<u64>,
         undone: &mut Undone,
     ) -> Result<()> {
-        let is_resumed = round.is_none();
+        let (is_resumed, mut trees) = (round.is_none(), intent.trees);
+        if !intent.origin.renamed.is_empty() {
+            (trees, round) = (self.rename_back(intent, undone).await?, None);
+        }
         let phases = [([trees[0], trees[1]], true), ([trees[1], trees[2]], false)];
-        'phases: for (phase, vetted) in phases.into_iter().filter(|([from, to], _)| from != to) {
-            for _ in 0..MAX_TRIES {
-                let known = match round.take() {
-                    Some(round) => round,
-                    None => self.ask(Settle::default(), None).await?.round,
-                };
-                let prepared = self.with(move |session| towards(session, phase, is_resumed));
-                let (edits, conflicts) = prepared.await.map_err(failed)?;
-                if let Restored::Done { round: next, problems } =
-                    self.ask(Restore { round: known, vetted }, Some(self.body(edits))).await?
-                {
-                    undone.conflicts.extend(
-                        conflicts
-                            .iter()
-                            .filter(|_| !(is_resumed && vetted))
-                            .map(|path| display(path)),
-                    );
-                    undone.problems.extend(problems);
-                    round = Some(next);
-                    continue 'phases;
-                }
+        for (phase, vetted) in phases.into_iter().filter(|([from, to], _)| from != to) {
+            let edits = move |objects: &mut Objects, now| towards(objects, now, phase, is_resumed);
+            let (conflicts, problems) = self.restore_phase(&mut round, vetted, edits).await?;
+            if !(is_resumed && vetted) {
+                undone.conflicts.extend(conflicts.iter().map(|path| display(path)));
             }
-            return Err(Error::failed(
-                "the workspace keeps changing; end what writes to it, and try again",
-            ));
+            undone.problems.extend(problems);
         }
         Ok(())
+    }
+
+    /// Carries out the `edits` for the workspace as it then is. Returns their conflicts and problems.
+    pub(super) async fn restore_phase(
+        self: &Arc<Self>,
+        round: &mut Option<u64>,
+        vetted: bool,
+        edits: impl Fn(&mut Objects, Tree) -> io::Result<Prepared> + Clone + Send + 'static,
+    ) -> Result<(Vec<Vec<u8>>, Vec<Problem>)> {
+        for _ in 0..MAX_TRIES {
+            let known = match round.take() {
+                Some(round) => round,
+                None => self.ask(Settle::default(), None).await?.round,
+            };
+            let prepare = edits.clone();
+            let prepared = self.with(move |session| {
+                let objects = &mut session.history.objects;
+                let (mut edits, conflicts) = prepare(objects, session.base)?;
+                Ok(((edits.next_frame(objects)?, edits), conflicts))
+            });
+            let (edits, conflicts) = prepared.await.map_err(failed)?;
+            if let Restored::Done { round: next, problems } =
+                self.ask(Restore { round: known, vetted }, Some(self.body(edits))).await?
+            {
+                *round = Some(next);
+                return Ok((conflicts, problems));
+            }
+        }
+        Err(Error::failed("the workspace keeps changing; end what writes to it, and try again"))
     }
 
     /// Reads the store only as fast as the guest takes the frames.
@@ -310,11 +329,15 @@ impl Checkpoints {
     }
 }
 
-type Prepared = ((bytes::Bytes, Edits), Vec<Vec<u8>>);
+type Prepared = (Edits, Vec<Vec<u8>>);
 
 /// The edits that make a phase's changes in the workspace as it now is, and the paths that it leaves.
-fn towards(session: &mut Session, phase: [Tree; 2], is_resumed: bool) -> io::Result<Prepared> {
-    let (objects, present) = (&mut session.history.objects, session.base);
+fn towards(
+    objects: &mut Objects,
+    present: Tree,
+    phase: [Tree; 2],
+    is_resumed: bool,
+) -> io::Result<Prepared> {
     let on_conflict = if is_resumed { OnConflict::FillGaps } else { OnConflict::Keep };
     let (mut target, conflicts) = objects.merge(phase, present, on_conflict)?;
     if is_resumed {
@@ -324,8 +347,7 @@ fn towards(session: &mut Session, phase: [Tree; 2], is_resumed: bool) -> io::Res
             reverse.iter().filter(|change| split(&change.path).1 == UNFINISHED.as_bytes()),
         )?;
     }
-    let mut edits = Edits::new(objects, present, target)?;
-    Ok(((edits.next_frame(objects)?, edits), conflicts))
+    Ok((Edits::new(objects, present, target)?, conflicts))
 }
 
 /// The id of a checkpoint that holds `present`.

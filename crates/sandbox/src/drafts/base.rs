@@ -25,7 +25,7 @@ use rustix::fs::{
 };
 use tokio::runtime::Handle;
 
-use super::{BASE, CACHES, LAYER, keeper::Keeper, step};
+use super::{BASE, CACHES, LAYER, keeper::Keeper, progress::Writing, step};
 use crate::{Manager, checkpoints::draft, disk, native::host_id, project};
 
 pub const FILES: &str = "files";
@@ -39,8 +39,10 @@ impl Manager {
     pub(super) fn give_base(&self, record: &SandboxRecord) -> Result<()> {
         let project = record.spec.workspace.as_deref().expect("a draft has a project");
         let keeper = self.keeper_for(&record.spec)?;
+        let (progress, present) =
+            (&self.0.draft_progress, keeper.checkpoints.present(&keeper.visit));
         let (tree, caches) =
-            Handle::current().block_on(keeper.checkpoints.present(&keeper.visit))?;
+            Handle::current().block_on(progress.follow(&keeper.checkpoints, present))?;
         let family = project::digest(project);
         let hash = blake3::hash(&serde_json::to_vec(&tree).map_err(Error::failed)?).to_hex();
         let name = format!("{family}-{}", &hash[..HASH_DIGITS]);
@@ -119,10 +121,11 @@ impl Manager {
         };
         let (mut writer, entries) = step(open(), WHAT)?;
         self.check_room(&writer, &entries)?;
+        let writing = self.0.draft_progress.begin_writing(entries.iter().map(size).sum());
         let paths: Vec<_> = entries.iter().map(|entry| display(&entry.path)).collect();
         let times = Handle::current().block_on(keeper.checkpoints.times(&paths))?;
         let mut write = || {
-            writer.write_all(&entries, &times)?;
+            writer.write_all(&entries, &times, &writing)?;
             writer.finish(b".", Some(tree.mode), None)?;
             syncfs(&writer.root)?;
             fs::write(base.join(READY), serde_json::to_vec(&tree)?)?;
@@ -137,13 +140,7 @@ impl Manager {
         let keep_free = self.settings().budget.keep_free_disk.0;
         let room = (disk.f_bavail * disk.f_frsize).saturating_sub(keep_free);
         let is_new = |path| writer.earlier.as_ref().is_none_or(|old| old.changed.contains(path));
-        let needed = entries.iter().filter(|entry| is_new(&entry.path)).map(|entry| {
-            match &entry.after {
-                // A larger one may be mostly holes.
-                Some(Node::File(file)) => file.size.min(1024 * CHUNK),
-                _ => 0,
-            }
-        });
+        let needed = entries.iter().filter(|entry| is_new(&entry.path)).map(size);
         match needed.sum::<u64>() {
             needed if needed > room => Err(Error::unavailable(format_args!(
                 "a draft of this project needs {}, and the disk has {} to spare",
@@ -152,6 +149,14 @@ impl Manager {
             ))),
             _ => Ok(()),
         }
+    }
+}
+
+fn size(entry: &Change) -> u64 {
+    match &entry.after {
+        // A larger one may be mostly holes.
+        Some(Node::File(file)) => file.size.min(1024 * CHUNK),
+        _ => 0,
     }
 }
 
@@ -207,9 +212,14 @@ struct Writer {
 }
 
 impl Writer {
-    fn write_all(&mut self, entries: &[Change], times: &[Option<i64>]) -> io::Result<()> {
+    fn write_all(
+        &mut self,
+        entries: &[Change],
+        times: &[Option<i64>],
+        writing: &Writing<'_>,
+    ) -> io::Result<()> {
         let mut folders = Vec::new();
-        for (Change { path, after, .. }, time) in entries.iter().zip(times) {
+        for (entry @ Change { path, after, .. }, time) in entries.iter().zip(times) {
             match after {
                 Some(Node::Folder(tree)) => {
                     mkdirat(&self.root, &path[..], Mode::RWXU)?;
@@ -218,6 +228,7 @@ impl Writer {
                 Some(node) => self.write(path, node, *time)?,
                 None => {}
             }
+            writing.advance(size(entry));
         }
         let mut inner_first = folders.into_iter().rev();
         inner_first.try_for_each(|(path, mode, time)| self.finish(path, Some(mode), time))

@@ -5,6 +5,7 @@ mod base;
 mod copy;
 mod fork;
 mod keeper;
+mod progress;
 mod templates;
 
 use std::{
@@ -21,7 +22,7 @@ use belljar_protocol::{
 };
 use belljar_store::{Role, SandboxRecord};
 
-pub use self::{base::remove as remove_base, fork::Seed, keeper::Keepers};
+pub use self::{base::remove as remove_base, fork::Seed, keeper::Keepers, progress::DraftProgress};
 use crate::{Manager, blocking, checkpoints::Unapplied, home::resolve_existing, unavailable};
 
 /// In a draft's folder: a link to its base.

@@ -28,6 +28,7 @@ use super::{apply, diff};
 use crate::{
     changes,
     options::SandboxOptions,
+    progress,
     prompt::{self, Console},
     streams::Signals,
     terminal::{self, tell},
@@ -153,7 +154,7 @@ async fn open(
         budget,
         ..NewConversation::default()
     };
-    let conversation = conversations.create(new, Tenure::Run).await?;
+    let conversation = progress::of_draft(manager, conversations.create(new, Tenure::Run)).await?;
     super::run::warn(manager, &manager.shortfalls());
     if conversation.draft && !wants_draft {
         tell("another agent is at work in this folder, so this one gets a draft");
@@ -229,7 +230,7 @@ async fn attend(
     let stop = tokio::select! {
         stop = show => stop,
         failure = interrupt => failure,
-        never = changes::show_progress(checkpoints.as_deref()) => match never {},
+        never = progress::of_checkpoint(checkpoints.as_deref()) => match never {},
         never = prompt::attend(manager, &conversation.sandbox, &console) => never,
     };
     Ok((stop?, conversations.last_turn(&conversation.id).await?))

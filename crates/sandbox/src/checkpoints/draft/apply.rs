@@ -68,6 +68,7 @@ impl Checkpoints {
         applied.checkpoint = written.checkpoint;
         applied.conflicts.extend(written.conflicts);
         applied.problems.extend(written.problems);
+        report::drop_unmade(&mut applied.changes, &applied.problems);
 
         let missing = self.with(move |session| {
             session.history.unsynced()?.sync()?;
@@ -93,7 +94,7 @@ impl Checkpoints {
             return Ok(Undone::default());
         }
         let round = self.ask(Settle::default(), None).await?.round;
-        let intent = Intent { trees: [from, from, to], origin: origin.clone() };
+        let intent = Intent { trees: [from, from, to], staged: from, origin: origin.clone() };
         let (noted, actor) = (intent.clone(), visit.actor.clone());
         let begun = self.with(move |session| {
             session.history.commit(None)?;

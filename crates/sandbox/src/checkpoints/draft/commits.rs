@@ -17,6 +17,7 @@ use belljar_store::content::{Change, Editor, Node, Objects, Tree};
 use super::merge;
 
 const MAX_REFERENCES_FILE: u64 = 64 << 20;
+const OLDER_STASH: &str = "stash-";
 
 pub struct Commits {
     /// The common tree, with the new objects and references.
@@ -65,6 +66,9 @@ pub fn separate(
         }
         let (old, before) = (tips(objects, &mut known, &folder)?, commits.references.len());
         for (name, tip) in tips(objects, &mut drafted, &folder)? {
+            if name.starts_with(OLDER_STASH) && old.get("stash") == Some(&tip) {
+                continue;
+            }
             let reference = format!("refs/drafts/{draft}/{name}");
             let path = join(&folder, reference.as_bytes());
             let node = Node::File(merge::store(objects, 0o644, format!("{tip}\n").as_bytes())?);
@@ -125,16 +129,18 @@ fn is_hex(text: &[u8], lengths: &[usize]) -> bool {
     lengths.contains(&text.len()) && text.iter().all(u8::is_ascii_hexdigit)
 }
 
-/// The commit of each branch, of the latest stash, and of a detached `HEAD`.
+/// The commit of each branch, tag and stash, and of a detached `HEAD`.
 fn tips(
     objects: &mut Objects,
     tree: &mut Editor,
     folder: &[u8],
 ) -> io::Result<BTreeMap<String, String>> {
     let mut loose = BTreeSet::from(["HEAD".to_owned(), "refs/stash".to_owned()]);
-    if let Some(Node::Folder(heads)) = tree.get(objects, &join(folder, b"refs/heads"))? {
-        let all = objects.diff(Tree { mode: heads.mode, ..Tree::empty() }, heads)?;
-        loose.extend(all.iter().map(|head| format!("refs/heads/{}", display(&head.path))));
+    for kind in ["refs/heads", "refs/tags"] {
+        if let Some(Node::Folder(names)) = tree.get(objects, &join(folder, kind.as_bytes()))? {
+            let all = objects.diff(Tree { mode: names.mode, ..Tree::empty() }, names)?;
+            loose.extend(all.iter().map(|name| format!("{kind}/{}", display(&name.path))));
+        }
     }
     let mut text = |name: &str| match tree.get(objects, &join(folder, name.as_bytes()))? {
         Some(Node::File(file)) if file.size <= MAX_REFERENCES_FILE => {
@@ -146,11 +152,17 @@ fn tips(
     for name in loose {
         lines += &format!("\n{} {name}", text(&name)?.trim_end());
     }
+    // Only this log holds the stashes before the latest. Each line begins with two commits.
+    let log = text("logs/refs/stash")?;
+    for commit in log.lines().rev().skip(1).filter_map(|line| line.split(' ').nth(1)) {
+        lines += &format!("\n{commit} {OLDER_STASH}{commit:.12}");
+    }
     let tip = |line: &str| {
         let (commit, name) = line.split_once(' ')?;
         let name = match name {
             "HEAD" => name,
             "refs/stash" => "stash",
+            _ if name.starts_with("refs/tags/") || name.starts_with(OLDER_STASH) => name,
             _ => name.strip_prefix("refs/heads/")?,
         };
         let is_plain = |part: &str| {

@@ -5,6 +5,7 @@ mod commits;
 mod merge;
 
 use std::{
+    collections::HashSet,
     fs,
     io::{self, Write},
     os::unix::fs::symlink,
@@ -13,7 +14,7 @@ use std::{
 };
 
 use belljar_protocol::{
-    Result,
+    Error, Result,
     checkpoint::{Cause, Changes, Counts},
     draft::GetTimes,
     tracker::{Moment, Settle},
@@ -134,14 +135,19 @@ impl Manager {
             let mut history = History::open(&self.history_folder(draft))?;
             let common = self.common_tree(draft, &mut history)?;
             let present = journal::records(&history).next_back().map_or(common, |last| last.tree);
+            let start = base(&history).unwrap_or(common);
             let objects = &mut history.objects;
+            if let Some(path) = paths.unknown_to(objects, &[present, common, start]) {
+                let message = format_args!("the draft has no {path:?}");
+                return Ok(Err(Error::invalid("paths", message)));
+            }
             let (files, commits) = commits::separate(objects, [common, present], &draft.id)?;
             let wanted = objects.graft(common, &files)?;
             let wanted = paths.restrict(objects, common, wanted)?;
             let commits = if paths.is_all() { commits } else { Commits::none(common) };
-            Ok(Unapplied { history, common, wanted, commits })
+            Ok(Ok(Unapplied { history, common, wanted, commits }))
         };
-        read().map_err(failed)
+        read().map_err(failed)?
     }
 
     fn common_tree(&self, draft: &SandboxRecord, history: &mut History) -> io::Result<Tree> {
@@ -151,25 +157,47 @@ impl Manager {
             _ => None,
         });
         let mut applied: Vec<_> = applied.collect();
+        let mut taken_back = Vec::new();
         let project = draft.spec.workspace.as_ref().map(|project| self.project_history(project));
         if let Some(folder) = project.filter(|folder| !applied.is_empty() && folder.exists()) {
-            let project = History::open(&folder)?;
+            let mut project = History::open(&folder)?;
             let journal = Journal::of(&project);
             for undone in journal.those(|record| journal.undone.contains(&record.id)) {
                 applied.retain(|application| application.began != undone.origin.began);
             }
+            taken_back = undone_in_part(&mut project)?;
         }
-        for Application { trees: [before, after], .. } in applied {
-            common = match common == before {
+        for Application { trees: [before, after], began } in applied {
+            let paths = taken_back.iter().filter(|(step, _)| *step == began);
+            let paths: HashSet<_> = paths.map(|(_, path)| path).collect();
+            common = match common == before && paths.is_empty() {
                 true => after,
                 false => {
-                    let changes = history.objects.diff(before, after)?;
+                    let mut changes = history.objects.diff(before, after)?;
+                    changes.retain(|change| !paths.contains(&change.path));
                     history.objects.graft(common, &changes)?
                 }
             };
         }
         Ok(common)
     }
+}
+
+/// Each path that an undo has taken out of a step, with the time at which that step began.
+fn undone_in_part(project: &mut History) -> io::Result<Vec<(Moment, Vec<u8>)>> {
+    let (journal, mut undos) = (Journal::of(project), Vec::new());
+    for undo in journal.those(|record| !journal.undone.contains(&record.id)) {
+        for id in &undo.origin.undid_in_part {
+            let step = journal.records.iter().find(|step| step.id == *id);
+            undos.extend(step.map(|step| (step.origin.began, undo.before, undo.tree)));
+        }
+    }
+    let mut paths = Vec::new();
+    for (began, before, after) in undos {
+        let changes = project.objects.diff(before, after)?;
+        paths.extend(changes.into_iter().map(|change| (began, change.path)));
+    }
+    Ok(paths)
 }
 
 impl Unapplied {

@@ -1,0 +1,52 @@
+//! The line on a terminal that tells how far a large checkpoint or a first draft has come.
+
+use std::{
+    convert::Infallible,
+    future::pending,
+    io::{self, IsTerminal, Write},
+    time::Duration,
+};
+
+use belljar_protocol::{ByteSize, checkpoint::Progress};
+use belljar_sandbox::{Checkpoints, Manager};
+use tokio::{sync::watch::Receiver, time::timeout};
+
+use crate::terminal;
+
+const INTERVAL: Duration = Duration::from_millis(200);
+const ERASE: &str = "\r\x1b[K";
+
+/// Of the one before a run's command.
+pub async fn of_checkpoint(checkpoints: Option<&Checkpoints>) -> Infallible {
+    match checkpoints {
+        Some(checkpoints) => show("taking a checkpoint", checkpoints.progress()).await,
+        None => pending().await,
+    }
+}
+
+/// Of any draft that `work` makes.
+pub async fn of_draft<T>(manager: &Manager, work: impl Future<Output = T>) -> T {
+    let [reading, writing] = manager.draft_progress();
+    tokio::select! {
+        biased;
+        never = show("taking a checkpoint", reading) => match never {},
+        never = show("writing the draft", writing) => match never {},
+        outcome = Box::pin(work) => outcome,
+    }
+}
+
+async fn show(what: &str, mut progress: Receiver<Option<Progress>>) -> Infallible {
+    let is_seen = io::stderr().is_terminal() && !terminal::in_background(io::stderr());
+    if is_seen && progress.wait_for(Option::is_some).await.is_ok() {
+        while let Some(Progress { done, total }) = { *progress.borrow() } {
+            let [done, total] = [done, total].map(|bytes| ByteSize(bytes).rounded());
+            write!(io::stderr(), "{ERASE}belljar: {what}, {done} of {total}").ok();
+            let ended = timeout(INTERVAL, progress.wait_for(Option::is_none)).await;
+            if ended.is_ok() {
+                break;
+            }
+        }
+        write!(io::stderr(), "{ERASE}").ok();
+    }
+    pending().await
+}
