@@ -75,7 +75,7 @@ def test_the_example_repairs_a_check_without_the_agent_having_the_token(team):
     team.model.script = doing("sed -i 's/a - b/a + b/' calc.py; env; cat .git/config", "Mended.")
 
     def check(conclusion, **fields):
-        fields |= {"conclusion": conclusion, "head_sha": services.head}
+        fields = {"conclusion": conclusion, "head_sha": services.head} | fields
         return github("check_run.completed", check_run=fields)
 
     assert "conclusion" in ignored(team.from_github("github", check("success")))
@@ -105,6 +105,13 @@ def test_the_example_repairs_a_check_without_the_agent_having_the_token(team):
     assert more["conversation"] == run["conversation"] and len(services.items("pulls")) == 1
     assert git(services.remote, "rev-parse", f"{pull['head']}^") == theirs
     assert git(services.remote, "show", f"{pull['head']}:test.py") == "assert True"
+
+    # The first branch moves on, and fails again.
+    git(services.clone, "checkout", "-q", services.head)
+    newer = services.commit({"newer.py": ""}, "refs/heads/other")
+    team.model.script = doing("ls")
+    again = team.ended(team.from_github("github", check("failure", head_sha=newer)))
+    assert "newer.py" in again["answer"] and "test.py" in again["answer"]
 
 
 def test_the_example_splits_an_issue_once_and_only_for_collaborators(team):
@@ -244,8 +251,8 @@ def test_an_approval_is_announced_with_a_link(team, task):
     team.define(f"ask-{task}", trigger, policy={"rules": [rule]}, **{task: command})
     id = started(team.from_slack(f"ask-{task}", slack("go")))
     [notice] = eventually(lambda: list(team.services.slack))
+    eventually(lambda: team.run(id)["status"] == "waiting")
     run = team.run(id)
-    assert run["status"] == "waiting"
     assert f"https://belljar.example.com/#/approvals/{run['approval']}" in notice["text"]
     team.http.post(f"/api/approvals/{run['approval']}/approve").raise_for_status()
     assert "made" in team.ended(id)["answer"] and "made" in team.services.slack[1]["text"]

@@ -5,6 +5,7 @@ import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import httpx
 import pytest
@@ -107,6 +108,7 @@ def test_trying_runs_nothing(team):
     payload["label"]["name"] = "bug"
     reply = team.http.post("/api/automations/split/try", json={"event": kind, "payload": payload})
     assert (reply.json()["starts"], reply.json()["reason"]) == (False, 'label is not "plan"')
+    assert "names none" in team.http.post("/api/automations/split/runs").json()["message"]
     assert team.runs("split") == []
 
 
@@ -118,6 +120,15 @@ def test_the_nightly_example_tests_a_draft(team):
     assert not (team.belljar.workspace / "built").exists()
     tokyo = team.define("tokyo", CRON | {"timezone": "Asia/Tokyo"}, command="true")
     assert tokyo["next_run"].endswith("T18:00:00Z")
+
+
+def test_a_folder_that_became_a_link_is_not_followed(team):
+    folder, outside = team.belljar.mkdir("projects/swapped"), team.belljar.mkdir("outside")
+    definition = team.define("swapped", WEBHOOK, command="ls", project="swapped")["definition"]
+    assert team.define("swapped", **definition)["definition"] == definition
+    folder.rmdir()
+    folder.symlink_to(outside)
+    assert "leads elsewhere" in team.ended(team.from_webhook("swapped", {}), "failed")["error"]
 
 
 def test_a_command_has_a_time_limit(team):
@@ -199,6 +210,21 @@ def test_a_thread_takes_turns_and_is_forgotten_in_time(belljar):
         team.server.start()
         eventually(lambda: not team.http.get("/api/conversations").json()["items"])
         assert team.runs("chat") == []
+
+
+def test_an_agent_that_speaks_acp_takes_the_runs(install):
+    fake = Path(__file__).with_name("fake_acp_agent.py")
+    settings = f"""
+        sandbox.mounts = [{{ source = "{fake}", target = "/srv/agent.py" }}]
+        agents.fake.command = ["python3", "/srv/agent.py"]
+    """
+    team = Team(install(settings=settings))
+    team.define("other", WEBHOOK, prompt="{{ text }}", agent="fake")
+    for text in "first", "second":
+        run = team.ended(team.from_webhook("other", {"text": text, "thread": "t"}))
+        assert json.loads(run["answer"])["heard"][-1] == text
+    crashed = team.from_webhook("other", {"text": "crash"})
+    assert "out of luck" in team.ended(crashed, "failed")["error"]
 
 
 def test_each_acknowledged_delivery_starts_one_run_across_kills(belljar):

@@ -69,6 +69,7 @@ impl Automations {
     pub async fn start(&self, name: &str, sample: Sample, key: Option<&[u8]>) -> Result<Run> {
         let definition = self.stored(name)?.0.definition;
         let event = self.event_of(&definition, sample)?;
+        Checkout::plan(&self.manager, &definition, &event, name)?;
         let thread = self.known_thread(name, &event)?.or_else(|| event.thread.clone());
         let mut record = Record::new(name, Source::Manual, &event, thread);
         record.run.sender = self.manager.actor().into();

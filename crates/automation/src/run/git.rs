@@ -45,6 +45,7 @@ if [ -z "$old" ]; then
     git checkout -q -B "$BRANCH" "${pushed:-refs/belljar/base}"
 elif [ -n "$pushed" ]; then
     git rebase -q --autostash "$pushed" || git rebase --abort
+    git merge -q --autostash --no-edit -X theirs refs/belljar/base || git merge --abort
 elif [ "$old" != "$(git rev-parse refs/belljar/base)" ]; then
     git rebase -q --autostash --onto refs/belljar/base "$old" ||
         { git rebase --abort; git checkout -q -f -B "$BRANCH" refs/belljar/base; }

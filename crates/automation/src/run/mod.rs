@@ -184,6 +184,15 @@ impl Job {
     async fn create(&self) -> Result<(Option<String>, String)> {
         let Definition { agent, model, project, policy, sandbox, prompt, budget, .. } =
             self.definition.clone();
+        // They were resolved when the automation was accepted, and a workload can put a link there.
+        for folder in project.iter().chain(sandbox.mounts.iter().map(|mount| &mount.source)) {
+            if folder.canonicalize().is_ok_and(|real| real != *folder) {
+                return Err(Error::refused(format_args!(
+                    "{} now leads elsewhere",
+                    folder.display()
+                )));
+            }
+        }
         let labels = sandbox.labels.clone().into_iter().chain(self.labels()).collect();
         let spec =
             SandboxSpec { draft: project.is_some(), workspace: project, policy, labels, ..sandbox };

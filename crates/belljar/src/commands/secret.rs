@@ -41,8 +41,15 @@ pub fn run(manager: &Manager, command: Command) -> Result<()> {
                 "give only the name; the value is read from standard input"
             );
             let stored = manager.set_secret(&name, &read_value(&name)?, &hosts)?;
-            let hosts = stored.hosts.join(", ");
-            writeln!(out, "Stored {name} for {hosts}. A sandbox gets it with `--secret {name}`.")?;
+            match stored.hosts.join(", ").as_str() {
+                "" => {
+                    writeln!(out, "Stored {name}. It checks signatures, and is sent to no host.")?
+                }
+                hosts => writeln!(
+                    out,
+                    "Stored {name} for {hosts}. A sandbox gets it with `--secret {name}`."
+                )?,
+            }
         }
         Command::Ls { json: true } => {
             writeln!(out, "{}", serde_json::to_string_pretty(&manager.secrets()?)?)?;
