@@ -126,6 +126,7 @@ class Belljar(Server):
         argv = [str(stage.belljar), "serve", "--listen", f"127.0.0.1:{port}", *options]
         headers = {"Authorization": f"Bearer {key}"}
         super().__init__(stage, argv, port, {"BELLJAR_API_KEY": key}, headers)
+        self.url, self.key = f"http://127.0.0.1:{port}", key
 
     def create(self) -> tuple[str, float]:
         """A new sandbox's id, and the seconds that it took."""

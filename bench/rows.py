@@ -14,6 +14,7 @@ from .automations import acknowledge, survive
 from .cells import compare as compare_cells
 from .checkpoints import compare as compare_checkpoints
 from .client import expect
+from .console import measure as measure_console
 from .contenders import Belljar, Bubblewrap, OpenHands, Server, Stage, SweRex, run_program
 from .drafts import compare as compare_drafts
 from .measure import MIB, Result, Trial, medians, sized, timed
@@ -297,3 +298,8 @@ def browser_start(stage: Stage) -> Iterator[Result]:
 @row
 def browser_snapshots(stage: Stage) -> Iterator[Result]:
     yield from browsers.snapshots(stage)
+
+
+@row
+def console(stage: Stage) -> Iterator[Result]:
+    return measure_console(stage)

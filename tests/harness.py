@@ -209,7 +209,8 @@ class Server(Endpoint):
     def start(self) -> None:
         """Also restarts it after `stop` or `kill`. Clients follow it to its new port."""
         with self._log.open("w") as log:
-            command = ["serve", "--listen", "127.0.0.1:0", *self._args]
+            listen = [] if "--listen" in self._args else ["--listen", "127.0.0.1:0"]
+            command = ["serve", *listen, *self._args]
             self.process = self.belljar.popen(*command, env=self._env, stdout=PIPE, stderr=log)
         assert self.process.stdout
         self.http.base_url = self.url = self.process.stdout.readline().strip()

@@ -34,7 +34,7 @@ def routes(server):
         (method, re.sub(r"\{\w+\}", "x", path), "servers" in operation)
         for path, methods in server.http.get("/openapi.json").json()["paths"].items()
         for method, operation in methods.items()
-        if path not in ("/healthz", "/hooks/{name}", "/vnc/index.html")
+        if path not in ("/healthz", "/api/session", "/hooks/{name}", "/vnc/index.html")
     ]
     assert len(found) > 50
     return found

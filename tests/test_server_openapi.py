@@ -57,7 +57,6 @@ def test_real_calls_match_their_schemas(server, document, method, path, body, st
 
 
 def test_the_page_may_load_only_from_its_server(server):
-    assert server.http.get("/").headers["Location"] == "/docs"
     page = server.http.get("/v1/docs", headers={"Authorization": ""})
     assert page.status_code == 200
     policy = page.headers["Content-Security-Policy"]

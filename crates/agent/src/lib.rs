@@ -5,4 +5,5 @@ mod agents;
 mod builtin;
 mod conversation;
 
+pub use builtin::{choice::ModelChoice, provider::default_models};
 pub use conversation::{Conversations, Driver, Tenure, Turn};

@@ -102,3 +102,25 @@ fn removes_deep_and_locked_trees_without_following_links() {
     assert!(!root.exists());
     assert!(outside.path().join("keep").exists());
 }
+
+/// Writes one of the user's files, for them alone, whole or not at all. A link to it stays a link.
+pub fn replace(path: &Path, text: &str) -> belljar_protocol::Result<()> {
+    use std::{io::Write, os::unix::fs::OpenOptionsExt};
+
+    let path = crate::home::resolve_existing(path);
+    let draft = path.with_extension(belljar_protocol::random_id(4));
+    let write = || {
+        path.parent().map(std::fs::create_dir_all).transpose()?;
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
+        file.write_all(text.as_bytes())?;
+        file.sync_all()?;
+        std::fs::rename(&draft, &path)
+    };
+    write().map_err(|error: io::Error| {
+        std::fs::remove_file(&draft).ok();
+        belljar_protocol::Error::unavailable(format_args!(
+            "cannot write {}: {error}",
+            path.display()
+        ))
+    })
+}

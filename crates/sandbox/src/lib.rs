@@ -32,7 +32,9 @@ pub use agents::Agent;
 pub use audit::{EventPage, EventQuery, Recorder, redacted};
 pub use checkpoints::{Checkpoints, PatchStyle, Timeline, Unapplied, Workspace};
 pub use components::{COMPONENTS, Component};
+pub use disk::replace as replace_file;
 pub use gc::{Collected, GcOptions};
+pub use guard::named::NamedPolicy;
 pub use guard::policies::{
     accept as accept_policy, default_choice as default_policy, load as load_policy,
     read as read_policy,

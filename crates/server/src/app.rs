@@ -20,6 +20,7 @@ pub type State = axum::extract::State<Arc<App>>;
 pub struct App {
     pub manager: Manager,
     pub conversations: Conversations,
+    pub console: crate::ConsoleFiles,
     pub credentials: Credentials,
     pub sites: Sites,
     pub projects: Projects,

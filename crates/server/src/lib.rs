@@ -5,6 +5,7 @@ mod api;
 mod app;
 mod auth;
 mod connections;
+mod console;
 mod desktop;
 mod endpoint;
 mod failure;
@@ -32,6 +33,7 @@ use tokio::{net::TcpListener, sync::Mutex, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 pub use auth::{KeySource, stored_key};
+pub use console::ConsoleFiles;
 pub use mcp::serve_streams as serve_mcp;
 use {
     api::Projects,
@@ -54,6 +56,7 @@ pub struct Options {
     pub projects: Option<PathBuf>,
     pub api_key: Option<String>,
     pub jwt_public_key: Option<String>,
+    pub console: ConsoleFiles,
 }
 
 /// A server that holds its port and has started its default sandbox.
@@ -87,6 +90,7 @@ impl Server {
         let app = Arc::new(App {
             credentials: Credentials::new(&api_key, jwt, settings.ticket_lifetime.0),
             conversations: belljar_agent::Conversations::new(manager.clone()),
+            console: options.console,
             sites,
             projects,
             previews,
@@ -106,7 +110,17 @@ impl Server {
         Ok(Self { address, key, warnings: default.warnings, app, queue, listener, _lock: lock })
     }
 
-    /// Signs in the one browser that opens it.
+    /// Signs in to the console the one browser that opens it. The code is in the fragment, which
+    /// reaches no proxy's log.
+    pub fn console_link(&self) -> String {
+        let mut address = self.address;
+        if address.ip().is_unspecified() {
+            address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+        }
+        format!("http://{address}/#code={}", auth::session::code(&self.app))
+    }
+
+    /// The same for previews.
     pub fn sign_in_link(&self) -> String {
         previews::sign_in_link(&self.app)
     }

@@ -6,7 +6,7 @@ use axum::{
     Json, Router,
     extract::{MatchedPath, Request, State},
     middleware::{self, Next},
-    response::{IntoResponse, Redirect, Response},
+    response::{IntoResponse, Response},
     routing::{MethodRouter, get},
 };
 use belljar_protocol::{Error, Method, sandbox, wire};
@@ -22,6 +22,7 @@ use crate::{
     api,
     app::{self, App},
     auth::{self, Admin},
+    console,
     endpoint::{Endpoint, Endpoints},
     failure::{Answer, Failure},
     metrics, openapi, previews, v1,
@@ -36,6 +37,7 @@ pub fn router(app: &Arc<App>) -> Router {
     v1::add_routes(&mut endpoints);
     crate::mcp::add_routes(&mut endpoints);
     auth::add_routes(&mut endpoints);
+    console::add_aliases(&mut endpoints);
     let about = "Tell whether the server is up.";
     endpoints.add(
         Endpoint::new("server.health", Method::Get, "/healthz", about).keyless().reply::<Health>(),
@@ -49,8 +51,7 @@ pub fn router(app: &Arc<App>) -> Router {
 
     let document = fixed("application/json", wire::to_json(&openapi::document(&endpoints.all)));
     let page = fixed("text/html; charset=utf-8", include_str!("../docs/index.html"));
-    let mut router = previews::add_routes(endpoints.router)
-        .route("/", get(async || Redirect::temporary("/docs")))
+    let mut router = console::add_routes(previews::add_routes(endpoints.router))
         .route("/openapi.json", document.clone())
         .route("/v1/openapi.json", document)
         .route("/docs", page.clone())

@@ -1,12 +1,13 @@
 //! Belljar's own agent: ask the model, do what it says, tell it what happened.
 
 mod actions;
+pub mod choice;
 mod condense;
 mod json_mode;
 mod messages;
 mod model;
 mod prompt;
-mod provider;
+pub mod provider;
 mod retry;
 mod stuck;
 

@@ -11,7 +11,11 @@ use genai::{
 };
 use reqwest::Url;
 
-struct Provider {
+use super::choice::ModelChoice;
+
+const OWN_KEY: &str = "BELLJAR_MODEL_KEY";
+
+pub struct Provider {
     name: &'static str,
     protocol: AdapterKind,
     url: &'static str,
@@ -68,8 +72,7 @@ pub struct Target {
 
 /// Without a name, the model is the user's default. From now on the log never holds its key.
 pub fn resolve(manager: &Manager, name: Option<&str>) -> Result<Target> {
-    let settings = &manager.settings().agent;
-    let configured = variable("BELLJAR_MODEL").or_else(|| settings.model.clone());
+    let ModelChoice { model: configured, url: own_url } = ModelChoice::current(manager)?;
     let by_key = || {
         let provider = PROVIDERS.iter().find(|provider| provider.key(manager).is_some())?;
         Some(format!("{}/{}", provider.name, provider.default_model))
@@ -84,11 +87,13 @@ pub fn resolve(manager: &Manager, name: Option<&str>) -> Result<Target> {
     let (provider, model) = parse(&name)?;
     // They were meant for the configured provider, and must not go to another.
     let applies = configured.is_none_or(|own| own.starts_with(&format!("{}/", provider.name)));
-    let own_url = variable("BELLJAR_MODEL_URL").or_else(|| settings.model_url.clone());
     let own_url = own_url.filter(|_| applies);
     let is_official = own_url.is_none() && !provider.key_variables.is_empty();
-    let key = variable("BELLJAR_MODEL_KEY").filter(|_| applies);
-    let key = key.or_else(|| provider.key(manager).filter(|_| is_official));
+    let key = match (variable(OWN_KEY).filter(|_| applies), &own_url) {
+        (Some(key), _) => Some(key),
+        (None, Some(url)) => manager.secret_for(OWN_KEY, url)?,
+        (None, None) => provider.key(manager),
+    };
     match &key {
         Some(key) => manager.register_secret(key),
         None if is_official => {
@@ -115,6 +120,11 @@ pub fn resolve(manager: &Manager, name: Option<&str>) -> Result<Target> {
     Ok(Target { name, url, is_official, service })
 }
 
+/// Each provider that has a usual model, with that model.
+pub fn default_models() -> impl Iterator<Item = (&'static str, &'static str)> {
+    PROVIDERS.iter().map(|it| (it.name, it.default_model)).filter(|(_, model)| !model.is_empty())
+}
+
 impl Provider {
     fn key(&self, manager: &Manager) -> Option<String> {
         let stored = |name| {
@@ -131,7 +141,7 @@ impl Provider {
     }
 }
 
-fn parse(name: &str) -> Result<(&'static Provider, &str)> {
+pub fn parse(name: &str) -> Result<(&'static Provider, &str)> {
     let found = name.split_once('/').and_then(|(provider, model)| {
         let provider = PROVIDERS.iter().find(|known| known.name == provider)?;
         // Gemini has the name in its URL.
@@ -146,7 +156,7 @@ fn parse(name: &str) -> Result<(&'static Provider, &str)> {
 }
 
 /// With the final slash that the library needs.
-fn endpoint(text: &str) -> Result<Url> {
+pub fn endpoint(text: &str) -> Result<Url> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let mut url = url.ok_or_else(|| {
         Error::invalid("model", "its URL must be one such as http://localhost:8080/v1")
@@ -155,6 +165,6 @@ fn endpoint(text: &str) -> Result<Url> {
     Ok(url)
 }
 
-fn variable(name: &str) -> Option<String> {
+pub fn variable(name: &str) -> Option<String> {
     Some(env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
 }

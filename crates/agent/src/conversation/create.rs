@@ -79,19 +79,22 @@ impl Conversations {
         self.get(&live.id)
     }
 
-    /// A copy of the conversation as it stands, in a fork of its sandbox.
-    pub async fn fork(&self, id: &str) -> Result<Conversation> {
+    /// A copy of the conversation in a fork of its sandbox: as both stand, or as they were
+    /// `before` the message or step that this `seq` belongs to.
+    pub async fn fork(&self, id: &str, before: Option<u64>) -> Result<Conversation> {
         let (source, _gate) = self.enter(id).await?;
         if *source.working.borrow() {
             return Err(Error::new(Code::Conflict, "it is running; pause or interrupt it first"));
         }
         source.wake_sandbox().await?;
-        let (info, entries) = {
-            let state = source.state();
-            (state.record.info.clone(), state.history.entries.clone())
+        let record = source.state().record.clone();
+        let (entries, checkpoint) = match before {
+            Some(seq) => self.before(&record, seq).await?,
+            None => (source.state().history.entries.clone(), None),
         };
+        let info = record.info;
         let after = self.manager.store().last_seq()?;
-        let sandbox = self.manager.fork(&info.sandbox, Fork::default()).await?;
+        let sandbox = self.manager.fork_at(&info.sandbox, Fork::default(), checkpoint).await?;
         let info = Conversation {
             id: random_id(6),
             shared: false,

@@ -18,11 +18,7 @@ impl Conversations {
         let (live, _gate) = self.enter(id).await?;
         let record = live.state().record.clone();
         let entries = self.entries(&record).await?;
-        let cut = history::cut(&entries, to)
-            .filter(|_| entries.last().is_some_and(|(last, _)| to <= *last))
-            .ok_or_else(|| {
-                Error::invalid("to", "no message or step that can be taken back is there")
-            })?;
+        let cut = cut_at(&entries, "to", to)?;
         let seq = entries[cut].0;
         live.interrupt().await;
         live.swap_driver(None);
@@ -55,6 +51,22 @@ impl Conversations {
         state.record.info.stop = None;
         live.set_status(&mut state, Status::Idle)?;
         Ok(undone)
+    }
+
+    /// The entries before the message or step that `seq` belongs to, and the checkpoint that holds
+    /// the files as they were then, unless nothing came after.
+    pub(super) async fn before(
+        &self,
+        record: &ConversationRecord,
+        seq: u64,
+    ) -> Result<(Vec<Entry>, Option<String>)> {
+        let (entries, sandbox) = (self.entries(record).await?, &record.info.sandbox);
+        let cut = cut_at(&entries, "before", seq)?;
+        let timeline = self.manager.timeline(&Workspace::Sandbox(sandbox.clone())).await?;
+        let checkpoint =
+            checkpoint_at(&entries, cut, sandbox, &timeline.checkpoints(0, usize::MAX))?;
+        let kept: history::History = entries.into_iter().take(cut).map(|(_, it)| it).collect();
+        Ok((kept.entries, checkpoint))
     }
 
     /// The latest turn in `workspace` that has changes which are not undone.
@@ -94,6 +106,12 @@ impl Conversations {
         let (manager, record) = (self.manager.clone(), record.clone());
         blocking(move || history::read(manager.store(), &record)).await
     }
+}
+
+fn cut_at(entries: &[(u64, Entry)], field: &str, seq: u64) -> Result<usize> {
+    history::cut(entries, seq)
+        .filter(|_| entries.last().is_some_and(|(last, _)| seq <= *last))
+        .ok_or_else(|| Error::invalid(field, "no message or step that can be taken back is there"))
 }
 
 fn selection(record: &ConversationRecord, turn: Option<(String, Option<String>)>) -> Selection {

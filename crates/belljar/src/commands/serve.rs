@@ -9,10 +9,12 @@ use std::{
 
 use anyhow::{Result, bail};
 use belljar_sandbox::Manager;
-use belljar_server::{KeySource, Options, Server};
+use belljar_server::{ConsoleFiles, KeySource, Options, Server};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::terminal::tell;
+
+static CONSOLE: ConsoleFiles = include!(concat!(env!("OUT_DIR"), "/console.rs"));
 
 #[derive(clap::Args)]
 #[command(after_help = "BELLJAR_API_KEY sets the key; without it, one is made at the first start.")]
@@ -38,6 +40,7 @@ pub async fn run(manager: Manager, args: Args) -> Result<()> {
         projects: args.projects,
         api_key: variable("BELLJAR_API_KEY")?.or(variable("SANDBOX_API_KEY")?),
         jwt_public_key: variable("JWT_PUBLIC_KEY")?,
+        console: CONSOLE,
     };
     let server = Server::start(manager, options).await?;
 
@@ -55,8 +58,9 @@ pub async fn run(manager: Manager, args: Args) -> Result<()> {
             tell(format_args!("the API key is {key} (kept in {})", path.display()));
         }
     }
-    tell(format_args!("to sign a browser in, open {}", server.sign_in_link()));
+    tell(format_args!("to open previews without the console: {}", server.sign_in_link()));
     tell(format_args!("ready; the API is described at {url}/docs"));
+    tell(format_args!("the console is at {}", server.console_link()));
     // The URL is all that goes to standard output, for programs that start a server.
     _ = writeln!(io::stdout(), "{url}");
 

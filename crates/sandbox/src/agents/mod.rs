@@ -45,11 +45,17 @@ impl Agent {
             return Self::configured(name, configured.clone());
         }
         known::agent(name).ok_or_else(|| {
-            let all = [BUILT_IN].into_iter().chain(known::names());
-            let all: Vec<_> = all.chain(settings.agents.keys().map(String::as_str)).collect();
+            let all = Self::names(settings);
             let cause = format!("there is no agent {name:?}; there are {}", all.join(", "));
             Error::invalid("agent", cause)
         })
+    }
+
+    /// All that a conversation can have, the built-in one first.
+    pub fn names(settings: &Settings) -> Vec<String> {
+        let known = known::names().filter(|name| !settings.agents.contains_key(*name));
+        let known = [BUILT_IN].into_iter().chain(known).map(String::from);
+        known.chain(settings.agents.keys().cloned()).collect()
     }
 
     fn configured(name: &str, configured: OtherAgent) -> Result<Self> {

@@ -6,6 +6,7 @@ pub mod approvals;
 mod channel;
 mod commands;
 mod files;
+pub mod named;
 pub mod permission;
 pub mod policies;
 mod tools;

@@ -43,7 +43,7 @@ pub type Definition = std::result::Result<McpServer, String>;
 impl Sources {
     pub fn new(home: &Home, resolved: &Resolved, own: McpServers) -> Self {
         let writable = resolved.writable().into_iter().map(PathBuf::from).collect();
-        Self { file: home.config().join("mcp.json"), writable, own }
+        Self { file: home.mcp_file(), writable, own }
     }
 
     /// As they now stand, so that an edit counts from the next call.
@@ -100,7 +100,7 @@ pub fn admit(servers: &McpServers) -> Result<()> {
     })
 }
 
-fn check(name: &str, server: &McpServer) -> std::result::Result<(), String> {
+pub(super) fn check(name: &str, server: &McpServer) -> std::result::Result<(), String> {
     let is_unfit = |c: char| c.is_control() || "/:".contains(c);
     if server.disabled {
         return Ok(());
@@ -136,7 +136,7 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
-fn read_if_there(path: &PathBuf) -> Result<Option<Vec<u8>>> {
+pub(super) fn read_if_there(path: &PathBuf) -> Result<Option<Vec<u8>>> {
     match fs::read(path) {
         Ok(bytes) => Ok(Some(bytes).filter(|bytes| !bytes.trim_ascii().is_empty())),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -145,7 +145,7 @@ fn read_if_there(path: &PathBuf) -> Result<Option<Vec<u8>>> {
 }
 
 /// Serde's own message would quote a value, which may be secret, to whoever calls the sandbox.
-fn parse<T: DeserializeOwned>(source: &dyn Display, bytes: &[u8]) -> Result<T> {
+pub(super) fn parse<T: DeserializeOwned>(source: &dyn Display, bytes: &[u8]) -> Result<T> {
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let unusable = |cause| Error::new(Code::Refused, format_args!("{source}: {cause}"));
     let value: serde_json::Value =

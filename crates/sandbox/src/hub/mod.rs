@@ -5,6 +5,7 @@
 mod call;
 pub mod config;
 mod connection;
+mod file;
 mod program;
 mod remote;
 mod server;

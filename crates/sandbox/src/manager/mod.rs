@@ -403,7 +403,7 @@ impl Manager {
         self.all_owned().get(id).cloned()
     }
 
-    fn all_owned(&self) -> MutexGuard<'_, HashMap<String, Arc<Owned>>> {
+    pub(crate) fn all_owned(&self) -> MutexGuard<'_, HashMap<String, Arc<Owned>>> {
         self.0.owned.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -24,13 +24,15 @@ use tokio::{
 };
 
 use self::{reports::Reports, sample::Sample, series::Series};
-use crate::{blocking, door::Visit, owner::Owned};
+use crate::{Manager, blocking, door::Visit, owner::Owned};
 
 const USUAL_ROWS: usize = 10;
 const RECENT_EVENTS: usize = 20;
 const MIN_INTERVAL: Duration = Duration::from_millis(100);
 /// A processor's share is measured over this long.
 const GLANCE: Duration = Duration::from_millis(200);
+/// So that one busy sandbox does not hold up the figures of the others.
+const PROMPT: Duration = Duration::from_secs(2);
 const MAX_KEY: usize = 128;
 const MAX_REASON: usize = 1000;
 
@@ -68,6 +70,18 @@ impl Observer {
     ) -> Result<T> {
         let reports = self.reports.clone();
         blocking(move || work(&reports)).await
+    }
+}
+
+impl Manager {
+    /// What each sandbox that this process runs uses now. It holds no lease, so idle ones still stop.
+    pub async fn usage(&self) -> Vec<(String, TotalUsage)> {
+        let owned = self.all_owned().clone();
+        let samples = owned.into_iter().map(async |(id, sandbox)| {
+            let sample = tokio::time::timeout(PROMPT, Sample::take(&sandbox, 0, None)).await;
+            Some((id, sample.ok()?.ok()?.cgroup))
+        });
+        futures_util::future::join_all(samples).await.into_iter().flatten().collect()
     }
 }
 

@@ -11,7 +11,7 @@ use belljar_protocol::{
     sandbox::Page,
     wire::MAX_JSON,
 };
-use belljar_sandbox::{PatchStyle, Timeline, Workspace};
+use belljar_sandbox::{PatchStyle, Timeline, Unapplied, Workspace};
 use http::{StatusCode, header};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -86,8 +86,14 @@ struct Compared {
     until: Option<String>,
     /// All that the sandbox of the last step did.
     run: bool,
+    /// With `since`: only what this sandbox did and is not undone.
+    sandbox: Option<String>,
+    /// Of a draft, in place of all these: what its project does not have yet.
+    unapplied: bool,
     /// Only at or below this path.
     path: Option<String>,
+    /// In a patch, only name the binary files that differ.
+    text_only: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -138,24 +144,30 @@ async fn forget(Managed(id, admin): Managed, mut path: PathValues) -> Answer<Jso
 }
 
 async fn diff(sandbox: Managed, Query(compared): Query<Compared>) -> Answer<Json<Changes>> {
+    if compared.unapplied {
+        return Ok(Json(with_unapplied(sandbox, compared, |mut draft| draft.changes()).await?));
+    }
     Ok(Json(with_timeline(sandbox, |timeline| timeline.changes(&compared.selection())).await?))
 }
 
 async fn patch(sandbox: Managed, Query(compared): Query<Compared>) -> Answer<impl IntoResponse> {
-    let patch = with_timeline(sandbox, |timeline| {
-        let mut patch = Bounded(Vec::new());
-        timeline.write_patch(&compared.selection(), PatchStyle::ForGit, &mut patch)?.map_err(
-            |error| match error.kind() {
-                io::ErrorKind::FileTooLarge => {
-                    Error::new(Code::TooLarge, "the patch is over 256M; ask for a part by `path`")
-                }
-                _ => Error::failed(error),
-            },
-        )?;
-        Ok(patch.0)
-    });
+    let style = if compared.text_only { PatchStyle::ForPeople } else { PatchStyle::ForGit };
+    let mut patch = Bounded(Vec::new());
+    let patch = if compared.unapplied {
+        with_unapplied(sandbox, compared, move |draft| {
+            let written = draft.write_patch(style, &mut patch);
+            patch.finish(written)
+        })
+        .await?
+    } else {
+        with_timeline(sandbox, move |timeline| {
+            let written = timeline.write_patch(&compared.selection(), style, &mut patch)?;
+            patch.finish(written)
+        })
+        .await?
+    };
     let headers = [(header::CONTENT_TYPE, PATCH), (header::CONTENT_SECURITY_POLICY, "sandbox")];
-    Ok((headers, patch.await?))
+    Ok((headers, patch))
 }
 
 async fn undo(
@@ -190,14 +202,39 @@ async fn with_timeline<T: Send + 'static>(
     tokio::task::spawn_blocking(move || work(&mut timeline)).await.map_err(Error::failed)?
 }
 
+async fn with_unapplied<T: Send + 'static>(
+    Managed(id, admin): Managed,
+    compared: Compared,
+    work: impl FnOnce(Unapplied) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let Selection { step: None, since: None, until: None, sandbox: None, run: false, paths } =
+        compared.selection()
+    else {
+        return Err(Error::invalid("unapplied", "it goes only with `path`"));
+    };
+    let draft = admin.manager.unapplied(&id, paths).await?;
+    tokio::task::spawn_blocking(move || work(draft)).await.map_err(Error::failed)?
+}
+
 impl Compared {
     fn selection(self) -> Selection {
-        let Self { step, since, until, run, path } = self;
-        Selection { step, since, until, sandbox: None, run, paths: path.into_iter().collect() }
+        let Self { step, since, until, run, sandbox, path, .. } = self;
+        Selection { step, since, until, sandbox, run, paths: path.into_iter().collect() }
     }
 }
 
 struct Bounded(Vec<u8>);
+
+impl Bounded {
+    fn finish(self, written: io::Result<()>) -> Result<Vec<u8>> {
+        written.map(|()| self.0).map_err(|error| match error.kind() {
+            io::ErrorKind::FileTooLarge => {
+                Error::new(Code::TooLarge, "the patch is over 256M; ask for a part by `path`")
+            }
+            _ => Error::failed(error),
+        })
+    }
+}
 
 impl io::Write for Bounded {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

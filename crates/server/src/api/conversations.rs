@@ -67,7 +67,8 @@ pub fn add_routes(endpoints: &mut Endpoints) {
     endpoints.add(endpoint.reply::<Conversation>(), resume);
     let about = "Copy a conversation that is not running, with its sandbox.";
     let endpoint = post("conversations.fork", "/api/conversations/{id}/fork", about);
-    endpoints.add(endpoint.status(StatusCode::CREATED).reply::<Conversation>(), fork);
+    let endpoint = endpoint.parameters::<Forking>().status(StatusCode::CREATED);
+    endpoints.add(endpoint.reply::<Conversation>(), fork);
     let about = "Take the conversation and its files back to before a message or step.";
     let endpoint = post("conversations.rewind", "/api/conversations/{id}/rewind", about);
     endpoints.add(endpoint.parameters::<Rewind>().reply::<Undone>(), rewind);
@@ -117,6 +118,14 @@ struct Deletion {
     /// Also if its sandbox is a draft with changes that are not applied.
     #[serde(default)]
     force: bool,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Forking {
+    /// The `seq` of an event. The copy ends before the message or step that it belongs to, and has
+    /// the files as they were then.
+    before: Option<u64>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -206,8 +215,11 @@ async fn resume(State(app): app::State, Managed(id, admin): Managed) -> Answer<J
 async fn fork(
     State(app): app::State,
     Managed(id, admin): Managed,
+    body: Body,
 ) -> Answer<(StatusCode, Json<Conversation>)> {
-    Ok((StatusCode::CREATED, whole(&app, admin, async move |all| all.fork(&id).await).await?))
+    let Forking { before } = read(body).await?;
+    let fork = whole(&app, admin, async move |all| all.fork(&id, before).await);
+    Ok((StatusCode::CREATED, fork.await?))
 }
 
 async fn rewind(

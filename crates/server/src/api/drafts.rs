@@ -4,7 +4,7 @@ use axum::{Json, body::Body, extract::State};
 use belljar_protocol::{
     Method::{Delete, Get, Post},
     draft::{Applied, Apply, Fork, Template},
-    sandbox::{Page, SandboxInfo},
+    sandbox::{Labels, Page, SandboxInfo},
 };
 use http::StatusCode;
 use schemars::JsonSchema;
@@ -24,7 +24,7 @@ pub fn add_routes(endpoints: &mut Endpoints) {
     let about = "Make a sandbox from this one's files, home and packages, and start it.";
     let endpoint = Endpoint::new("sandboxes.fork", Post, "/api/sandboxes/{id}/fork", about);
     endpoints.add(
-        endpoint.parameters::<Fork>().reply::<SandboxInfo>().status(StatusCode::CREATED),
+        endpoint.parameters::<Forking>().reply::<SandboxInfo>().status(StatusCode::CREATED),
         fork,
     );
     let about = "Bring a draft's changes to its project, and name the conflicts.";
@@ -50,6 +50,15 @@ struct Saving {
     name: String,
 }
 
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct Forking {
+    /// Added to the source's labels, or in place of those with the same name.
+    labels: Labels,
+    /// The fork's workspace is as this checkpoint of the source holds it.
+    checkpoint: Option<String>,
+}
+
 #[derive(Serialize, JsonSchema)]
 struct RemovedTemplate {
     name: String,
@@ -60,8 +69,10 @@ async fn fork(
     Managed(id, admin): Managed,
     body: Body,
 ) -> Answer<(StatusCode, Json<SandboxInfo>)> {
-    let fork: Fork = read(body).await?;
-    let info = app.uninterrupted(admin, async move |manager| manager.fork(&id, fork).await);
+    let Forking { labels, checkpoint } = read(body).await?;
+    let info = app.uninterrupted(admin, async move |manager| {
+        manager.fork_at(&id, Fork { labels }, checkpoint).await
+    });
     Ok((StatusCode::CREATED, Json(info.await?)))
 }
 

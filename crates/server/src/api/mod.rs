@@ -7,9 +7,12 @@ mod conversations;
 mod drafts;
 mod events;
 mod keys;
+mod overview;
+mod policies;
 mod projects;
 mod sandboxes;
 mod secrets;
+mod settings;
 
 use std::sync::Arc;
 
@@ -35,6 +38,9 @@ pub fn add_routes(endpoints: &mut Endpoints) {
     drafts::add_routes(endpoints);
     keys::add_routes(endpoints);
     secrets::add_routes(endpoints);
+    policies::add_routes(endpoints);
+    settings::add_routes(endpoints);
+    overview::add_routes(endpoints);
     events::add_routes(endpoints);
     approvals::add_routes(endpoints);
     conversations::add_routes(endpoints);

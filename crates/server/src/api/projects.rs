@@ -21,6 +21,23 @@ impl Projects {
         folder.map(resolve).transpose().map(Self)
     }
 
+    pub fn folder(&self) -> Option<&Path> {
+        self.0.as_deref()
+    }
+
+    /// Of the folders directly in it that can be mounted and are not hidden, in order.
+    pub fn names(&self) -> Result<Vec<String>> {
+        let Some(root) = &self.0 else { return Ok(Vec::new()) };
+        let unreadable = |error| Error::unavailable(format_args!("{}: {error}", root.display()));
+        let names = root.read_dir().map_err(unreadable)?.flatten();
+        let mut names: Vec<_> = names.filter_map(|it| it.file_name().into_string().ok()).collect();
+        names.retain(|name| {
+            !name.starts_with('.') && self.resolve(name.as_ref(), "").is_ok_and(|it| it.is_dir())
+        });
+        names.sort();
+        Ok(names)
+    }
+
     /// Replaces each host path in `spec` with what it resolves to.
     pub fn confine(&self, spec: &mut SandboxSpec) -> Result<()> {
         if spec.policy.as_ref().and_then(PolicyChoice::file).is_some() {

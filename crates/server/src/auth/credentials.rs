@@ -7,7 +7,7 @@ use belljar_protocol::{Code, Error, Result};
 use belljar_store::Store;
 use http::{HeaderMap, Uri, header::AUTHORIZATION};
 
-use super::{Caller, Jwt, tickets::Tickets};
+use super::{Caller, Jwt, session::Sessions, tickets::Tickets};
 use crate::parameters::query_pairs;
 
 /// The query parameters that hold credentials.
@@ -19,6 +19,7 @@ pub struct Credentials {
     api_key: blake3::Hash,
     jwt: Option<Jwt>,
     pub tickets: Tickets,
+    pub(super) sessions: Sessions,
 }
 
 /// What the store keeps of a scoped key. Keys are 256 random bits, so a fast hash is enough.
@@ -31,8 +32,13 @@ impl Credentials {
         Self {
             api_key: blake3::hash(api_key.as_bytes()),
             jwt,
+            sessions: Sessions::new(api_key),
             tickets: Tickets::new(ticket_lifetime),
         }
+    }
+
+    pub(super) fn is_api_key(&self, secret: &str) -> bool {
+        blake3::hash(secret.as_bytes()) == self.api_key
     }
 
     /// The first valid credential counts, since a proxy on the way may add one of its own.
@@ -44,7 +50,7 @@ impl Credentials {
 
         let mut refusal = Cow::from("send the API key as `Authorization: Bearer KEY`");
         for secret in secrets.chain(in_query("api_key")) {
-            if blake3::hash(secret.as_bytes()) == self.api_key {
+            if self.is_api_key(&secret) {
                 return Ok(unrestricted("api-key".into()));
             }
             match &self.jwt {
@@ -63,6 +69,9 @@ impl Credentials {
                     disable: key.disable,
                 });
             }
+        }
+        if self.sessions.admits(headers) {
+            return Ok(unrestricted("console".into()));
         }
         if let Some(ticket) = in_query("ticket") {
             match self.tickets.holder(&ticket) {

@@ -4,8 +4,10 @@
 mod credentials;
 mod jwt;
 mod key_file;
+mod link_code;
 mod recognition;
 mod routes;
+pub mod session;
 mod sites;
 mod tickets;
 
@@ -21,6 +23,7 @@ pub use self::{
     credentials::{Credentials, QUERY_NAMES, key_hash},
     jwt::Jwt,
     key_file::{KeySource, api_key, stored_key},
+    link_code::LinkCode,
     routes::add_routes,
     sites::Sites,
 };

@@ -15,6 +15,7 @@ use crate::{
 };
 
 pub fn add_routes(endpoints: &mut Endpoints) {
+    super::session::add_routes(endpoints);
     let about = "Make a short-lived ticket to pass as `?ticket=`, where a header cannot be set.";
     endpoints.add(
         Endpoint::new("auth.ticket", Method::Post, "/tickets", about)

@@ -3,7 +3,7 @@
 //! Programs use paths on the server's own name. Browsers are sent on to a host name for each
 //! sandbox and port, where no route of the API answers. See `docs/previews.md`.
 
-mod cookies;
+pub mod cookies;
 mod forward;
 mod names;
 mod pages;
@@ -35,7 +35,7 @@ pub struct Previews {
     pool: Pool,
     sign_in: SignIn,
     /// The one that the server listens on.
-    port: u16,
+    pub port: u16,
 }
 
 impl Previews {

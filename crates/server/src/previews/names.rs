@@ -98,6 +98,14 @@ impl Names {
         Site::new(destination, sandbox).map(Name::Site)
     }
 
+    /// All of these names, as a content security policy gives them.
+    pub fn pattern(&self) -> String {
+        match self.base {
+            Some(_) => self.origin_at("*", None),
+            None => format!("http://*.{LOCAL}:*"),
+        }
+    }
+
     /// The origin of `label`, for whoever sent `headers`.
     pub fn origin(&self, label: impl fmt::Display, headers: &HeaderMap) -> Result<String> {
         let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());

@@ -67,6 +67,7 @@ pub fn request(app: &App, origin: Origin, headers: &mut HeaderMap) {
     hop_by_hop(headers);
     headers.remove(PORT_HEADER);
     headers.remove("x-aio-api-key");
+    headers.remove("x-belljar-session");
     for name in [AUTHORIZATION, HeaderName::from_static("x-api-key")] {
         edit(headers, &name, |value| {
             let is_foreign = origin == Origin::Preview && !app.knows_header(&name, value);

@@ -1,10 +1,7 @@
 //! A browser's sign-in. Its cookie is on a host name of its own, and is good for one thing: getting
 //! a ticket for the preview that sent the browser here.
 
-use std::{
-    sync::atomic::{AtomicBool, Ordering},
-    time::{Duration, Instant},
-};
+use std::time::Duration;
 
 use axum::{
     body::to_bytes,
@@ -22,10 +19,14 @@ use super::{
     names::{Destination, SIGN_IN, Site},
     pages, sites,
 };
-use crate::{app::App, auth::Caller, parameters::query_pairs};
+use crate::{
+    app::App,
+    auth::{Caller, LinkCode},
+    parameters::query_pairs,
+};
 
 const SESSION: Duration = Duration::from_hours(7 * 24);
-/// For the printed link, and for filling in the form.
+/// For filling in the form.
 const PATIENCE: Duration = Duration::from_hours(1);
 const MAX_FORM: usize = 16 << 10;
 
@@ -33,32 +34,18 @@ pub struct SignIn {
     /// Cookies ignore ports, so a page on another port of this name would get one whose path it knew.
     path: String,
     /// The printed link's.
-    code: String,
-    code_expires: Instant,
-    code_used: AtomicBool,
+    code: LinkCode,
 }
 
 impl SignIn {
     pub fn new() -> Self {
-        Self {
-            path: format!("/{}", random_id(12)),
-            code: random_id(16),
-            code_expires: Instant::now() + PATIENCE,
-            code_used: AtomicBool::new(false),
-        }
-    }
-
-    fn redeem(&self, code: &str) -> bool {
-        // Hashes compare in constant time.
-        blake3::hash(code.as_bytes()) == blake3::hash(self.code.as_bytes())
-            && Instant::now() < self.code_expires
-            && !self.code_used.swap(true, Ordering::Relaxed)
+        Self { path: format!("/{}", random_id(12)), code: LinkCode::new() }
     }
 }
 
 pub fn link(app: &App) -> String {
     let origin = app.previews.names.origin_at(SIGN_IN, Some(app.previews.port));
-    format!("{origin}/?code={}", app.previews.sign_in.code)
+    format!("{origin}/?code={}", app.previews.sign_in.code.text)
 }
 
 /// Where to send a browser that wants `page`. It is sealed, so that no other page can ask for it.
@@ -91,7 +78,7 @@ pub async fn serve(app: &App, request: Request) -> Result<Response> {
         });
     }
     if let Some(code) = parameter("code") {
-        return Ok(match app.previews.sign_in.redeem(&code) {
+        return Ok(match app.previews.sign_in.code.redeem(&code) {
             true => begin_session(app, &Caller::by_link(), path),
             false => refusal("that link was used already, or has expired"),
         });

@@ -84,7 +84,7 @@ impl Checkpoints {
     }
 
     /// Whatever is written counts as a sandbox's doing for the git guard.
-    async fn write(
+    pub(super) async fn write(
         self: &Arc<Self>,
         [from, to]: [Tree; 2],
         origin: Origin,

@@ -2,6 +2,7 @@
 
 mod apply;
 mod commits;
+mod earlier;
 mod merge;
 
 use std::{
