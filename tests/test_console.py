@@ -101,7 +101,11 @@ def test_watch_approve_review_undo_and_reload(belljar, page):
     script = steps(
         shell("sed -i s/-/+/ calc.py; echo $((6 * 7))", "Mending the **sign**."),
         shell("touch marker"),
-        Answer("The first half, and then the second half.", hold=hold),
+        # The long call puts the text in the half of the stream that is not held.
+        Answer(
+            "The first half, and then the second half.", shell(": " + "x" * 5000).calls, hold=hold
+        ),
+        Answer("Done."),
     )
     with ScriptedModel(script) as model:
         sign_in(page, belljar.serve(env=model.env("anthropic")))

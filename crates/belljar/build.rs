@@ -91,7 +91,12 @@ fn console(folder: &Path) -> io::Result<String> {
 fn mirror(from: &Path, to: &Path) -> io::Result<bool> {
     if from.is_dir() {
         fs::create_dir_all(to)?;
-        return fs::read_dir(from)?.try_fold(false, |changed, entry| {
+        let mut old = fs::read_dir(to)?.flatten();
+        let is_outdated = old.any(|entry| !from.join(entry.file_name()).exists());
+        if is_outdated {
+            fs::remove_dir_all(to).and_then(|()| fs::create_dir(to))?;
+        }
+        return fs::read_dir(from)?.try_fold(is_outdated, |changed, entry| {
             let name = entry?.file_name();
             Ok(mirror(&from.join(&name), &to.join(&name))? || changed)
         });

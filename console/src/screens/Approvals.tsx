@@ -22,6 +22,11 @@ export function Approvals() {
   }
 
   useLayoutEffect(() => {
+    document
+      .getElementById(`request-${route.peek().path[1]}`)
+      ?.scrollIntoView({ block: "nearest" });
+  }, []);
+  useLayoutEffect(() => {
     const press = (event: KeyboardEvent) => {
       const isTyping = event.target instanceof HTMLInputElement;
       if (!current || isTyping || event.ctrlKey || event.metaKey || event.altKey) return;

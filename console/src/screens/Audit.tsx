@@ -65,7 +65,7 @@ export function Audit() {
       actions={actions}
     >
       <search class="filters">
-        <Input label="Search" placeholder="A command, path or host" onInput={set("text")} />
+        <Input label="Search" placeholder="Any text" onInput={set("text")} />
         <Select
           label="Sandbox"
           options={[["", "All"], ...places]}

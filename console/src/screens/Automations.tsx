@@ -148,6 +148,7 @@ function One({ it, tick, reload }: { it: Automation; tick: number; reload: Reloa
   );
   return (
     <Page title={it.name} about={when(it)} actions={actions}>
+      {it.definition.description && <p>{it.definition.description}</p>}
       {it.warnings.map((warning) => (
         <Note key={warning} tone="warn">
           {sentence(warning)}

@@ -2,6 +2,7 @@ import { useRef, useState } from "preact/hooks";
 import { api, body, type Conversation, items, type Sandbox } from "../api/client";
 import { approvals, conversations, sandboxes, server } from "../state/fleet";
 import { to } from "../state/route";
+import { Waiting } from "../ui/ApprovalCard";
 import { Button } from "../ui/controls";
 import { ago, baseName, bytes, count, policyName, spent } from "../ui/format";
 import { useLoad, useTick } from "../ui/hooks";
@@ -43,16 +44,9 @@ export function Home() {
       </Button>
     </>
   );
-  const waiting = approvals.value.length;
   return (
     <Page title="Home" about={overview(talks, usage)} actions={actions}>
-      {waiting > 0 && (
-        <a class="callout" href={to("approvals")}>
-          <Icon name="inbox" />
-          <span class="grow">{count(waiting, "request waits", "requests wait")} for you</span>
-          Review <Icon name="chevron" />
-        </a>
-      )}
+      <Waiting requests={approvals.value} />
       {!talks.length && model && <Welcome model={model.model} />}
       {talks.length > 0 && (
         <Section title="Conversations">

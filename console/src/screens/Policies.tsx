@@ -9,6 +9,7 @@ import { useLoad, useSettled } from "../ui/hooks";
 import { Judged } from "../ui/Judged";
 import { closeDialog, openDialog, toast } from "../ui/overlays";
 import { Await, Badge, Note, Page } from "../ui/states";
+import { Tabs } from "../ui/Tabs";
 
 const MEANINGS = {
   allow: "It would run.",
@@ -60,14 +61,14 @@ export function Policies() {
       <Await it={all}>
         {(policies) => (
           <>
-            <nav class="tabs" aria-label="Policies">
+            <Tabs label="Policies" current={policy?.name}>
               {policies.map((it) => (
                 <a key={it.name} href={to("policies", it.name)} aria-current={it === policy}>
                   {it.name}
                   {it.name === server.value?.default_policy && <Badge>default</Badge>}
                 </a>
               ))}
-            </nav>
+            </Tabs>
             {policy && (
               <Editor key={policy.name} {...{ policy, command, setCommand }} reload={all.reload} />
             )}

@@ -6,6 +6,7 @@ import { Button, Segments } from "../ui/controls";
 import { sentence } from "../ui/format";
 import { useLoad } from "../ui/hooks";
 import { Await, Badge, Page, Section, Ticks } from "../ui/states";
+import { Tabs } from "../ui/Tabs";
 import { Keys, Secrets } from "./Credentials";
 import { McpServers } from "./McpServers";
 import { Models } from "./Models";
@@ -23,13 +24,13 @@ export function Settings() {
   const [shown, , Part] = PARTS.find(([name]) => name === route.value.path[1]) ?? PARTS[0];
   return (
     <Page title="Settings" about={`Belljar ${server.value?.version}`}>
-      <nav class="tabs" aria-label="Settings">
+      <Tabs label="Settings" current={shown}>
         {PARTS.map(([name, title]) => (
           <a key={name} href={to("settings", name)} aria-current={name === shown}>
             {title}
           </a>
         ))}
-      </nav>
+      </Tabs>
       <Part />
     </Page>
   );

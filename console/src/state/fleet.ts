@@ -24,7 +24,10 @@ export const approvals = signal<Approval[]>([]);
 export const trouble = signal<string>();
 
 const FEED = "/api/events?follow=true&kind=approval,sandbox,conversation";
+// In ms.
 const BETWEEN_LOADS = 200;
+const SETTLING = 700;
+const UNANNOUNCED = 10_000;
 let running: Promise<void> = Promise.resolve();
 let queued: Promise<void> | undefined;
 
@@ -64,10 +67,17 @@ async function load() {
 /** A browser has six connections to a server, so one tab holds the stream and tells the others. */
 export function watch(signal: AbortSignal) {
   const tabs = new BroadcastChannel("belljar");
-  tabs.onmessage = refresh;
+  let afterwards: ReturnType<typeof setTimeout> | undefined;
+  // An event is recorded before the state that it tells of, so the first look can be too early.
+  const look = () => {
+    refresh();
+    clearTimeout(afterwards);
+    afterwards = setTimeout(refresh, SETTLING);
+  };
+  tabs.onmessage = look;
   const changed = () => {
     tabs.postMessage(null);
-    refresh();
+    look();
   };
   const receive = (updates: object[]) => {
     for (const event of updates as Event[]) {
@@ -80,7 +90,12 @@ export function watch(signal: AbortSignal) {
   if (navigator.locks) navigator.locks.request("feed", { signal }, lead).catch(() => {});
   else lead();
   addEventListener("focus", refresh, { signal });
-  signal.addEventListener("abort", () => tabs.close());
+  // A few changes have no event, such as the end of a sandbox whose owner was killed.
+  const timer = setInterval(() => document.hidden || refresh(), UNANNOUNCED);
+  signal.addEventListener("abort", () => {
+    tabs.close();
+    clearInterval(timer);
+  });
   refresh();
 }
 

@@ -3,8 +3,9 @@ import { type Approval, api, type Schema, withId } from "../api/client";
 import { conversationIn, refresh } from "../state/fleet";
 import { to } from "../state/route";
 import { Button } from "./controls";
-import { visible } from "./format";
+import { count, visible } from "./format";
 import { useTick } from "./hooks";
+import { Icon } from "./Icon";
 import { Judged } from "./Judged";
 import { Badge } from "./states";
 
@@ -29,6 +30,17 @@ export function PlaceLink({ sandbox }: { sandbox: string }) {
       {conversation?.title || sandbox}
     </a>
   );
+}
+
+/** Leads to the first of these in the inbox. */
+export function Waiting({ requests }: { requests: Approval[] }) {
+  return requests[0] ? (
+    <a class="callout" href={to("approvals", requests[0].id)}>
+      <Icon name="inbox" />
+      <span class="grow">{count(requests.length, "request waits", "requests wait")} for you</span>
+      Review <Icon name="chevron" />
+    </a>
+  ) : null;
 }
 
 function Countdown({ until }: { until: string }) {
@@ -58,7 +70,7 @@ export function ApprovalCard({ approval, isCurrent, inInbox }: Props) {
       <header class="row wrap">
         <strong>{VERBS[about]}?</strong>
         <Badge of={judgement.risk}>{judgement.risk} risk</Badge>
-        <span class="grow row small">{inInbox && <PlaceLink sandbox={sandbox} />}</span>
+        <span class="grow row small origin">{inInbox && <PlaceLink sandbox={sandbox} />}</span>
         <Countdown until={approval.expires_at} />
       </header>
       <div class="asked">

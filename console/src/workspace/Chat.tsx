@@ -3,7 +3,7 @@ import { api, withId } from "../api/client";
 import { approvals, refresh } from "../state/fleet";
 import type { EntryOf, Log, Said } from "../state/log";
 import { to } from "../state/route";
-import { ApprovalCard } from "../ui/ApprovalCard";
+import { ApprovalCard, Waiting } from "../ui/ApprovalCard";
 import { Button } from "../ui/controls";
 import { count, counted, duration, sentence, spent, visible } from "../ui/format";
 import { Icon } from "../ui/Icon";
@@ -25,8 +25,9 @@ const STOPS = {
   failed: "Failed",
 };
 
-export function Requests({ sandbox }: { sandbox: string }) {
+export function Requests({ sandbox, isBrief }: { sandbox: string; isBrief?: boolean }) {
   const [first, ...rest] = approvals.value.filter((it) => it.sandbox === sandbox);
+  if (first && isBrief) return <Waiting requests={[first, ...rest]} />;
   return first ? (
     <div class="requests">
       <ApprovalCard key={first.id} approval={first} />

@@ -83,15 +83,30 @@ const EDITORS = [
   { component: "jupyterlab", path: "/jupyter", title: "JupyterLab" },
 ];
 
+/** By sandbox. An editor is large, so it starts only when it is asked for. */
+const opened = new Map<string, string>();
+
 export function Editor({ id }: Place) {
   const installed = EDITORS.filter((it) => hasComponent(it.component));
-  const [editor, setEditor] = useState<(typeof EDITORS)[number]>();
-  if (editor) return <Frame id={id} {...editor} />;
+  const [editor, setEditor] = useState(opened.get(id));
+  const choose = (component: string) => {
+    opened.set(id, component);
+    setEditor(component);
+  };
+  const shown = installed.find((it) => it.component === editor);
+  if (shown) {
+    const options = installed.map((it) => [it.component, it.title] as const);
+    return (
+      <Frame id={id} path={shown.path} title={shown.title}>
+        <Segments label="Editor" value={shown.component} {...{ options, choose }} />
+      </Frame>
+    );
+  }
   if (!installed.length) {
     return <Missing icon="code" title="No editor is installed" name="code-server" />;
   }
   const buttons = installed.map((it) => (
-    <Button key={it.path} run={() => setEditor(it)}>
+    <Button key={it.path} run={() => choose(it.component)}>
       Open {it.title}
     </Button>
   ));

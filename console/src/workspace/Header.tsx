@@ -5,6 +5,7 @@ import { go } from "../state/route";
 import { confirm } from "../ui/confirm";
 import { Button, download } from "../ui/controls";
 import { baseName, policyName, spent } from "../ui/format";
+import { toast } from "../ui/overlays";
 import { Badge, Status } from "../ui/states";
 import { fork } from "./history";
 import type { Place } from "./place";
@@ -22,6 +23,10 @@ export function Header(place: Place) {
   const isWorking = conversation?.status === "running" || conversation?.status === "waiting";
   const steer = (action: "pause" | "resume") => () =>
     api.POST(`/api/conversations/{id}/${action}`, withId(conversation?.id ?? "")).finally(refresh);
+  const pause = () => {
+    toast("The agent pauses once its present call has ended.");
+    return steer("pause")();
+  };
   const stop = () => api.POST("/api/sandboxes/{id}/stop", withId(id)).finally(refresh);
   const save = async (id: string) => {
     const call = api.GET("/api/conversations/{id}/export", { ...withId(id), parseAs: "blob" });
@@ -56,7 +61,7 @@ export function Header(place: Place) {
         <span role="status" class="state">
           {it && <Status of={it} />}
         </span>
-        {isWorking && <Button run={steer("pause")} icon="pause" label="Pause the agent" />}
+        {isWorking && <Button run={pause} icon="pause" label="Pause the agent" />}
         {conversation?.status === "paused" && (
           <Button run={steer("resume")} icon="play" look="primary">
             Resume

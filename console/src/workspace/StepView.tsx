@@ -88,7 +88,7 @@ function Details({ step, showDiff }: { step: Step; showDiff: () => void }) {
   const action = event.kind === "action" ? event : undefined;
   const facts = [
     moment(event.time),
-    `by ${event.actor.replace(/^agent:.*/, "the agent")}`,
+    `by ${event.actor.replace(/^agent:.*/, "the agent").replace(/^(ticket:)?console$/, "a person, in the console")}`,
     result && (result.exit_code == null ? words(result.status) : `exit ${result.exit_code}`),
     result ? duration(result.duration_ms) : action && "no result yet",
     result?.folder && `in ${visible(result.folder)}`,

@@ -113,6 +113,7 @@ export function Timeline(place: Place) {
             class="grow"
             aria-label="Step"
             aria-valuetext={step && summary(step.event)}
+            style={{ "--played": `${last > 0 ? (100 * index) / last : 0}%` }}
             min={0}
             max={Math.max(0, last)}
             value={index}

@@ -9,6 +9,7 @@ import { Button } from "../ui/controls";
 import { isNarrow, useModule } from "../ui/hooks";
 import { Icon, type IconName } from "../ui/Icon";
 import { Await, Empty } from "../ui/states";
+import { Tabs } from "../ui/Tabs";
 import { Changes } from "./Changes";
 import { Chat, Requests } from "./Chat";
 import { Files } from "./Files";
@@ -79,7 +80,7 @@ export function Workspace() {
       <div class={isSplit ? "split" : "fill"}>
         {isSplit && <Chat {...place} />}
         <section class="panes" aria-label="Sandbox">
-          <nav class="tabs" aria-label="Views">
+          <Tabs label="Views" current={tab.name}>
             {tabs.map((it) => (
               <a
                 key={it.name}
@@ -90,13 +91,13 @@ export function Workspace() {
                 {it.name}
               </a>
             ))}
-          </nav>
+          </Tabs>
           {tab.wakes && sandbox?.state !== "running" ? (
             <Stopped {...place} />
           ) : (
             <tab.Pane {...place} />
           )}
-          {!isSplit && tab !== CHAT && <Requests sandbox={id} />}
+          {!isSplit && tab !== CHAT && <Requests sandbox={id} isBrief={isNarrow.value} />}
         </section>
       </div>
     </div>

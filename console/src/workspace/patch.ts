@@ -18,7 +18,7 @@ export function parse(patch: string) {
     if (line.startsWith("diff --git ")) {
       // Both names are the same, so the second half is one of them.
       const names = line.slice("diff --git ".length);
-      const path = names.slice((names.length + 1) / 2).replace(/^("?)b\//, "$1");
+      const path = unquoted(names.slice((names.length + 1) / 2)).slice("b/".length);
       const next = { path, change: "modified", added: 0, deleted: 0, row: rows.length };
       files.push(next);
       rows.push({ kind: "file", file: next });
@@ -45,4 +45,12 @@ export function parse(patch: string) {
     }
   }
   return { rows, files, widest };
+}
+
+/** Git quotes a name that has unusual bytes, and gives those in octal. */
+function unquoted(name: string) {
+  if (!name.startsWith('"')) return name;
+  const pieces = name.slice(1, -1).match(/\\\d{3}|./g) ?? [];
+  const byte = (it: string) => (it[1] ? Number.parseInt(it.slice(1), 8) : it.charCodeAt(0));
+  return new TextDecoder().decode(Uint8Array.from(pieces, byte));
 }
