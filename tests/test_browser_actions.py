@@ -38,6 +38,12 @@ def test_fields_are_filled_with_real_input(web):
     assert web.js("day.value") == "2027-01-31"
 
 
+def test_text_never_goes_to_a_field_that_takes_the_focus_away(web):
+    web.show("<input id=shown><input id=secret type=password onfocus='shown.focus()'>")
+    assert '<input id="shown"> has' in web.why("fill", selector="#secret", text="hunter2")
+    assert web.js("shown.value") == ""
+
+
 def test_lists_and_boxes(web):
     web.show(FORM)
     for choice, value in [({"value": "m"}, "m"), ({"label": "Large"}, "l"), ({"index": 0}, "s")]:

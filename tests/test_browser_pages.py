@@ -6,6 +6,7 @@ import struct
 import pytest
 
 import mcp_calls
+from harness import eventually
 from web import OTHER_SITE, SITE, without_numbers
 
 
@@ -258,7 +259,10 @@ def test_the_tools(web):
     assert call("snapshot").startswith("Shop <http://localhost")
     assert "[2] textbox Email" in call("get_clickable_elements")
     call("form_input_fill", index=2, value=".uk", clear=False)
+    # An index counts in the list that was shown, whatever has come since.
+    web.js("document.body.prepend(document.createElement('select'))")
     call("select", index=5, value="S")
+    web.js("document.body.firstChild.remove()")
     call("fill_form", items=[{"selector": "[type=checkbox]", "value": False}])
     call("upload_file", selector="#f", files=["/tmp/web_site.py"])
     changed = call("snapshot", changed=True)
@@ -284,3 +288,36 @@ def test_the_tools(web):
     assert "valid selector" in mcp_calls.failure(web.sandbox, "browser_click", selector="[")
     call("close")
     assert json.loads(call("tab_list"))[0]["url"] == "about:blank"
+
+
+def test_a_snapshot_keeps_text_in_odd_places(web):
+    web.show("""<label>Upload <progress value=1 max=2></progress></label>
+<label for=sum>Total</label> <output id=sum>3</output>
+<label>Price <span aria-hidden=true>in euros</span><input></label>
+<label><input type=checkbox hidden aria-label=Agree>I have read it</label>
+<input type=submit value=Pay aria-label=Checkout> <ol start=4><li>Mix<li>Bake</ol>
+<script>document.documentElement.append(
+  Object.assign(document.createElement("button"), { textContent: "Beside the body" }))</script>""")
+    snapshot = web.snapshot()
+    kept = ["Upload", "Total", "in euros", "I have read it", "Pay", "button Beside the body]"]
+    kept.append("4. Mix\n5. Bake")
+    assert [text for text in kept if text not in snapshot] == []
+    assert "Beside the body" in web.page.get_text().data
+
+
+def test_a_frame_that_answers_late_shares_no_reference(web):
+    hold = """<script>onmessage = () => {
+  document.body.innerHTML = "<button>Inner</button>";
+  const request = new XMLHttpRequest();
+  request.open("GET", "/x?gate=frame", false);
+  console.log("held");
+  request.send();
+}</script>"""
+    web.show(f'<iframe src="{web.url(hold, OTHER_SITE)}"></iframe>')
+    web.snapshot()
+    web.js("frames[0].postMessage(0, '*')")
+    eventually(lambda: "held" in str(web.page.get_console().data))
+    assert "did not answer" in web.page.find_text(keyword="Inner").hint
+    web.open_gate("frame")
+    web.js("document.body.insertAdjacentHTML('beforeend', '<button>Outer</button>')")
+    assert web.ref("Outer") != web.ref("Inner")

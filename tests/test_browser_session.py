@@ -162,8 +162,10 @@ def test_the_next_call_after_a_crash_recovers_and_says_so(web):
     assert f"{url} had crashed" in hint
     assert web.page.navigate(url=url).data["title"] == "Work"
 
-    web.sandbox.sh(f"kill -KILL $({MAIN})")
-    eventually(lambda: web.sandbox.sh(f"{MAIN} || true") == "")
+    main = int(web.sandbox.sh(MAIN))
+    web.sandbox.sh(f"kill -KILL {main}")
+    # A dying process loses its command line before its pipes close.
+    eventually(lambda: web.sandbox.sh(f"test -e /proc/{main} || echo reaped"))
     recovered = web.page.navigate(url=url)
     assert recovered.data["title"] == "Work" and "browser had crashed" in recovered.hint
 
@@ -201,6 +203,10 @@ def test_it_is_confined_and_makes_no_connection_of_its_own(each_user):
             ("navigate", {"url": "file:///workspace/.env"}),
         ]:
             assert web.send(name, **fields).json()["success"] is False
+        assert web.page.navigate(url="/workspace/a.html").data["title"] == "Local"
+        # The policy takes neither for that file, so the browser must not.
+        for url in ["//workspace/a.html", "\xa0file:///workspace/a.html"]:
+            web.why("navigate", url=url, timeout=30)
         web.page.navigate(url="file:///workspace/a.html")
         web.js("location = '.env'")
         assert "s3cret" not in web.page.get_html().data

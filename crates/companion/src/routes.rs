@@ -15,7 +15,6 @@ type Handler = Box<dyn Fn(BytesMut, Body) -> LocalBoxFuture<'static, Result<Resp
 #[derive(Default)]
 pub struct Routes(HashMap<&'static str, Handler>);
 
-#[allow(dead_code)]
 impl Routes {
     /// Serves an operation whose answer is one [`Reply`].
     pub fn json<S: 'static, O: Operation>(

@@ -25,6 +25,7 @@ use http_body_util::BodyExt;
 use hyper::client::conn::http2::SendRequest;
 use hyper_util::rt::TokioIo;
 use rustix::process::{Signal, kill_process_group};
+use serde::Deserialize;
 use tokio::{
     net::UnixStream,
     sync::{Mutex, SetOnce},
@@ -47,6 +48,13 @@ pub struct Companion {
     connection: Mutex<Option<SendRequest<Body>>>,
 }
 
+/// The field by which a call names a file to write.
+#[derive(Deserialize)]
+struct Saving {
+    #[serde(alias = "path")]
+    save_path: String,
+}
+
 impl Service for Companion {
     fn register(self: Rc<Self>, routes: &mut Routes) {
         struct Served(Vec<Info>);
@@ -67,8 +75,12 @@ impl Service for Companion {
             let this = self.clone();
             routes.add(info, move |line, input, _| {
                 let this = this.clone();
+                let title = match serde_json::from_slice(&line) {
+                    Ok(Saving { save_path }) => format!("{} {save_path}", info.name),
+                    Err(_) => info.name.into(),
+                };
                 let request = wire::named(info.name, wire::prefixed(line.freeze(), input));
-                Ok((Some(info.name.into()), Box::pin(async move { this.send(request).await })))
+                Ok((Some(title), Box::pin(async move { this.send(request).await })))
             });
         }
     }
@@ -134,6 +146,9 @@ impl Companion {
             origin: &Origin::service(&workload.guard),
         })?;
         drop(theirs);
+        if let Some(tracker) = workload.guard.tracker() {
+            tracker.note_companion(child.pid);
+        }
         spawn_local(async move {
             child.wait().await;
             // A browser without its driver would only keep the next from starting.

@@ -241,15 +241,12 @@ async fn act<O: Operation>(on: Sandbox, mut parameters: Value) -> Result<Outcome
 }
 
 /// For operations that take no index.
-async fn selector(on: &Sandbox, target: Target) -> Result<Option<String>> {
-    let (None, Some(index)) = (&target.selector, target.index) else { return Ok(target.selector) };
-    let element = on.call(PageElements {}).await?.data.into_iter().nth(index);
-    let missing = || Error::invalid("index", format_args!("the page has no element {index}"));
-    Ok(Some(element.ok_or_else(missing)?.selector))
+fn selector(Target { selector, index }: Target) -> Option<String> {
+    selector.or_else(|| Some(format!("index={}", index?)))
 }
 
 async fn choose(on: Sandbox, Choice { target, value }: Choice) -> Result<Outcome> {
-    let selector = selector(&on, target).await?;
+    let selector = selector(target);
     act::<PageSelectOption>(on, json!({ "selector": selector, "value": value })).await
 }
 
@@ -261,7 +258,7 @@ async fn snapshot(on: Sandbox, call: PageSnapshot) -> Result<Outcome> {
 }
 
 async fn screenshot(on: Sandbox, Picture { target, full_page }: Picture) -> Result<Outcome> {
-    let selector = selector(&on, target).await?;
+    let selector = selector(target);
     let answer = on.open(PageScreenshot { full_page, selector, ..Default::default() }).await?;
     let file = Limited::new(answer.into_body(), MAX_JSON).collect().await.map_err(Error::failed)?;
     Ok(Outcome::image("image/png", &file.to_bytes()))

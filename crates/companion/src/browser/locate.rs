@@ -12,6 +12,7 @@ use super::{
 };
 
 pub const NOTHING: &str = "nothing matches";
+const INDEX: &str = "index=";
 
 /// A script's task that was done to an element.
 pub struct Found {
@@ -33,6 +34,10 @@ pub fn about(selector: &str) -> impl Fn(Error) -> Error {
     move |error| Error { message: format!("{selector}: {}", error.message), ..error }
 }
 
+fn number_after(prefix: &str, selector: &str) -> Option<usize> {
+    selector.trim().strip_prefix(prefix)?.parse().ok()
+}
+
 impl Call {
     /// Does the script's `task` to the element, once that can be done.
     pub async fn locate(&self, selector: &str, task: &str, options: Value) -> Result<Found> {
@@ -42,8 +47,7 @@ impl Call {
 
     /// As [`seek`](Self::seek), but a reference that is gone will not come back.
     pub async fn attempt(&self, selector: &str, task: &str, options: &Value) -> Attempt<Found> {
-        let is_reference =
-            selector.trim().strip_prefix('@').is_some_and(|it| it.parse::<u64>().is_ok());
+        let is_reference = number_after("@", selector).or(number_after(INDEX, selector)).is_some();
         match self.seek(selector, task, options).await? {
             Err(reason) if reason == NOTHING && is_reference => {
                 Err(Error::refused("this element is not in the page any more; take a new snapshot"))
@@ -57,7 +61,11 @@ impl Call {
         if selector.trim().is_empty() {
             return Err(Error::invalid("selector", "it is empty"));
         }
-        let (mut frame, mut selector) = (self.tab.id.clone(), selector.to_owned());
+        let mut selector = match number_after(INDEX, selector) {
+            Some(index) => self.selector(None, Some(index)).await?,
+            None => selector.to_owned(),
+        };
+        let mut frame = self.tab.id.clone();
         let (mut widened, mut introduced) = (false, false);
         loop {
             match self.ask(&frame, "act", json!([selector, task, options])).await? {

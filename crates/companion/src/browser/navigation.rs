@@ -30,14 +30,15 @@ pub struct Before {
     windows_opened: u64,
 }
 
-/// Completes an address as an address bar would.
+/// Completes an address as an address bar would. The policy has judged the file that it names, so
+/// it is trimmed just as Chromium trims, and a path gets nothing but a scheme.
 pub fn complete(url: &str) -> String {
-    let url = url.trim();
+    let url = url.trim_matches(|c| c <= ' ');
     let scheme =
         url.split_once(':').map(|(scheme, _)| scheme.to_ascii_lowercase()).unwrap_or_default();
     let host = url.split(['/', '?', '#']).next().unwrap_or_default();
     if url.starts_with('/') {
-        format!("file://{url}")
+        format!("file:{url}")
     } else if host.ends_with(':') || BARE_SCHEMES.contains(&&*scheme) {
         url.into()
     } else if host.contains(':')
@@ -276,7 +277,7 @@ mod tests {
             ("example.com/a?b=http://c", "https://example.com/a?b=http://c"),
             ("localhost:3000", "http://localhost:3000"),
             ("127.0.0.1", "http://127.0.0.1"),
-            ("/workspace/a.html", "file:///workspace/a.html"),
+            ("/workspace/a.html", "file:/workspace/a.html"),
             (" HTTP://example.com ", "HTTP://example.com"),
             ("about:blank", "about:blank"),
         ] {

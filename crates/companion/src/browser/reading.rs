@@ -19,6 +19,8 @@ use super::{
 /// In a script's text, it stands before the id of a frame whose text belongs there.
 const FRAME_MARK: char = '\x01';
 const DIFF_PATIENCE: std::time::Duration = std::time::Duration::from_millis(500);
+/// The references that are set aside for a script whose answer never came. It may yet give them out.
+const RESERVED: u64 = 100_000;
 /// Chromium draws nothing beyond this many pixels.
 const TALLEST: f64 = 16_384.0;
 
@@ -42,7 +44,9 @@ impl Call {
     /// Calls a script that may give out references.
     async fn numbered(&self, frame: &str, name: &str, options: &Value) -> Result<Numbered> {
         let mut last = self.chromium.memory.last_reference.lock().await;
-        let answer: Numbered = self.read_in(frame, name, json!([*last + 1, options])).await?;
+        let next = *last + 1;
+        *last += RESERVED;
+        let answer: Numbered = self.read_in(frame, name, json!([next, options])).await?;
         *last = answer.next - 1;
         Ok(answer)
     }
@@ -50,7 +54,11 @@ impl Call {
     /// The same in an inner frame, which may have gone or hang.
     async fn inner(&self, frame: &str, name: &str, options: &Value) -> Option<Value> {
         self.tab.frames.borrow().world(frame)?;
-        Some(timeout(FRAME_PATIENCE, self.numbered(frame, name, options)).await.ok()?.ok()?.found)
+        let answer = timeout(FRAME_PATIENCE, self.numbered(frame, name, options)).await;
+        if answer.is_err() {
+            self.note("A frame did not answer, and is left out.");
+        }
+        Some(answer.ok()?.ok()?.found)
     }
 
     /// Puts each frame's text in place of its mark, indented as the mark is.

@@ -29,6 +29,11 @@ pub fn step_title(name: &str, subject: Subject<'_>) -> Option<String> {
     }
 }
 
+/// Whether a call writes no file but those that its title names.
+fn only_browses(name: &str) -> bool {
+    matches!(name.split_once('.'), Some(("browser" | "desktop", what)) if what != "record")
+}
+
 impl Guard {
     /// Begins the step of a call that may change something, unless it runs a command.
     pub async fn before_call(
@@ -51,7 +56,8 @@ impl Guard {
         }
         let action = Action::nameless(self);
         action.stand_for(pass);
-        let begun = action.begin(Plan::new(Kind::Call, number, &title)).await;
+        let kind = if title == name && only_browses(name) { Kind::Browse } else { Kind::Call };
+        let begun = action.begin(Plan::new(kind, number, &title)).await;
         Ok(begun.map_err(|reason| Error::new(Code::Forbidden, reason))?.map(|(step, _)| step))
     }
 
@@ -133,7 +139,7 @@ impl Action {
             action: self.number(),
             subject: plan.title.clone(),
             reason: error.to_string(),
-            waits: plan.kind != Kind::Call,
+            waits: !plan.kind.is_call(),
         });
         self.decision(question).await?;
         Ok(Some((tracker.begin_unsaved(plan), false)))

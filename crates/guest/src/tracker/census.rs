@@ -25,6 +25,7 @@ use super::{
     kin::{Kin, Member, Starts},
     scan::Found,
 };
+use crate::process_tree;
 
 /// Pages stay dirty for about half of this, and are charged only to whoever dirtied them first.
 const WRITTEN_BACK: i64 = 60_000_000_000;
@@ -37,6 +38,8 @@ pub struct Census {
 
 struct Seen {
     member: Member,
+    /// It is the companion, or below it.
+    of_companion: bool,
     cpu: Option<Duration>,
     /// The inodes that it can write to through memory, which raises no event.
     mapped: Vec<u64>,
@@ -47,6 +50,8 @@ struct Seen {
 pub struct Ran {
     /// A shell that the guest started.
     pub session: bool,
+    /// The browser, its desktop or their driver. They are seldom still, and write only downloads.
+    pub browser: bool,
     /// Any other process.
     pub other: bool,
     /// One that starts commands.
@@ -74,17 +79,26 @@ impl Census {
         let mut note = |seen: &Seen| {
             written.extend(&seen.mapped);
             ran.session |= seen.is_session();
-            ran.other |= !seen.is_session();
+            ran.browser |= seen.is_browser();
+            ran.other |= !seen.is_session() && !seen.is_browser();
             ran.driver |= seen.member.starts != Starts::Nothing;
         };
+        let mut has_companion = false;
         for pid in self.pids() {
             let (member, cpu) = (kin.get(pid), cpu_time(pid).ok());
+            has_companion |= member.companion;
             let seen = match before.remove(&pid) {
                 Some(old) if old.cpu == cpu => old,
                 old => {
-                    let mapped =
-                        if member.shell || Some(pid) == leaving { Vec::new() } else { mapped(pid) };
-                    let seen = Seen { member, cpu, mapped };
+                    let of_companion = match &old {
+                        Some(old) => old.of_companion,
+                        None if member.root => member.companion,
+                        None => has_companion && self.is_below_companion(pid),
+                    };
+                    let mut seen = Seen { member, of_companion, cpu, mapped: Vec::new() };
+                    if !(member.shell || seen.is_browser() || Some(pid) == leaving) {
+                        seen.mapped = mapped(pid);
+                    }
                     old.iter().chain([&seen]).for_each(&mut note);
                     seen
                 }
@@ -94,6 +108,13 @@ impl Census {
         before.values().for_each(note);
         kin.retain(|pid| self.processes.contains_key(pid));
         ran
+    }
+
+    /// Parents are listed first, unless ids have wrapped around. One that has ended already may have
+    /// been, and whoever started it has run too.
+    fn is_below_companion(&self, pid: Pid) -> bool {
+        let is_of = |parent| self.processes.get(&parent).is_some_and(|seen| seen.of_companion);
+        process_tree::parent(pid).is_none_or(is_of)
     }
 
     fn pids(&self) -> Vec<Pid> {
@@ -127,13 +148,18 @@ impl Census {
 
     pub fn writes(&self) -> Option<Writes> {
         let time = now();
-        let each = || self.processes.keys().map(|pid| Some((*pid, io_counts(*pid)?))).collect();
+        let writers = self.processes.iter().filter(|(_, seen)| !seen.is_browser());
+        let each = || writers.map(|(pid, _)| Some((*pid, io_counts(*pid)?))).collect();
         let counts = capabilities::with(Power::InspectProcesses, each).ok().flatten()?;
         Some(Writes { time, counts })
     }
 }
 
 impl Seen {
+    fn is_browser(&self) -> bool {
+        self.of_companion && !self.member.recorder
+    }
+
     fn is_session(&self) -> bool {
         self.member.root && self.member.shell
     }

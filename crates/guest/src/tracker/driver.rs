@@ -15,6 +15,7 @@ use tokio::{
 use super::{
     Pending, Plan, Tracker,
     census::{self, Census, Ran, Writes},
+    downloads,
     index::Stamp,
     kin::{Member, Starts},
     scan::Found,
@@ -293,7 +294,9 @@ impl Driver {
         self.workspace.dirty.inodes.extend(linked.inodes);
         self.ran.other |= ran.other || ran.session && (self.typed || self.steps.last().is_some());
         self.ran.driver |= ran.driver;
-        let worked = self.ran.other || occasion.ended.is_some() || self.steps.any(Kind::Call);
+        self.ran.browser |= ran.browser;
+        let is_called = self.steps.any(Kind::Call) || self.steps.any(Kind::Browse);
+        let worked = self.ran.other || self.ran.browser || occasion.ended.is_some() || is_called;
         if !(worked
             || must_commit
             || self.tracker.shared
@@ -414,13 +417,9 @@ impl Driver {
         if let Some(author) = author {
             return (author, Vec::new());
         }
-        let may_tell = occasion.ended.is_none() && !self.steps.any(Kind::Call);
-        let outsiders = self.writes.as_ref().filter(|_| may_tell).and_then(|before| {
-            let now = self.census.writes()?;
-            Some(before.take_unexplained(&now, found, self.workspace.counts_writes()))
-        });
+        let downloads = if self.ran.browser { downloads::among(found) } else { HashSet::new() };
         let (outside, outsiders) =
-            (Author::Outside { vetted: false }, outsiders.unwrap_or_default());
+            (Author::Outside { vetted: false }, self.take_outsiders(occasion, found, &downloads));
         if found.is_empty() && !outsiders.is_empty() {
             *found = outsiders;
             return (outside, Vec::new());
@@ -447,6 +446,34 @@ impl Driver {
             Owner::Nobody => Author::Background,
         };
         self.steps.note_noise(found);
-        (author, vec![(outside, outsiders)])
+        if downloads.is_empty() {
+            return (author, vec![(outside, outsiders)]);
+        }
+        let rest = found.extract_if(.., |found| !downloads.contains(&found.path)).collect();
+        let step = self.steps.download(|| (self.tracker.next_number(), self.census.moment()));
+        (Author::Step(step), vec![(outside, outsiders), (author, rest)])
+    }
+
+    /// Takes out what the workload cannot have written.
+    fn take_outsiders(
+        &self,
+        occasion: &Occasion,
+        found: &mut Vec<Found>,
+        downloads: &HashSet<Vec<u8>>,
+    ) -> Vec<Found> {
+        let has_ended = occasion.ended.as_ref().is_some_and(|ended| ended.kind != Kind::Browse);
+        if !self.tracker.shared || has_ended || self.steps.any(Kind::Call) {
+            return Vec::new();
+        }
+        if !self.ran.other {
+            return found.extract_if(.., |found| !downloads.contains(&found.path)).collect();
+        }
+        // The browser's writes are not counted.
+        let before = self.writes.as_ref().filter(|_| downloads.is_empty());
+        let unexplained = before.and_then(|before| {
+            let now = self.census.writes()?;
+            Some(before.take_unexplained(&now, found, self.workspace.counts_writes()))
+        });
+        unexplained.unwrap_or_default()
     }
 }

@@ -53,6 +53,9 @@ pub struct Member {
     pub program: bool,
     /// It maps no file for writing, and does nothing between commands.
     pub shell: bool,
+    pub companion: bool,
+    /// Of all that the companion starts, only this writes to the workspace as it pleases.
+    pub recorder: bool,
     launcher: bool,
     pub starts: Starts,
 }
@@ -84,6 +87,14 @@ impl Kin {
 
     pub fn note_editor(&mut self, pid: Pid) {
         self.0.entry(pid).and_modify(|member| member.starts = Starts::Terminals);
+    }
+
+    pub fn note_companion(&mut self, pid: Pid) {
+        self.0.insert(pid, Member { root: true, companion: true, ..Member::default() });
+    }
+
+    pub fn note_recorder(&mut self, pid: Pid) {
+        self.0.entry(pid).or_default().recorder = true;
     }
 
     /// Returns whether this begins a command. `parent` gives `None` where none can.

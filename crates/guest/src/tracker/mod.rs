@@ -4,6 +4,7 @@
 //! asked.
 
 mod census;
+mod downloads;
 mod draft;
 mod driver;
 mod index;
@@ -230,6 +231,10 @@ impl Tracker {
         self.kin.borrow_mut().note_editor(pid);
     }
 
+    pub fn note_companion(&self, pid: Pid) {
+        self.kin.borrow_mut().note_companion(pid);
+    }
+
     /// Hears of every `execve`. Returns the step that it begins, if it does and `may`.
     pub fn executes(&self, process: &Process, action: Option<u64>, may: bool) -> Option<Plan> {
         let pid = Pid::from_raw(process.pid)?;
@@ -242,6 +247,9 @@ impl Tracker {
             None => (&*process.program, &*process.argv),
         };
         let begins = self.kin.borrow_mut().executes(pid, program, argv, parent);
+        if program.ends_with("/ffmpeg") {
+            self.kin.borrow_mut().note_recorder(pid);
+        }
         let title = || command.unwrap_or_else(|| process.argv.join(" "));
         begins.then(|| Plan::new(Kind::Command(pid), action, &title()))
     }

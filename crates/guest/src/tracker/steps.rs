@@ -13,6 +13,8 @@ const MAX_NOISY: usize = 1000;
 pub enum Kind {
     /// The guest does the work itself.
     Call,
+    /// A call to the browser that names no file to write.
+    Browse,
     /// Shell text from a caller, which is one step whatever it starts.
     Script,
     /// It may be an agent, or a person's shell: its commands are steps, and so are its own edits.
@@ -24,6 +26,10 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub fn is_call(self) -> bool {
+        matches!(self, Self::Call | Self::Browse)
+    }
+
     /// Whether what it writes itself makes steps of their own.
     pub fn has_edits(self) -> bool {
         matches!(self, Self::Program | Self::Editor)
@@ -46,6 +52,8 @@ pub struct Steps {
     latest: u64,
     /// What a program has edited since its last command.
     edits: Option<Running>,
+    /// What has been downloaded since the last step began.
+    download: Option<Step>,
     /// How often each file was written while no step was in the foreground.
     noisy: HashMap<Vec<u8>, u8>,
 }
@@ -62,6 +70,7 @@ impl Steps {
         if running.kind != Kind::Editor {
             (self.latest, self.edits) = (running.step.number, None);
         }
+        self.download = None;
         self.open.push(running);
     }
 
@@ -93,7 +102,16 @@ impl Steps {
 
     /// The next edits are a new step, as when those so far were taken back.
     pub fn break_off(&mut self) {
-        (self.latest, self.edits) = (0, None);
+        (self.latest, self.edits, self.download) = (0, None, None);
+    }
+
+    /// The step of the downloads that end while none is in the foreground.
+    pub fn download(&mut self, begin: impl FnOnce() -> (u64, Moment)) -> Step {
+        let step = || {
+            let (number, began) = begin();
+            Step { number, action: None, title: "a download".into(), began }
+        };
+        self.download.get_or_insert_with(step).clone()
     }
 
     /// Nothing was written for a while, so an editor's save is whole.
@@ -115,7 +133,7 @@ impl Steps {
     /// `edits` makes the number, start and elders of a new step, if a program that starts commands has run.
     pub fn owner(&mut self, edits: Option<impl FnOnce() -> (u64, Moment, Vec<Pid>)>) -> Owner {
         let is_foreground =
-            |running: &&Running| running.step.number == self.latest || running.kind == Kind::Call;
+            |running: &&Running| running.step.number == self.latest || running.kind.is_call();
         if let Some(running) = self.open.iter().rfind(is_foreground) {
             return Owner::Foreground(running.clone());
         }
@@ -173,10 +191,6 @@ impl Steps {
                 old.linked_on.or(new.linked_on).is_none() && (is_noisy || logs.contains(&new.inode))
             })
         };
-        if running.kind == Kind::Call {
-            Vec::new()
-        } else {
-            found.extract_if(.., is_noise).collect()
-        }
+        if running.kind.is_call() { Vec::new() } else { found.extract_if(.., is_noise).collect() }
     }
 }

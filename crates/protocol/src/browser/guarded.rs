@@ -105,9 +105,26 @@ fn field(item: &FormItem) -> Value {
 
 /// Named keys and shortcuts are kept, but not a key that types a character.
 fn unless_typed(keys: &str) -> &str {
+    const COMMANDS: &[&str] = &["alt", "cmd", "command", "control", "ctrl", "meta", "super", "win"];
+    const CHARACTERS: &[&str] = &[
+        "backquote",
+        "backslash",
+        "bracket",
+        "comma",
+        "digit",
+        "equal",
+        "key",
+        "minus",
+        "period",
+        "quote",
+        "semicolon",
+        "slash",
+        "space",
+    ];
     let lower = keys.to_ascii_lowercase();
-    let key = lower.strip_prefix("shift+").unwrap_or(&lower);
-    let types = key.chars().count() == 1 || key.starts_with("key") || key.starts_with("digit");
+    let is_among = |key: &str, names: &[&str]| names.iter().any(|name| key.starts_with(name));
+    let mut plain = lower.split('+').take_while(|key| !is_among(key, COMMANDS));
+    let types = plain.any(|key| key.chars().count() <= 1 || is_among(key, CHARACTERS));
     if types { "(a character)" } else { keys }
 }
 
@@ -133,6 +150,16 @@ fn local_file(url: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_keys_that_type_nothing_are_logged() {
+        for keys in ["a", "+", "Shift+KeyA", "Minus", "h+u+n", "Shift++", "Tab+x"] {
+            assert_eq!(unless_typed(keys), "(a character)", "{keys}");
+        }
+        for keys in ["Enter", "Backspace", "Shift+Tab", "Control+a", "Shift+Command+z"] {
+            assert_eq!(unless_typed(keys), keys);
+        }
+    }
 
     #[test]
     fn every_spelling_of_a_file_address_names_the_file() {

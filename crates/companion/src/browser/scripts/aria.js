@@ -52,7 +52,7 @@ function roleOf(element) {
 function controlRole(element, role, style, inheritsPointer) {
   if (CONTROLS.has(role) || FIELDS.has(element.localName)) return role;
   if (element.localName === "label" && element.control) return null;
-  if (element === document.body || FRAMES.has(element.localName)) return null;
+  if (element === document.body || element === wholePage() || FRAMES.has(element.localName)) return null;
   const clickable =
     (style.cursor === "pointer" && !inheritsPointer) ||
     element.hasAttribute("onclick") ||

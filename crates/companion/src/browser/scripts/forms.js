@@ -45,10 +45,9 @@ function fill(element, { text, append }) {
   }
 
   const host = plain ? field : (field.closest("[contenteditable]") ?? field);
-  const before = focused();
   host.focus();
-  if (focused() === before && !holds(before, host)) {
-    throw new NotYet(`${describe(field)} cannot take the focus, which ${describe(before)} has`);
+  if (!holds(focused(), host)) {
+    throw new NotYet(`${describe(field)} cannot take the focus, which ${describe(focused())} has`);
   }
   if (focused() === document.body && !document.body.isContentEditable) {
     throw new NotYet(`${describe(field)} cannot take the focus`);

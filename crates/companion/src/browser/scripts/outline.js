@@ -72,12 +72,25 @@ function valueOf(element) {
   else if (element.localName === "textarea" || TYPED.has(element.type) || PICKED.has(element.type)) {
     value = element.value;
   }
+  // The caption of such a button, if it goes by another name.
+  if (element.localName === "input" && /^(button|reset|submit)$/.test(element.type)) {
+    value = labelOf(element).includes(tidy(element.value)) ? "" : element.value;
+  }
   return value ? `= ${quoted(String(value))}` : "";
+}
+
+/** Whether the field's name has every word that its label shows. */
+function saysAll(label, field) {
+  const name = labelOf(field);
+  const unspoken = [...label.querySelectorAll("[aria-hidden=true], [aria-label]")];
+  const says = (part) => !/[\p{L}\p{N}]/u.test(part.innerText ?? "") || name.includes(tidy(part.innerText));
+  return name.includes(tidy(spokenText(label))) && unspoken.every(says);
 }
 
 class Outline {
   /** The controls, in order. */
   controls = [];
+  numbers = new Map();
 
   constructor({ viewport, urls }) {
     Object.assign(this, { viewport, urls });
@@ -169,9 +182,10 @@ class Outline {
     const drawn = field.checkVisibility({ visibilityProperty: true });
     if (!drawn && shown && /^(checkbox|radio|file)$/.test(field.type)) {
       this.control(field, roleOf(field), [], out);
-      return this.children(label, style, out, { mute: true });
+      return this.children(label, style, out, { mute: saysAll(label, field) });
     }
-    const mute = drawn && this.inView(field) && labelOf(field).includes(tidy(spokenText(label)));
+    const isListed = FIELDS.has(field.localName) || field.localName === "button";
+    const mute = isListed && drawn && this.inView(field) && saysAll(label, field);
     this.children(label, style, out, { mute: mute || around.mute });
   }
 
@@ -221,7 +235,7 @@ class Outline {
     } else if (role === "heading" || role === "listitem") {
       const [first, ...rest] = inside();
       if (!first) return;
-      const mark = role === "heading" ? "#".repeat(Math.min(levelOf(element), 6)) : "-";
+      const mark = role === "heading" ? "#".repeat(Math.min(levelOf(element), 6)) : this.bullet(element, style);
       const plain = role === "listitem" && style.listStyleType === "none";
       out.block([plain ? first : `${mark} ${first}`]);
       out.block(rest, " ");
@@ -234,6 +248,22 @@ class Outline {
     } else {
       this.children(element, style, out, around);
     }
+  }
+
+  /** Text refers to the items of a numbered list by their numbers. */
+  bullet(item, style) {
+    const list = item.parentElement;
+    if (list?.localName !== "ol" || style.listStyleType !== "decimal" || style.display !== "list-item") return "-";
+    if (!this.numbers.has(item)) {
+      const items = [...list.children].filter((each) => getComputedStyle(each).display.includes("list-item"));
+      let next = list.reversed && !list.hasAttribute("start") ? items.length : list.start;
+      for (const each of items) {
+        if (each.hasAttribute("value")) next = each.value;
+        this.numbers.set(each, next);
+        next += list.reversed ? -1 : 1;
+      }
+    }
+    return `${this.numbers.get(item)}.`;
   }
 
   row(row, style, out, around) {
@@ -252,7 +282,8 @@ class Outline {
   }
 }
 
-const wholePage = () => document.body ?? document.documentElement;
+/** Scripts put banners and dialogs beside the body too. */
+const wholePage = () => document.documentElement;
 
 function outline(options) {
   const { lines } = Outline.of(options.held ? held : wholePage(), options);
