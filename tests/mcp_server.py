@@ -5,6 +5,7 @@ The tools named `test_*` and `json_schema_*` are those that the conformance suit
 
 import json
 import os
+import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler
@@ -55,6 +56,7 @@ TOOLS = {
     "pid": lambda _: [text(os.getpid())],
     "variable": lambda call: [text(os.environ.get(call["arguments"]["name"]))],
     "write": write,
+    "run": lambda call: [text(subprocess.getoutput(call["arguments"]["command"]))],
     "crash": lambda _: sys.exit("the disk is on fire"),
     "hang": lambda _: Path("/tmp/hanging").touch(),
     "grow": grow,

@@ -59,6 +59,11 @@ def test_a_notebooks_habits_work(shared):
     assert [output.data for output in redrawn.outputs] == [{"text/plain": "2"}]
 
 
+def test_half_of_a_surrogate_pair_loses_no_output(shared):
+    result = shared.sdk.code.execute_code(language="python", code=r"print('cut \ud83d here')").data
+    assert (result.status, result.stdout) == ("ok", "cut ? here\n")
+
+
 def test_bursts_and_huge_outputs_are_bounded_and_lose_no_ending(shared):
     burst = cell(shared, "for n in range(1500): display(n)\n'end'")
     assert len(burst.outputs) == 1002

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from harness import eventually
+from mcp_calls import approve
 from trees import history, post
 
 PATHS = {"code-server": "/code-server/healthz", "jupyterlab": "/jupyter/api/status"}
@@ -64,8 +65,12 @@ def test_each_can_be_switched_off(server):
             assert (reply.status_code, "switched off" in reply.text) == (403, True)
 
 
-def test_an_editor_that_waits_for_approval_says_so(server):
+@pytest.mark.parametrize("component", PATHS)
+def test_strict_asks_about_an_editor_but_not_its_helpers(server, component):
     with server.create(policy="strict") as sandbox:
-        assert "waits for approval" in sandbox.http.get(PATHS["code-server"]).json()["message"]
-        pending = server.http.get("/api/approvals", params={"sandbox": sandbox.id}).json()["items"]
-        assert "/var/opt/belljar/code-server/bin/node" in pending[0]["subject"]
+        assert "waits for approval" in sandbox.http.get(PATHS[component]).json()["message"]
+        assert approve(sandbox)["subject"].startswith(f"/var/opt/belljar/{component}/bin/")
+        eventually(lambda: sandbox.http.get(PATHS[component]).status_code == 200)
+        assert (
+            server.http.get("/api/approvals", params={"sandbox": sandbox.id}).json()["items"] == []
+        )

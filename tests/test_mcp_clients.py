@@ -11,7 +11,7 @@ from mcp.client.sse import sse_client
 from websockets.exceptions import ConnectionClosed
 
 from harness import PATIENCE, REPOSITORY, Endpoint
-from mcp_calls import FIXTURE, call
+from mcp_calls import FIXTURE, call, rpc
 
 NODE = REPOSITORY / "target/components/node/bin/node"
 PACKAGES = REPOSITORY / "target/mcp"
@@ -149,6 +149,14 @@ def test_a_session_hears_of_a_server_that_was_late(server):
         sandbox.sh("touch /tmp/go")
         assert json.loads(session.read())["method"] == "notifications/tools/list_changed"
         assert "late_echo" in str(session.ask("tools/list"))
+
+
+def test_null_stands_for_no_arguments(sandbox):
+    parameters = {"name": "sandbox_shell_list", "arguments": None}
+    with sandbox.websocket("/mcp") as socket:
+        in_session = Session(socket.send, socket.recv).ask("tools/call", **parameters)
+    for result in [in_session, rpc(sandbox, "tools/call", **parameters)["result"]]:
+        assert result["structuredContent"] == {"sessions": {}}
 
 
 def test_a_socket_survives_nonsense_and_ends_with_its_key(sandbox):

@@ -183,6 +183,23 @@ def test_strict_asks_about_the_program_and_each_tool(server):
         assert "needs approval" in failure(sandbox, "demo_pid")
 
 
+@pytest.mark.parametrize(("choice", "files"), [("once", "made\nruns\n"), ("deny", "runs\n")])
+def test_a_call_whose_process_waits_says_so_and_runs_once(server, choice, files):
+    rules = [
+        {"name": "tool", "match": {"mcp_tool": "run"}, "action": "ask"},
+        {"name": "careful", "match": {"command": "touch"}, "action": "ask"},
+    ]
+    command = "echo ran >> runs; echo touch made > /tmp/script; sh /tmp/script; echo over"
+    with server.create(mcp_servers={"demo": FIXTURE}, policy={"rules": rules}) as sandbox:
+        assert "`tool`" in failure(started(sandbox), "demo_run", command=command)
+        approve(sandbox)
+        told = failure(sandbox, "demo_run", command=command)
+        assert approve(sandbox, choice)["id"] in told
+        assert call(sandbox, "demo_run", command=command).endswith("over")
+        assert sandbox.sh("cat runs; ls") == "ran\n" + files
+        assert "`tool`" in failure(sandbox, "demo_run", command=command)
+
+
 def test_a_server_lets_its_sandbox_fall_idle(server):
     with server.create(mcp_servers={"demo": FIXTURE}, idle_timeout="1s") as sandbox:
         call(sandbox, "demo_pid")

@@ -6,7 +6,7 @@ from urllib.parse import parse_qs, urlsplit
 
 import httpx
 import pytest
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from harness import Endpoint, eventually
 from previewing import host_name, sign_in_link, start_app
@@ -213,6 +213,15 @@ def test_a_cookie_ends_with_its_key(app):
     assert stranger(app.server, url, headers=own).status_code == 200
     app.server.http.delete(f"{app.api_path}/keys/{made['id']}").raise_for_status()
     assert stranger(app.server, url, headers=own).status_code == 401
+
+
+def test_a_socket_ends_with_its_key(app):
+    made = app.server.http.post(f"{app.api_path}/keys").json()
+    with Endpoint(app.url, made["key"]).websocket("/proxy/3000/socket") as connection:
+        app.server.http.delete(f"{app.api_path}/keys/{made['id']}").raise_for_status()
+        connection.send("hello")
+        with pytest.raises(ConnectionClosed):
+            connection.recv()
 
 
 def test_the_link_signs_in_once_and_the_form_only_from_its_own_page(belljar):

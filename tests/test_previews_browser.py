@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from harness import PATIENCE, REPOSITORY, Belljar, eventually
+from mcp_calls import approve
 from previewing import chromium, host_name, profile, sign_in_link, start, start_app
 from trees import post
 
@@ -200,6 +201,26 @@ def test_vs_code_edits_the_shells_files_under_the_guard(server, page):
         assert sandbox.sh("cat /tmp/code; ls") == "126\nnote.txt\n"
         post(sandbox, "undo")
         assert sandbox.sh("cat doomed") == "x\n"
+
+
+def test_under_strict_vs_code_asks_about_its_start_and_its_terminals(server, page):
+    with server.create(policy="strict") as sandbox:
+
+        def asked():
+            found = server.http.get("/api/approvals", params={"sandbox": sandbox.id}).json()
+            return [request["subject"] for request in found["items"]]
+
+        sandbox.http.get("/code-server/healthz")
+        approve(sandbox)
+        eventually(lambda: sandbox.http.get("/code-server/healthz").status_code == 200)
+        page.goto(f"{sandbox.url}/code-server/", wait_until="commit")
+        page.locator("[id='status.problems']").wait_for()
+        page.keyboard.press("F1")
+        page.locator(".quick-input-box input").fill(">Terminal: Create New Terminal")
+        page.locator("a", has_text=re.compile("^Terminal: Create New Terminal$")).click()
+        eventually(lambda: any("--init-file" in subject for subject in asked()))
+        # The machine's own profile scripts may be among them.
+        assert not any(subject.startswith("/var/opt/belljar/") for subject in asked())
 
 
 def test_jupyterlab_runs_cells_under_the_guard(server, page):

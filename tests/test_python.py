@@ -212,3 +212,9 @@ def test_a_type_checker_sees_through_the_blocking_methods(tmp_path):
     command = [sys.executable, "-m", "mypy", "--strict", "use.py"]
     report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     assert re.findall(r"use.py:(\d+): error", report) == ["4"], report
+
+
+def test_a_spec_has_every_field_that_the_server_takes(server):
+    refusal = server.http.post("/api/sandboxes", json={"absent": 1}).json()["message"]
+    known = set(re.findall(r"`(\w+)`", refusal.partition("expected")[2]))
+    assert known - {"mcpServers"} | {"idempotency_key"} == set(belljar.Spec.__annotations__)

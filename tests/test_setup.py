@@ -29,6 +29,9 @@ class Machine:
             (self.tools / name).symlink_to(shutil.which(name))
         (self.tools / "curl").write_text(CURL)
         (self.tools / "curl").chmod(0o755)
+        # No archive made here has the makers' checksum.
+        (self.tools / "sha256sum").write_text("#!/bin/sh\n")
+        (self.tools / "sha256sum").chmod(0o755)
         self.options = {"env": {"PATH": str(self.tools)}, "umask": 0o077}
         self.offer("first")
 
@@ -76,6 +79,16 @@ def test_a_failed_install_keeps_what_was_there(belljar):
     machine.offer("second")
     assert machine.setup("--reinstall", "node").returncode == 0
     assert machine.node_says() == "second\n"
+
+
+@pytest.mark.parametrize("name", ["node", "code-server"])
+def test_an_archive_that_is_not_the_makers_is_refused(belljar, name):
+    machine = Machine(belljar)
+    (machine.tools / "sha256sum").unlink()
+    (machine.tools / "sha256sum").symlink_to(shutil.which("sha256sum"))
+    failed = machine.setup(name)
+    assert (failed.returncode, "checksum did NOT match" in failed.stderr) == (1, True)
+    assert machine.state(name) == "missing"
 
 
 def test_of_two_at_once_the_second_waits_and_installs_nothing(belljar):

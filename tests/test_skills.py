@@ -220,3 +220,11 @@ def test_with_files_switched_off_nothing_is_unpacked(server):
     with server.create(disable=["files"]) as sandbox:
         assert refusal(sandbox, packed({"SKILL.md": manifest("a")}), path="/workspace")[0] == 403
         assert paths(sandbox.sdk) == {}
+
+
+def test_a_link_does_not_make_a_skill_of_another_file(sandbox):
+    sandbox.sh("echo hush > private; echo hi > SKILL.md; mkdir -p .claude/skills/{a,b}")
+    sandbox.sh("ln -s /workspace/private .claude/skills/a/SKILL.md")
+    sandbox.sh("ln -s /workspace/SKILL.md .claude/skills/b/SKILL.md")
+    assert "a file of another name" in failure(sandbox, "sandbox_load_skill", name="a")
+    assert list(paths(sandbox.sdk)) == ["b"]

@@ -67,6 +67,9 @@ def test_mcp_the_hub_and_its_parts(server):
             assert limited.http.post("/v1/mcp/one/tools/pid").status_code == 403
             assert "one_pid" not in names(limited)
         call(limited, "one_echo")
+        assert (
+            with_key(sandbox, "mcp:one:a/b").http.post("/v1/mcp/one/tools/a%2Fb").status_code == 403
+        )
         call(with_key(sandbox, "mcp:one"), "two_pid")
 
 

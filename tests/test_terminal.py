@@ -7,7 +7,7 @@ import pytest
 from agent_sandbox.core.api_error import ApiError
 from websockets.exceptions import ConnectionClosed
 
-from harness import PATIENCE, eventually
+from harness import PATIENCE, Endpoint, eventually
 from shell_session import Session
 
 PROMPT = r"agent@\S+\$ "
@@ -156,3 +156,15 @@ def test_the_terminal_url_names_a_session(client):
     url = client.shell.get_terminal_url().data
     [session] = client.shell.list_sessions().data.sessions
     assert f"session_id={session}" in url
+
+
+def test_a_revoked_key_types_no_more(sandbox):
+    keys = f"{sandbox.api_path}/keys"
+    made = sandbox.server.http.post(keys).json()
+    with Endpoint(sandbox.url, made["key"]).websocket() as socket:
+        terminal = Terminal(socket)
+        sandbox.server.http.delete(f"{keys}/{made['id']}").raise_for_status()
+        terminal.send("input", "touch typed\r")
+        while "revoked" not in socket.recv(PATIENCE):
+            pass
+    assert sandbox.sh("ls") == ""

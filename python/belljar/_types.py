@@ -43,6 +43,8 @@ class Spec(TypedDict, total=False):
     host_ports: Sequence[int]
     publish: Sequence[Mapping[str, int]]
     ssh_agent: bool
+    secrets: Sequence[str]
+    agent: str
     limits: Limits
     env: Mapping[str, str]
     labels: Mapping[str, str]
@@ -50,7 +52,7 @@ class Spec(TypedDict, total=False):
     volumes: Sequence[Volume]
     exclude: Sequence[str]
     disable: Sequence[str]
-    mcp_servers: Mapping[str, Mapping[str, Any]]
+    mcp_servers: Mapping[str, Mapping[str, Any] | None]
     shell: str
     lifetime: float | str
     idle_timeout: float | str

@@ -159,11 +159,20 @@ pub fn parent(pid: Pid) -> Option<Pid> {
     inspect(pid).map(|(_, parent)| parent)
 }
 
+pub fn lacks_terminal(pid: Pid) -> bool {
+    stat(pid).is_some_and(|fields| fields.split_ascii_whitespace().nth(4) == Some("0"))
+}
+
+/// The fields of `/proc/PID/stat`, from the state on.
+fn stat(pid: Pid) -> Option<String> {
+    let mut stat = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
+    // The name before the fields can hold any byte.
+    String::from_utf8(stat.split_off(memchr::memrchr(b')', &stat)? + 1)).ok()
+}
+
 /// A living process and its parent.
 fn inspect(pid: Pid) -> Option<(Process, Pid)> {
-    let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
-    // The name before the fields can hold any byte.
-    let fields = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
+    let fields = stat(pid)?;
     let fields: Vec<&str> = fields.split_ascii_whitespace().take(20).collect();
     let [state, parent, .., threads, _, started] = fields[..] else { return None };
     // A process whose first thread alone has ended also shows as a zombie.

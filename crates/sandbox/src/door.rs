@@ -35,6 +35,9 @@ pub async fn pass(
     operation: AnyOperation,
     input: Option<Body>,
 ) -> Result<Response<Body>> {
+    if let Some(answer) = crate::hub::rejoin(&visit, &operation) {
+        return Ok(answer);
+    }
     let info = operation.info;
     let (pass, ends_here) =
         match visit.lease.guard.admit(visit.lease.guest(), &visit.actor, &operation).await? {

@@ -59,7 +59,8 @@ impl Disabled {
                 return Err(Error::invalid(field, cause));
             }
         }
-        Ok(Self(all.into_iter().map(String::from).collect()))
+        // As a tool's label spells it.
+        Ok(Self(all.into_iter().map(|name| name.replace('/', "%2F")).collect()))
     }
 
     pub(crate) fn by_environment() -> Self {

@@ -65,6 +65,11 @@ fn subfolders(folder: &Path) -> Vec<PathBuf> {
 /// the cause alone.
 pub fn read(folder: &Path, name: Option<&str>) -> Result<Manifest, String> {
     let path = file_in(folder).ok_or("it is gone")?;
+    // The policy does not judge this read, so a project's link must not make it one of `.env`.
+    let path = path.canonicalize().map_err(|error| error.to_string())?;
+    if !NAMES.iter().any(|name| path.ends_with(name)) {
+        return Err("it is a link to a file of another name".into());
+    }
     let mut bytes = Vec::new();
     let size = regular_file::open(&path)
         .and_then(|file| file.take(MAX_SIZE + 1).read_to_end(&mut bytes))

@@ -116,6 +116,8 @@ impl Cell {
                 ending = this.live(&code) => ending,
             };
             this.end(ending);
+            // Only a cell that has waited can be joined, so no other's outputs are kept.
+            code.cells.borrow_mut().retain(|cell| cell.is_running() || cell.action.has_waited());
             code.sessions(this.order.language).trim();
             if this.order.language == Language::Python && !this.order.has_session() {
                 code.keep_spare(this).await;

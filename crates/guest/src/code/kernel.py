@@ -103,6 +103,19 @@ class Descriptor:
             pass
 
 
+def tolerate_surrogates(session: Any) -> None:
+    """Half of a UTF-16 pair, as in JSON that was cut, would lose its whole message."""
+    strict = session.pack
+
+    def pack(message: Any) -> Any:
+        try:
+            return strict(message)
+        except UnicodeEncodeError:
+            return json.dumps(message, default=str, ensure_ascii=False).encode(errors="replace")
+
+    session.pack = pack
+
+
 def flush_files() -> None:
     for found in gc.get_objects():
         if type(found) in FILE_TYPES:
@@ -139,6 +152,7 @@ def serve() -> None:
             "--Kernel._execute_sleep=0",
         ]
     )
+    tolerate_surrogates(app.session)
     installs, descriptors = Installs(), [Descriptor(1, sys.stdout), Descriptor(2, sys.stderr)]
 
     def wishes() -> Any:

@@ -37,12 +37,17 @@ const CODE_SETTINGS: &str = r#"{
   "workbench.startupEditor": "none"
 }
 "#;
+/// It would run yarn to learn a registry that it has no use for, and no setting stops that.
+const LAB_MAIN: &str = "from jupyterlab import commands; \
+    commands._yarn_config = lambda _: {'yarn config': {}}; \
+    from jupyterlab import labapp; labapp.main()";
 const LAB_FLAGS: &[&str] = &[
     "--no-browser",
-    "--IdentityProvider.token=",
     "--LabApp.extension_manager=readonly",
+    "--LanguageServerManager.autodetect=False",
     "--ServerApp.allow_remote_access=True",
     "--ServerApp.disable_check_xsrf=True",
+    "--IdentityProvider.token=",
 ];
 
 pub struct Editors {
@@ -80,8 +85,8 @@ impl Service for Editors {
             let own = [
                 format!("{COMPONENTS}/jupyterlab/bin/python"),
                 // Isolated, so that no module in the workspace stands in for one of its own.
-                "-Im".into(),
-                "jupyterlab".into(),
+                "-Ic".into(),
+                LAB_MAIN.into(),
                 format!("--ServerApp.sock={}", lab.socket()),
                 format!("--ServerApp.root_dir={WORKSPACE}"),
             ];

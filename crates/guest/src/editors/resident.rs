@@ -151,14 +151,16 @@ impl Resident {
         env.extend(recipe.env.iter().cloned());
         // Its terminals would run the shell of the account, whatever the settings say.
         env.entry("SHELL".into()).or_insert_with(|| self.shell());
+        // By way of `env`, so that the gate judges its start: what it saves is not judged.
+        let argv = ["/usr/bin/env"].into_iter().chain(recipe.argv.iter().map(String::as_str));
         let child = self.workload.spawn(&Program {
-            argv: &Vec::from_iter(recipe.argv.iter().map(OsStr::new)),
+            argv: &Vec::from_iter(argv.map(OsStr::new)),
             env: &env,
             folder: Path::new(WORKSPACE),
             descriptors: &[(nothing.as_fd(), 0), (log.as_fd(), 1), (log.as_fd(), 2)],
             terminal: None,
             subreaper: false,
-            origin: &Origin::new(action.clone()),
+            origin: &Origin::editor(action.clone(), Path::new(COMPONENTS).join(self.component)),
         })?;
         if let Some(tracker) = self.workload.guard.tracker() {
             tracker.note_editor(child.pid);

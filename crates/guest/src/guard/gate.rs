@@ -5,6 +5,7 @@ use std::{
     collections::HashMap,
     fs, io,
     os::fd::{AsFd, OwnedFd, RawFd},
+    path::{Path, PathBuf},
     rc::Rc,
     time::{Duration, Instant},
 };
@@ -38,11 +39,18 @@ pub struct Origin {
     current: RefCell<Rc<Action>>,
     /// The process groups that earlier actions left behind.
     jobs: RefCell<HashMap<Pid, Rc<Action>>>,
+    /// Where an editor is installed.
+    editor: Option<PathBuf>,
 }
 
 impl Origin {
     pub fn new(action: Rc<Action>) -> Rc<Self> {
-        Rc::new(Self { current: action.into(), jobs: RefCell::default() })
+        Rc::new(Self { current: action.into(), jobs: RefCell::default(), editor: None })
+    }
+
+    /// Outside any terminal, the programs in `folder` and those that they start count as a service's.
+    pub fn editor(action: Rc<Action>, folder: PathBuf) -> Rc<Self> {
+        Rc::new(Self { current: action.into(), jobs: RefCell::default(), editor: Some(folder) })
     }
 
     /// For a program that Belljar itself runs. Nobody is asked about the installed programs that it
@@ -64,6 +72,17 @@ impl Origin {
     /// Whether a caller's command started the program, where a shell is started ahead of any.
     pub fn is_named(&self) -> bool {
         self.current.borrow().number().is_some()
+    }
+
+    /// `thread` has yet to replace its own program by `next`.
+    fn starts_helper(&self, thread: Pid, next: &Path) -> bool {
+        let Some(folder) = &self.editor else { return false };
+        let read = || fs::read_link(format!("/proc/{}/exe", thread.as_raw_pid())).ok();
+        let own = capabilities::with(Power::InspectProcesses, read).ok().flatten();
+        // The editor itself is the guest's child.
+        let is_below = process_tree::parent(thread).is_some_and(|parent| !parent.is_init());
+        (own.is_some_and(|own| own.starts_with(folder)) || is_below && next.starts_with(folder))
+            && process_tree::lacks_terminal(thread)
     }
 
     fn action_of(&self, process: Pid) -> Rc<Action> {
@@ -153,13 +172,15 @@ impl Gate {
             return self.listener.answer(&stopped, Err(Errno::PERM));
         }
         let action = self.origin.action_of(stopped.thread);
+        let service = action.is_service.get()
+            || self.origin.starts_helper(stopped.thread, processes[0].program.as_ref());
         let cleared = async {
             for process in &processes {
                 let question = self.guard.ask(|ticket| Report::Process {
                     ticket,
                     action: action.number(),
                     process: process.clone(),
-                    service: action.is_service.get(),
+                    service,
                 });
                 action.decision(question).await?;
             }

@@ -109,9 +109,10 @@ impl<'a> Staging<'a> {
         Some(cleared.and_then(|()| run(create.args(packages))))
     }
 
-    /// Unpacks the one folder in a `.tar.gz` from its makers as `into`.
-    pub fn archive(&self, url: &str, into: &str) -> Result<()> {
+    /// Unpacks the one folder in a `.tar.gz` from its makers as `into`, if it has that `sha256`.
+    pub fn archive(&self, url: &str, sha256: &str, into: &str) -> Result<()> {
         const FILE: &str = "download.tar.gz";
+        const SUM: &str = "download.sha256";
         if on_path("curl").is_none() {
             system::install(self.root, &[&CURL], self.progress)?;
         }
@@ -119,10 +120,13 @@ impl<'a> Staging<'a> {
         let mut curl = self.command("curl");
         curl.args(["--fail", "--location", "--proto", "=https", "--retry", "3", "--progress-bar"]);
         run(curl.args(["--output", FILE, url]))?;
+        self.write(SUM, &format!("{sha256}  {FILE}\n"))?;
+        run(self.command("sha256sum").args(["--check", "--strict", "--quiet", SUM]))?;
         fs::create_dir_all(self.folder.join(into)).step(|| format!("make {into}"))?;
         let mut tar = self.command("tar");
         run(tar.args(["-xzf", FILE, "--no-same-owner", "--strip-components=1", "-C", into]))?;
-        fs::remove_file(self.folder.join(FILE)).step(|| "remove the download")
+        let remove = |file| fs::remove_file(self.folder.join(file));
+        [FILE, SUM].into_iter().try_for_each(remove).step(|| "remove the download")
     }
 
     /// Puts the folder in its place in one step. What was there is dropped with `self`.
@@ -158,7 +162,7 @@ impl Drop for Staging<'_> {
     }
 }
 
-/// This machine's processor, by the names that a project gives x86-64 and 64-bit Arm.
+/// What stands for this machine's processor, of x86-64 and 64-bit Arm.
 pub fn processor(x86_64: &'static str, aarch64: &'static str) -> &'static str {
     match env::consts::ARCH {
         "x86_64" => x86_64,

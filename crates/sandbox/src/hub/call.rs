@@ -6,13 +6,21 @@ use belljar_protocol::{
     Error, Result,
     guard::{Ending, MAX_OUTPUT},
     hub::{CallTool, CallUpdate, HoldStep},
-    wire::{self, Body},
+    wire::Body,
 };
 use http::Response;
-use serde_json::{Value, json};
-use tokio::{sync::mpsc, time::sleep};
+use serde_json::Value;
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, timeout},
+};
 
-use super::{server::Server, step::Step};
+use super::{
+    follow::{Call, failure},
+    notes::Notes,
+    server::Server,
+    step::Step,
+};
 use crate::door::Visit;
 
 /// Below the minute after which most clients give up.
@@ -20,6 +28,8 @@ const START_PATIENCE: Duration = Duration::from_secs(30);
 const UNSENT_UPDATES: usize = 64;
 
 type Updates = mpsc::Sender<CallUpdate>;
+/// What the server waits for a person to approve.
+type Waiting = watch::Sender<Option<String>>;
 
 pub async fn call(visit: Visit, call: CallTool) -> Result<Response<Body>> {
     let server = visit.lease.hub.named(&call.server).and_then(|server| {
@@ -29,20 +39,19 @@ pub async fn call(visit: Visit, call: CallTool) -> Result<Response<Body>> {
         (server.definition.is_err() || server.offers(tool)).then_some(server).ok_or_else(unknown)
     });
     let server = server.inspect_err(|error| end(&visit, "failed", error.to_string()))?;
-    let (updates, mut receiver) = mpsc::channel(UNSENT_UPDATES);
+    let ((updates, receiver), (waiting, waits)) =
+        (mpsc::channel(UNSENT_UPDATES), watch::channel(None));
+    let answer = Call::new(&visit, &call, receiver, waits).answer(visit.lease.clone());
     tokio::spawn(async move {
-        let result = carry_out(&visit, server, call, &updates).await.unwrap_or_else(
-            |cause| json!({ "content": [{ "type": "text", "text": cause }], "isError": true }),
-        );
+        let result = carry_out(&visit, server, call, &updates, waiting).await;
+        let result = result.unwrap_or_else(|cause| failure(&cause));
         let status = if result["isError"] == true { "failed" } else { "completed" };
         end(&visit, status, text_of(&result));
+        // A result that nobody fetches must not keep the sandbox awake.
+        drop(visit);
         updates.send(CallUpdate::Done(result)).await.ok();
     });
-    let lines = futures_util::stream::poll_fn(move |context| {
-        let line = |update| Ok([wire::to_json(&update), b"\n".into()].concat().into());
-        receiver.poll_recv(context).map(|update| update.map(line))
-    });
-    Ok(wire::response("application/jsonl", wire::streamed(lines)))
+    Ok(answer)
 }
 
 async fn carry_out(
@@ -50,6 +59,7 @@ async fn carry_out(
     server: Arc<Server>,
     call: CallTool,
     updates: &Updates,
+    waiting: Waiting,
 ) -> std::result::Result<Value, String> {
     let prepare = async {
         let connection = server.connection(START_PATIENCE).await?;
@@ -69,7 +79,7 @@ async fn carry_out(
     let limit = server.timeout();
     let give_up = async {
         tokio::select! {
-            () = sleep(limit) => format!("no answer in {} s", limit.as_secs_f64()),
+            () = runs_for(limit, &connection.notes, waiting) => format!("no answer in {} s", limit.as_secs_f64()),
             () = updates.closed() => left(),
         }
     };
@@ -80,6 +90,20 @@ async fn carry_out(
         step.end().await;
     }
     result.map_err(|cause| format!("the MCP server {} failed: {cause}", server.name))
+}
+
+/// Returns once `limit` has passed, not counting the time that the server waits for a person.
+async fn runs_for(mut limit: Duration, notes: &Notes, waiting: Waiting) {
+    loop {
+        let began = Instant::now();
+        let Ok(mut now) = timeout(limit, notes.waiting_other_than(None)).await else { return };
+        limit = limit.saturating_sub(began.elapsed());
+        while let Some(text) = now {
+            waiting.send_replace(Some(text.clone()));
+            now = notes.waiting_other_than(Some(&text)).await;
+        }
+        waiting.send_replace(None);
+    }
 }
 
 fn end(visit: &Visit, status: &str, mut output: String) {

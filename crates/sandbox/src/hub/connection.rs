@@ -1,9 +1,8 @@
 //! An MCP session with one server, over any transport.
 
 use std::{
-    fmt::Display,
     sync::{
-        Arc, Mutex, OnceLock,
+        Arc,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -22,75 +21,21 @@ use rmcp::{
     transport::Transport,
 };
 use serde_json::{Value, json};
-use tokio::{
-    sync::{Notify, broadcast},
-    time::timeout,
-};
+use tokio::{sync::broadcast, time::timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::lock;
+use super::notes::Notes;
 
 const MAX_PAGES: usize = 16;
 const LIST_TIMEOUT: Duration = Duration::from_secs(20);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(1);
 /// Reports of progress that a call has yet to pass on.
 const BACKLOG: usize = 64;
-const KEPT_TROUBLE: usize = 2000;
-
-/// What a transport knows besides MCP's messages, and which explains a failure.
-#[derive(Default)]
-pub struct Notes {
-    trouble: Mutex<String>,
-    waiting: Mutex<Option<String>>,
-    asked: Notify,
-    /// A URL, which may hold a key, and what to say in its place.
-    secret: OnceLock<(String, String)>,
-}
-
-impl Notes {
-    /// Keeps the end of all that it is given.
-    pub fn add_trouble(&self, text: &str) {
-        let mut trouble = lock(&self.trouble);
-        *trouble += text;
-        let excess = trouble.ceil_char_boundary(trouble.len().saturating_sub(KEPT_TROUBLE));
-        trouble.drain(..excess);
-    }
-
-    pub fn clear_trouble(&self) {
-        lock(&self.trouble).clear();
-    }
-
-    pub fn hide(&self, url: &reqwest::Url) {
-        self.secret.get_or_init(|| {
-            let mut sent = url.clone();
-            _ = (sent.set_username(""), sent.set_password(None));
-            (sent.into(), url.origin().ascii_serialization())
-        });
-    }
-
-    pub fn wait_for_person(&self, text: String) {
-        *lock(&self.waiting) = Some(text);
-        self.asked.notify_waiters();
-    }
-
-    pub fn waiting(&self) -> Option<String> {
-        lock(&self.waiting).clone()
-    }
-
-    pub async fn next_wait(&self) {
-        self.asked.notified().await;
-    }
-
-    pub fn explain(&self, error: impl Display) -> String {
-        let text = format!("{error}\n{}", lock(&self.trouble)).trim_end().to_owned();
-        self.secret.get().map_or(text.clone(), |(url, shown)| text.replace(url, shown))
-    }
-}
 
 pub struct Connection {
     service: RunningService<RoleClient, ClientConfig>,
     heard: Arc<Heard>,
-    notes: Arc<Notes>,
+    pub notes: Arc<Notes>,
     tools: tokio::sync::Mutex<Arc<[Value]>>,
     /// Carries the transport's bytes.
     _carrier: AbortOnDropHandle<()>,

@@ -16,11 +16,7 @@ use tokio::{
 };
 use tokio_util::{io::ReaderStream, task::AbortOnDropHandle};
 
-use super::{
-    Means,
-    connection::{Connection, Notes},
-    step::Step,
-};
+use super::{Means, connection::Connection, notes::Notes, step::Step};
 use crate::door;
 
 const PIPE_SIZE: usize = 64 << 10;

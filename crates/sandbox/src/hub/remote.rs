@@ -25,11 +25,7 @@ use rustix::fs::{Mode, OFlags};
 use tokio::net::UnixListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{
-    Means, config,
-    connection::{Connection, Notes},
-    sse,
-};
+use super::{Means, config, connection::Connection, notes::Notes, sse};
 use crate::{blocking, network::News};
 
 /// `None` for a program.

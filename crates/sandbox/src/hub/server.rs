@@ -18,10 +18,7 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Means,
-    config::Definition,
-    connection::{Connection, Notes},
-    lock, program, remote,
+    Means, config::Definition, connection::Connection, lock, notes::Notes, program, remote,
 };
 use crate::guard::BELLJAR;
 
@@ -129,7 +126,7 @@ impl Server {
     /// Returns early when a person is newly asked, as the caller should know of that.
     async fn start_and_wait(&self, deadline: impl FnOnce(Instant) -> Instant) {
         let Ok(definition) = &self.definition else { return };
-        self.state.send_if_modified(|state| {
+        let is_new = self.state.send_if_modified(|state| {
             let is_due = match state {
                 State::Stopped => true,
                 State::Starting(..) => false,
@@ -143,10 +140,16 @@ impl Server {
         });
         let State::Starting(began, notes) = self.state.borrow().clone() else { return };
         let mut states = self.state.subscribe();
+        let asked = async {
+            let known = notes.waiting().filter(|_| !is_new);
+            if notes.waiting_other_than(known.as_deref()).await.is_none() {
+                notes.waiting_other_than(None).await;
+            }
+        };
         let settled = async {
             tokio::select! {
                 _ = states.wait_for(|state| !matches!(state, State::Starting(..))) => {}
-                () = notes.next_wait() => {}
+                () = asked => {}
             }
         };
         timeout_at(deadline(began), settled).await.ok();
@@ -154,7 +157,8 @@ impl Server {
 
     fn start(&self, definition: McpServer) -> State {
         let (means, state, name) = (self.means.clone(), self.state.clone(), self.name.clone());
-        let (notes, limit) = (Arc::new(Notes::default()), self.timeout());
+        let (notes, limit) =
+            (Arc::new(Notes::new(means.guard.approvals.pending())), self.timeout());
         let starting = State::Starting(Instant::now(), notes.clone());
         let task = tokio::spawn(async move {
             let connect = async {

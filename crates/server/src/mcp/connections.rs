@@ -35,7 +35,7 @@ use tokio::{
     time::{Instant, interval_at},
 };
 
-use super::{Handler, MAX_MESSAGE, Tools};
+use super::{Handler, MAX_MESSAGE, Tools, lenient::Lenient};
 use crate::{
     app::{self, App},
     auth::Target,
@@ -70,7 +70,8 @@ pub async fn serve_streams(
 }
 
 async fn serve(toolbox: Toolbox, transport: impl Transport<RoleServer> + 'static) {
-    if let Ok(session) = rmcp::serve_server(Handler::for_session(toolbox), transport).await {
+    if let Ok(session) = rmcp::serve_server(Handler::for_session(toolbox), Lenient(transport)).await
+    {
         session.waiting().await.ok();
     }
 }

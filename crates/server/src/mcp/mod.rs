@@ -2,20 +2,21 @@
 
 mod connections;
 mod handler;
+mod lenient;
 mod servers;
 
 use std::sync::Arc;
 
 use axum::{
-    body::Body,
+    body::{Body, Bytes, to_bytes},
     extract::{FromRequestParts, Request},
     routing::{get, post},
 };
-use belljar_protocol::Method;
+use belljar_protocol::{Code, Error, Method, Result};
 use belljar_tools::Toolbox;
 use http::{
     HeaderValue, StatusCode,
-    header::{ACCEPT, CONTENT_TYPE},
+    header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE},
     request::Parts,
 };
 use rmcp::transport::{
@@ -100,10 +101,13 @@ impl FromRequestParts<Arc<App>> for Tools {
 }
 
 /// Each message stands alone, so a restart of the server loses no client's session.
-async fn message(tools: Tools, mut request: Request) -> http::Response<Body> {
+async fn message(tools: Tools, request: Request) -> Answer {
+    let (mut head, body) = request.into_parts();
+    let body = Body::from(lenient::body(read(body).await?));
     // AIO's clients send neither, and get JSON unless they ask for progress.
-    let headers = request.headers_mut();
+    let headers = &mut head.headers;
     headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
+    headers.remove(CONTENT_LENGTH);
     headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
     // `Sites` has checked the host and the origin.
     let config = StreamableHttpServerConfig::default()
@@ -114,5 +118,12 @@ async fn message(tools: Tools, mut request: Request) -> http::Response<Body> {
     let handler = move || Ok(Handler::for_one_message(tools.toolbox.clone()));
     let service =
         StreamableHttpService::new(handler, NeverSessionManager::default().into(), config);
-    service.handle(request).await.map(Body::new)
+    Ok(service.handle(Request::from_parts(head, body)).await.map(Body::new))
+}
+
+async fn read(body: Body) -> Result<Bytes> {
+    to_bytes(body, MAX_MESSAGE).await.map_err(|error| {
+        let limit = MAX_MESSAGE >> 20;
+        Error::new(Code::TooLarge, format_args!("{error}; a message has at most {limit} MiB"))
+    })
 }

@@ -10,12 +10,11 @@ use belljar_protocol::{
     hub::{CallTool, ReloadServers, ServerState, Which},
 };
 use belljar_tools::{OWN_SERVERS, Object};
-use http_body_util::{BodyExt, Limited};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{MAX_MESSAGE, Tools, handler};
+use super::{Tools, handler, read};
 use crate::{
     endpoint::{Endpoint, Endpoints},
     failure::Answer,
@@ -106,8 +105,7 @@ async fn call(Tools { toolbox, .. }: Tools, mut path: PathValues, body: Body) ->
 
 /// Unlike other bodies it keeps its nulls, which may mean something to a tool.
 async fn arguments(body: Body) -> belljar_protocol::Result<Object> {
-    let bytes = Limited::new(body, MAX_MESSAGE).collect().await;
-    let bytes = bytes.map_err(|error| Error::new(Code::TooLarge, error))?.to_bytes();
+    let bytes = read(body).await?;
     let json = if bytes.trim_ascii().is_empty() { b"null" } else { &bytes[..] };
     let invalid =
         |error| Error::new(Code::Invalid, format!("the body must be a JSON object: {error}"));

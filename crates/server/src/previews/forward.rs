@@ -1,5 +1,7 @@
 //! Passes one request to a server in a sandbox, and its answer or WebSocket back.
 
+use std::io;
+
 use axum::{body::Body, extract::Request, response::Response};
 use belljar_protocol::{
     Error, Result,
@@ -7,13 +9,15 @@ use belljar_protocol::{
     network::ConnectPort,
     wire,
 };
+use futures_util::StreamExt;
 use http::{
     HeaderMap, HeaderValue, Method, StatusCode, Version,
     header::{CONNECTION, LOCATION, ORIGIN, UPGRADE},
 };
 use hyper::upgrade::{self, OnUpgrade};
 use hyper_util::rt::TokioIo;
-use tokio::io::copy_bidirectional_with_sizes;
+use tokio::io::{copy_bidirectional_with_sizes, join, split};
+use tokio_util::io::{ReaderStream, StreamReader};
 
 use super::{
     names::Destination,
@@ -35,7 +39,7 @@ pub struct Course<'a> {
 
 pub async fn forward(
     app: &App,
-    target: &Target,
+    target: Target,
     course: Course<'_>,
     request: Request,
 ) -> Result<Response> {
@@ -60,7 +64,7 @@ pub async fn forward(
     }
 
     let key = Key { sandbox: target.id(), destination, caller: target.caller().name() };
-    let dial = async |input| connect(app, target, destination, port_url.flatten(), input).await;
+    let dial = async |input| connect(app, &target, destination, port_url.flatten(), input).await;
     let mut reply = app.previews.pool.send(key, Request::from_parts(head, body), dial).await?;
 
     let switches = reply.status() == StatusCode::SWITCHING_PROTOCOLS;
@@ -70,7 +74,7 @@ pub async fn forward(
     if switches {
         let unasked = || Error::failed("the server in the sandbox left HTTP without being asked");
         let sockets = (caller_socket.ok_or_else(unasked)?, upgrade::on(&mut reply));
-        app.tasks.spawn(app.closing.clone().run_until_cancelled_owned(tunnel(sockets)));
+        app.tasks.spawn(app.closing.clone().run_until_cancelled_owned(tunnel(sockets, target)));
         ask_for_websocket(reply.headers_mut());
     }
     Ok(reply.map(Body::new))
@@ -144,9 +148,14 @@ fn ask_for_websocket(headers: &mut HeaderMap) {
     headers.insert(UPGRADE, HeaderValue::from_static("websocket"));
 }
 
-async fn tunnel((caller, server): (OnUpgrade, OnUpgrade)) -> Option<()> {
+/// A socket to an editor is a shell, so nothing more goes in once its key is revoked.
+async fn tunnel((caller, server): (OnUpgrade, OnUpgrade), target: Target) -> Option<()> {
     let (caller, server) = tokio::try_join!(caller, server).ok()?;
-    let (mut caller, mut server) = (TokioIo::new(caller), TokioIo::new(server));
+    let ((input, output), mut server) = (split(TokioIo::new(caller)), TokioIo::new(server));
+    let input = ReaderStream::with_capacity(input, SOCKET_BUFFER).map(|bytes| {
+        if target.is_revoked() { Err(io::ErrorKind::PermissionDenied.into()) } else { bytes }
+    });
+    let mut caller = join(StreamReader::new(input), output);
     copy_bidirectional_with_sizes(&mut caller, &mut server, SOCKET_BUFFER, SOCKET_BUFFER)
         .await
         .ok()

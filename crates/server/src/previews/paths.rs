@@ -62,7 +62,7 @@ async fn serve(app: &App, request: Request, for_a_person: bool) -> Result<Respon
     let caller = app.credentials.identify(app.manager.store(), request.headers(), &uri);
     if !for_a_person {
         let target = Target::new(app, caller?, sandbox.map(str::to_owned)).await?;
-        return forward(app, &target, course, request).await;
+        return forward(app, target, course, request).await;
     }
 
     let id = sandbox.unwrap_or(&app.default_sandbox);

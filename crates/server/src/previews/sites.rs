@@ -88,7 +88,7 @@ pub async fn serve(app: &App, site: Site, request: Request) -> Result<Response> 
     let named = Some(site.sandbox).filter(|id| *id != app.default_sandbox);
     let target = Target::new(app, caller, named).await?;
     let (destination, origin) = (site.destination, Origin::Preview);
-    forward(app, &target, Course { destination, origin, prefix: "", path: uri.path() }, request)
+    forward(app, target, Course { destination, origin, prefix: "", path: uri.path() }, request)
         .await
 }
 

@@ -150,7 +150,7 @@ async fn serve(
         // The directions run side by side: a shell may take no input until its output is read.
         tokio::select! {
             result = send_output(output, pending_replies, renderer, &mut sink) => result,
-            result = take_input(&mut stream, to_guest, replies) => result,
+            result = take_input(&target, &mut stream, to_guest, replies) => result,
         }
     };
     let (code, error) = match app.closing.child_token().run_until_cancelled(relay).await {
@@ -200,11 +200,15 @@ async fn send_output(
 
 /// Ends when the client does. If the guest takes no more input, its output tells why.
 async fn take_input(
+    target: &Target,
     stream: &mut SplitStream<WebSocket>,
     to_guest: mpsc::Sender<Frame>,
     replies: mpsc::Sender<Message>,
 ) -> Result<()> {
     while let Some(message) = stream.next().await {
+        if target.is_revoked() {
+            return Err(Error::refused("the key of this connection was revoked"));
+        }
         match messages::read(message.map_err(Error::refused)?) {
             Some(FromClient::Forward(frame)) => _ = to_guest.send(frame).await,
             Some(FromClient::Answer(reply)) => _ = replies.send(reply).await,
