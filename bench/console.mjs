@@ -44,6 +44,7 @@ const diff = await scroll(page.getByRole("group", { name: "Diff" }));
 await page.getByRole("link", { name: "Terminal" }).click();
 const rows = page.locator(".xterm-rows");
 await rows.getByText("$").waitFor();
+await page.locator(".xterm").click();
 // From the key's event to the frame in which the terminal has drawn its echo.
 await rows.evaluate((it) => {
   let pressed;

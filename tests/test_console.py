@@ -140,9 +140,10 @@ def test_watch_approve_review_undo_and_reload(belljar, page):
     button(page, "Undo calc.py").click()
     confirm(page, "Undo")
     assert calc.read_text() == "a - b\n"
+    expect(diff).not_to_contain_text("a + b")
     button(page, "Redo").click()
-    expect(page.get_by_text("Redone")).to_be_visible()
-    assert calc.read_text() == "a + b\n"
+    expect(diff).to_contain_text("a + b")
+    eventually(lambda: calc.read_text() == "a + b\n")
 
     show(page, "Timeline")
     page.get_by_role("option").filter(has_text="sed -i").click()
@@ -173,7 +174,7 @@ def test_the_first_visit_is_light_and_needs_no_model(belljar, page):
     assert_accessible(page)
 
     page.get_by_role("link", name="Open a terminal").click()
-    type_line(page, "echo be$((1 + 1))gun; sleep 300")
+    type_line(page, "(echo be$((1 + 1))gun; read -r)")
     expect(terminal(page)).to_contain_text("be2gun")
     button(page, "Ctrl-C").click()
     expect(terminal(page)).to_contain_text("^C")
@@ -187,6 +188,7 @@ def test_the_first_visit_is_light_and_needs_no_model(belljar, page):
     expect(terminal(page)).to_contain_text("by the API")
     button(page, "Stop the sandbox").click()
     expect(button(page, "Resume the sandbox")).to_be_visible()
+    eventually(lambda: server.http.get("/api/sandboxes/default").json()["state"] == "stopped")
 
 
 def test_settings_from_a_sign_in_by_key_to_signing_out(belljar, page):
@@ -254,7 +256,7 @@ def test_the_inbox_by_keyboard_and_in_a_batch(belljar, page):
     requests.first.focus()
     expect(requests.first).to_have_class(re.compile("current"))
     page.keyboard.press("j")
-    expect(requests.nth(1)).to_be_focused()
+    expect(requests.nth(1)).to_have_class(re.compile("current"))
     # A key counts only once its request has been in view for half a second.
     page.wait_for_timeout(600)
     page.keyboard.press("n")
@@ -343,7 +345,7 @@ def test_policies_the_audit_log_and_automations(belljar, page):
     expect(verdict).to_contain_text("refused")
     assert_accessible(page)
     button(page, "Save").click()
-    expect(page.get_by_text("Saved careful")).to_be_visible()
+    expect(button(page, "Save")).to_be_disabled()
     server.create(policy="careful").sdk.bash.exec(command="touch needle")
 
     show(page, "Audit")

@@ -1,6 +1,6 @@
 // One conversation's or sandbox's events, folded as they arrive into a chat and a timeline.
 
-import { signal } from "@preact/signals";
+import { batch, signal } from "@preact/signals";
 import type { Event, EventOf } from "../api/client";
 import { type Delta, follow } from "../api/stream";
 
@@ -20,6 +20,9 @@ export type Step = {
 
 export type Said = { entry: Entry; outcome?: EntryOf<"outcome">; step?: Step; changed?: boolean };
 
+/** In ms. */
+const LEAST_PAUSE = 30;
+
 export class Log {
   steps: Step[] = [];
   chat: Said[] = [];
@@ -27,13 +30,16 @@ export class Log {
   /** Each checkpoint, with the `seq` of the step that led to it. */
   changes: { checkpoint: string; step: number }[] = [];
   hasTurns = false;
-  /** Counts the batches of events, for what shows the lists above. */
+  /** The `seq` of the latest event, for what shows the lists above. */
   readonly version = signal(0);
   /** The latest checkpoint, for what shows files. */
   readonly checkpoint = signal("");
   readonly draft = signal({ thought: "", reply: "" });
   readonly isOpen = signal(false);
 
+  private writing = { thought: "", reply: "" };
+  private timer?: ReturnType<typeof setTimeout>;
+  private announcedAt = 0;
   private last = 0;
   private cut?: number;
   private changesBeforeTurn = 0;
@@ -50,7 +56,7 @@ export class Log {
     const receive = (updates: (Event | Delta)[]) => this.receive(updates);
     const connected = (is: boolean) => {
       this.isOpen.value ||= is;
-      this.draft.value = { thought: "", reply: "" };
+      this.writing = { thought: "", reply: "" };
     };
     const update = () => {
       shown.abort();
@@ -69,7 +75,7 @@ export class Log {
   }
 
   private receive(updates: (Event | Delta)[]) {
-    const [draft, before] = [{ ...this.draft.peek() }, this.last];
+    const draft = this.writing;
     for (const update of updates) {
       if (!("seq" in update)) {
         draft[update.type] += update.text;
@@ -85,9 +91,20 @@ export class Log {
       if (update.type === "notice" || update.type === "turn_ended")
         draft.thought = draft.reply = "";
     }
-    this.draft.value = draft;
-    this.checkpoint.value = this.changes.at(-1)?.checkpoint ?? "";
-    if (this.last !== before) this.version.value++;
+    this.announce();
+  }
+
+  /** A flood of events is shown a few times a second, and more rarely as the lists grow. */
+  private announce() {
+    const pause = this.announcedAt + LEAST_PAUSE + this.steps.length / 200 - performance.now();
+    this.timer ??= setTimeout(() => {
+      [this.timer, this.announcedAt] = [undefined, performance.now()];
+      batch(() => {
+        this.draft.value = { ...this.writing };
+        this.checkpoint.value = this.changes.at(-1)?.checkpoint ?? "";
+        this.version.value = this.last;
+      });
+    }, pause);
   }
 
   private addEvent(event: Event) {

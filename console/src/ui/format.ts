@@ -36,10 +36,11 @@ export function bytes(size: number) {
   return `${scaled.toFixed(power && scaled < 10 ? 1 : 0)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
-/** Dollars where the model's prices are known, and else tokens. */
+/** Dollars where the model's prices are known, and else tokens, if the agent tells those. */
 export function spent({ cost, input_tokens, output_tokens }: Schema["Usage"]) {
   if (cost != null) return `$${cost.toFixed(cost > 0 && cost < 0.01 ? 4 : 2)}`;
-  return `${compactFormat.format(input_tokens + output_tokens)} tokens`;
+  const tokens = input_tokens + output_tokens;
+  return tokens ? `${compactFormat.format(tokens)} tokens` : "";
 }
 
 export function counted(counts: Schema["Counts"]) {

@@ -132,7 +132,9 @@ function Item({ place, said }: { place: Place; said: Said }) {
           {entry.error && <Note tone="bad">{sentence(entry.error)}</Note>}
           <p class="divider">
             <span>
-              {STOPS[entry.stop]} · {duration(entry.duration_ms)} · {spent(entry.usage)}
+              {[STOPS[entry.stop], duration(entry.duration_ms), spent(entry.usage)]
+                .filter(Boolean)
+                .join(" · ")}
             </span>
             {said.changed && (
               <a href={to("conversations", entry.conversation, "changes")}>Review changes</a>

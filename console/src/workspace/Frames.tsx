@@ -14,6 +14,9 @@ import type { Place } from "./place";
 const ALLOWED =
   "allow-scripts allow-same-origin allow-forms allow-popups allow-modals allow-downloads";
 
+/** The sandbox's browser listens there, and serves no page. */
+const DEVTOOLS_PORT = "9222";
+
 type FrameProps = { id: string; path: string; title: string; children?: ComponentChildren };
 
 function Frame({ id, path, title, children }: FrameProps) {
@@ -53,7 +56,7 @@ export function Browser({ id }: Place) {
 export function Previews({ id }: Place) {
   const listening = async () => {
     const about = await body(api.GET("/v1/sandbox", inSandbox(id)));
-    return about.detail.system.occupied_ports;
+    return about.detail.system.occupied_ports.filter((port) => port !== DEVTOOLS_PORT);
   };
   const [chosen, choose] = useState("");
   return (
@@ -99,6 +102,7 @@ export function Editor({ id }: Place) {
     return (
       <Frame id={id} path={shown.path} title={shown.title}>
         <Segments label="Editor" value={shown.component} {...{ options, choose }} />
+        <span class="muted small clip">Blank? Open it in a new tab</span>
       </Frame>
     );
   }

@@ -8,7 +8,7 @@ import { baseName, policyName, spent } from "../ui/format";
 import { toast } from "../ui/overlays";
 import { Badge, Status } from "../ui/states";
 import { fork } from "./history";
-import type { Place } from "./place";
+import { type Place, stop } from "./place";
 
 export function Header(place: Place) {
   const { id, sandbox, conversation } = place;
@@ -27,7 +27,6 @@ export function Header(place: Place) {
     toast("The agent pauses once its present call has ended.");
     return steer("pause")();
   };
-  const stop = () => api.POST("/api/sandboxes/{id}/stop", withId(id)).finally(refresh);
   const save = async (id: string) => {
     const call = api.GET("/api/conversations/{id}/export", { ...withId(id), parseAs: "blob" });
     download(await body(call), `conversation-${id}.jsonl`);
@@ -68,7 +67,7 @@ export function Header(place: Place) {
           </Button>
         )}
         {!isWorking && sandbox?.state === "running" && (
-          <Button run={stop} icon="stop" label="Stop the sandbox" />
+          <Button run={() => stop(id)} icon="stop" label="Stop the sandbox" />
         )}
         <Button run={() => fork(place)} icon="fork" label="Fork" disabled={isWorking} />
         {conversation && (

@@ -13,7 +13,9 @@ import type { Place } from "./place";
 
 const OWN_SESSION = "console";
 const COLOURS = ["black", "red", "green", "yellow", "blue", "magenta", "cyan", "white"];
+// In ms. A sandbox that is stopping counts as running for a moment after its terminals close.
 const RETRY = 700;
+const AFTER_A_LOSS = 3000;
 
 export default function Terminal({ id, conversation, log }: Place) {
   const hasTurns = log.version.value > 0 && log.hasTurns;
@@ -149,6 +151,7 @@ async function attach(
 ) {
   let socket: WebSocket | undefined;
   let isRedraw = false;
+  let pause = RETRY;
   const send = (message: string | Uint8Array<ArrayBuffer>) =>
     socket?.readyState === WebSocket.OPEN && socket.send(message);
   const resize = () =>
@@ -173,6 +176,7 @@ async function attach(
       // In order with the output, which `reset` would not be.
       terminal.write("\x1bc");
       isRedraw = true;
+      pause = AFTER_A_LOSS;
       tell();
       resize();
     } else if (message.type === "error") {
@@ -198,9 +202,11 @@ async function attach(
       const made = new WebSocket(url.replace("http", "ws"));
       socket = Object.assign(made, { binaryType: "arraybuffer", onmessage: receive });
       await new Promise((closed) => made.addEventListener("close", closed));
+      if (pause === AFTER_A_LOSS && !signal.aborted) tell("Reconnecting…");
     } catch (error) {
       if (!signal.aborted) tell(messageOf(error));
     }
-    await new Promise((done) => setTimeout(done, RETRY));
+    await new Promise((done) => setTimeout(done, pause));
+    pause = RETRY;
   }
 }

@@ -15,7 +15,7 @@ import { Chat, Requests } from "./Chat";
 import { Files } from "./Files";
 import { Browser, Editor, Previews } from "./Frames";
 import { Header } from "./Header";
-import { type Place, resume } from "./place";
+import { type Place, resume, stopping } from "./place";
 import { Timeline } from "./Timeline";
 
 type Tab = { name: string; icon: IconName; Pane: FunctionComponent<Place>; wakes?: boolean };
@@ -92,7 +92,7 @@ export function Workspace() {
               </a>
             ))}
           </Tabs>
-          {tab.wakes && sandbox?.state !== "running" ? (
+          {tab.wakes && (sandbox?.state !== "running" || stopping.value === id) ? (
             <Stopped {...place} />
           ) : (
             <tab.Pane {...place} />

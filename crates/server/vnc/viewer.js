@@ -72,6 +72,7 @@ function apply() {
   $("status").textContent = screen.viewOnly ? "Watching" : "Sharing the mouse and keyboard";
 }
 
+document.body.classList.toggle("framed", parent !== window);
 $("watch").checked = ["true", "1"].includes(options.get("view_only"));
 $("fit").checked = options.get("resize") !== "off";
 $("watch").onchange = $("fit").onchange = apply;
