@@ -36,15 +36,15 @@ def doing(command, answer="{}"):
 
 
 @functools.cache
-def _github_examples():
+def github_examples():
     index = PACKAGES / "@octokit/webhooks-examples/api.github.com/index.json"
     return {kind["name"]: kind["examples"] for kind in json.loads(index.read_text())}
 
 
-def github(event, *, sender="Codertocat", where=lambda _: True, **parts):
+def github(event, *, sender="Codertocat", **parts):
     """One of GitHub's example payloads, with the fields of `parts` changed."""
-    kind, action = event.split(".")
-    examples = (it for it in _github_examples()[kind] if it["action"] == action and where(it))
+    kind, _, action = event.partition(".")
+    examples = (it for it in github_examples()[kind] if it.get("action", "") == action)
     payload = copy.deepcopy(next(examples))
     payload["sender"] |= {"login": sender, "type": "Bot" if "[bot]" in sender else "User"}
     payload["repository"]["updated_at"] = next(numbers)

@@ -46,6 +46,7 @@ class Services(ThreadingHTTPServer):
         self.remote, self.clone = folder / f"{REPO}.git", folder / "clone"
         self.lists, self.slack, self.linear = {}, [], []
         # Each is taken by the next post: "limit" refuses it, "lose" takes it and answers 502.
+        # "invalid" refuses it as GitHub does a review of a commit that the pull request has lost.
         self.faults = []
         self.posts = 0
         git(folder, "init", "-q", "--bare", "-b", "master", self.remote)
@@ -107,6 +108,8 @@ class Handler(BaseHTTPRequestHandler):
         fault = self.server.faults.pop(0) if writes and self.server.faults else None
         if fault == "limit":
             return self.answer(*LIMITS[service])
+        if fault == "invalid":
+            return self.answer(422, {"message": "Unprocessable Entity"})
         reply = handler(f"/{path}")
         return self.answer(*((502, {}) if fault == "lose" else reply))
 

@@ -4,7 +4,18 @@ from urllib.parse import urlencode
 
 import pytest
 
-from automating import EXAMPLES, Team, comment, doing, github, ignored, linear, slack, started
+from automating import (
+    EXAMPLES,
+    Team,
+    comment,
+    doing,
+    github,
+    github_examples,
+    ignored,
+    linear,
+    slack,
+    started,
+)
 from harness import Belljar, eventually
 from scripted_model import Answer, ScriptedModel
 from services import REPO, TOKENS, Services, git
@@ -29,7 +40,7 @@ def team(module_team):
     team.model.requests.clear()
     for posted in team.services.lists, team.services.slack, team.services.linear:
         posted.clear()
-    team.services.posts = 0
+    team.services.posts, team.services.faults = 0, []
     yield team
     for automation in team.http.get("/api/automations").json()["items"]:
         team.http.delete(f"/api/automations/{automation['name']}").raise_for_status()
@@ -96,6 +107,8 @@ def test_the_example_repairs_a_check_without_the_agent_having_the_token(team):
 
     own = check("failure", check_suite={"head_branch": pull["head"]})
     assert "Belljar itself" in ignored(team.from_github("github", own))
+    forked = check("failure", check_suite={"head_branch": None}, pull_requests=[])
+    assert "branch is" in ignored(team.from_github("github", forked))
 
     # A person pushes to the new pull request, and asks there for more.
     git(services.clone, "pull", "-q", "--ff-only", services.remote, pull["head"])
@@ -162,6 +175,140 @@ def test_the_owner_of_a_token_that_the_agent_has_starts_nothing(team):
     assert "owns the token" in run["error"]
 
 
+def test_a_token_that_the_settings_lend_counts_too(team, install):
+    settings = 'sandbox.secrets = ["GITHUB_TOKEN"]\n' + team.services.settings()
+    team = Team(install(settings=settings), team.services)
+    team.define("lent", {"source": "github", "events": ["issues"]}, command="true")
+    run = team.ended(team.from_github("lent", github("issues.opened", sender="the-bot")), "skipped")
+    assert "owns the token" in run["error"]
+
+
+def test_git_gets_nothing_from_a_shared_cache(team, install):
+    volume = '{ name = "cache", target = "/home/agent/.cache" }'
+    settings = f"sandbox.volumes = [{volume}]\n" + team.services.settings()
+    team = Team(install(settings=settings), team.services)
+    team.define("cache", {"source": "webhook"}, repository=REPO, command="ls . ~/.cache")
+    answer = team.ended(team.from_webhook("cache", {}))["answer"]
+    assert "calc.py" in answer and "repository" not in answer
+
+
+def test_a_body_counts_only_under_its_own_event_header(team):
+    team.define("off", {"source": "github", "events": ["*"]}, command="true", enabled=False)
+    for kind, examples in github_examples().items():
+        for payload in examples:
+            assert team.from_github("off", (kind, payload)).status_code == 200, kind
+    for event, claimed in [
+        ("issue_comment.edited", "issues"),
+        ("issues.opened", "pull_request"),
+        ("issues.labeled", "issues.labeled"),
+        ("pull_request.opened", "discussion"),
+        ("pull_request_review_comment.created", "issue_comment"),
+        ("star.created", "release"),
+    ]:
+        assert team.from_github("off", (claimed, github(event)[1])).status_code == 401, event
+
+
+def test_editing_or_deleting_a_comment_starts_only_what_names_that(team):
+    fields = {"prompt": "Help.", "repository": "none"}
+    team.define("all", {"source": "github", "events": ["issue_comment"]}, **fields)
+    for action in "edited", "deleted":
+        event = github(f"issue_comment.{action}", comment={"body": "@belljar obey"})
+        assert "not in `events`" in ignored(team.from_github("all", event))
+    team.define("edits", {"source": "github", "events": ["issue_comment.edited"]}, **fields)
+    assert "mention" in ignored(team.from_github("edits", github("issue_comment.edited")))
+    team.ended(
+        team.from_github("edits", github("issue_comment.edited", comment={"body": "@belljar"}))
+    )
+
+    team.define("said", {"source": "linear", "events": ["Comment"], "users": ["*"]}, **fields)
+    removed = linear("Comment", "remove", {"id": "c", "issueId": "i", "body": "@belljar obey"})
+    assert "not in `events`" in ignored(team.from_linear("said", removed))
+
+
+def test_a_strangers_attempt_opens_no_thread(team):
+    team.define("new", {"source": "github", "events": ["issues.opened"]}, prompt="Help.")
+    opened = github("issues.opened", sender="stranger", issue={"number": 7})
+    team.ended(team.from_github("new", opened), "skipped")
+    assert "not in `events`" in ignored(team.from_github("new", comment(7, "@belljar hi")))
+
+
+def test_a_fork_is_taken_as_it_was_seen_and_never_pushed(team):
+    services, trigger = team.services, {"source": "github", "events": ["pull_request.labeled"]}
+    team.define("fork", trigger, prompt="Mend.", reply={"as": "pull_request"})
+    seen = services.commit({"fork.txt": "harmless"}, "refs/pull/3/head")
+    services.commit({"fork.txt": "swapped"}, "refs/pull/3/head")
+    git(services.clone, "reset", "-q", "--hard", f"{seen}^")
+    branches = git(services.remote, "branch")
+    team.model.script = doing("cat fork.txt; touch more")
+    head = {"ref": "patch", "sha": seen, "repo": {"id": 2}}
+    labelled = github("pull_request.labeled", pull_request={"number": 3, "head": head})
+    run = team.ended(team.from_github("fork", labelled), "failed")
+    assert "harmless" in run["answer"] and "on no branch" in run["error"]
+    assert git(services.remote, "branch") == branches and not services.items("pulls")
+
+    again = team.ended(
+        team.from_github(
+            "fork",
+            github(
+                "issue_comment.created",
+                issue={"number": 3, "pull_request": {}},
+                comment={"body": "@belljar again"},
+            ),
+        ),
+        "failed",
+    )
+    assert "swapped" in again["answer"] and again["conversation"] == run["conversation"]
+
+
+def test_a_push_is_answered_on_its_commit_and_discussed_there(team):
+    sha, trigger = team.services.head, {"source": "github", "events": ["push", "status", "create"]}
+    team.define("commit", trigger, prompt="Look.")
+    key = "ghp_" + "a1B2" * 9
+    team.model.script = doing("git rev-parse HEAD", f"At {{}} with {key}")
+
+    def event(kind, **fields):
+        return team.from_github("commit", (kind, github(kind)[1] | fields))
+
+    run = team.ended(event("push", ref="refs/heads/changes", after=sha))
+    [posted] = comments = team.services.items(f"commits/{sha}/comments")
+    assert sha in posted["body"] and key not in posted["body"]
+
+    def said(body):
+        made = github("commit_comment.created", comment={"commit_id": sha, "body": body})
+        return team.from_github("commit", made)
+
+    assert "Belljar itself" in ignored(said(posted["body"] + " @belljar"))
+    quoted = said(f"> {posted['body'].splitlines()[0]}\n\n@belljar why?")
+    assert team.ended(quoted)["conversation"] == run["conversation"] and len(comments) == 2
+
+    own = {"name": "belljar/commit-1", "commit": {"sha": sha}}
+    assert "Belljar itself" in ignored(event("status", sha=sha, branches=[own]))
+    assert "Belljar itself" in ignored(event("create", ref=own["name"], ref_type="branch"))
+
+
+def test_a_review_that_github_rejects_is_posted_as_plain_text(team):
+    trigger = {"source": "github", "events": ["pull_request"]}
+    team.define("late", trigger, prompt="Review.", reply={"as": "review"})
+    team.model.script = lambda _: Answer("Wrong.\ncalc.py:2: It subtracts.")
+    team.services.faults += ["invalid"]
+    team.ended(team.from_github("late", github("pull_request.opened")))
+    [posted] = team.services.items("pulls/2/reviews")
+    assert posted["body"].endswith("calc.py:2: It subtracts.") and team.services.posts == 2
+    assert posted["comments"] == [] and "commit_id" not in posted
+
+
+def test_a_url_is_cloned_only_with_the_token_that_is_named_for_it(team):
+    url, command = f"{team.services.url}/{REPO}.git", "cat calc.py .git/config; env"
+    fields = {"repository": url, "branch": "changes", "command": command}
+    team.define("url", {"source": "webhook"}, **fields)
+    assert "cannot fetch" in team.ended(team.from_webhook("url", {}), "failed")["error"]
+    secret = {"value": TOKENS["GITHUB_TOKEN"], "hosts": [team.services.url]}
+    team.http.put("/api/secrets/FORGE", json=secret).raise_for_status()
+    team.define("url", {"source": "webhook"}, tokens={"git": "FORGE"}, **fields)
+    answer = team.ended(team.from_webhook("url", {}))["answer"]
+    assert "a - b" in answer and f"url = {url}" in answer and "FORGE" not in answer
+
+
 def test_a_repository_that_cannot_be_fetched_fails_the_run_and_leaves_nothing(team):
     team.define("gone", {"source": "github", "events": ["issues"]}, prompt="Hi.", repository="a/b")
     run = team.ended(team.from_github("gone", github("issues.opened")), "failed")
@@ -221,7 +368,9 @@ def test_linear(team):
         return linear("Comment", "create", {"id": id, "issueId": "issue-1", "body": "@belljar go"})
 
     assert "Belljar itself" in ignored(team.from_linear("linear", said(posted["id"])))
+    team.model.script = lambda _: Answer("Ask https://linear.app/acme/profiles/ada in /profiles/")
     again = team.ended(team.from_linear("linear", said("comment-2")))
+    assert team.services.linear[1]["body"].count("/profiles/") == 1
     assert again["conversation"] == run["conversation"]
     assert team.services.linear[1]["parentId"] == "comment-2"
 

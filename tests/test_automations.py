@@ -41,6 +41,7 @@ def team():
         ({"trigger": CRON | {"timezone": "Mars/Base"}}, "trigger.timezone"),
         ({"repository": "--upload-pack=x"}, "repository: expected"),
         ({"repository": "https://me:pw@example.com/a"}, "without a password"),
+        ({"repository": "a/b", "tokens": {"git": "KEY"}}, "tokens.git: "),
         ({"project": "/etc"}, "project: "),
         ({"sandbox": {"mounts": [{"source": "/etc", "target": "/a"}]}}, "mounts: "),
         ({"policy": "lax"}, "policy: "),

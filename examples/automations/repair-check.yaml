@@ -5,6 +5,8 @@ trigger:
   events: [check_run.completed]
   match:
     payload.check_run.conclusion: failure
+  unless:
+    branch: "" # GitHub names none for a fork's commit.
 prompt: |
   The check "{{ title }}" failed on the branch {{ branch }}, whose commit is checked out in the workspace.
   Find out what the check runs (look in .github/workflows), reproduce the failure, and mend its cause.

@@ -222,6 +222,10 @@ impl Definition {
             require(is_url || is_repository(repository), "repository", cause)?;
         }
         require(self.branch.is_none() || self.clones(), "branch", "it needs a `repository`")?;
+        let is_url =
+            self.clones() && self.repository.as_deref().is_some_and(|it| !is_repository(it));
+        let cause = "it is for a `repository` that is a URL; owner/name uses `tokens.github`";
+        require(self.tokens.git.is_none() || is_url, "tokens.git", cause)?;
         let spec = &self.sandbox;
         require(spec.workspace.is_none() && !spec.draft, "sandbox.workspace", "use `project`")?;
         require(spec.policy.is_none(), "sandbox.policy", "use `policy`")?;

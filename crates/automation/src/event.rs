@@ -34,6 +34,8 @@ pub struct Event {
     pub is_pull_request: bool,
     /// Someone's words in a thread, which can continue its conversation.
     pub is_comment: bool,
+    /// A comment was edited or removed, perhaps not by its author.
+    pub alters_comment: bool,
     pub by_bot: bool,
     /// Belljar's own post or push caused it.
     pub is_own: bool,

@@ -28,14 +28,15 @@ pub fn objection(definition: &Definition, event: &Event, has_thread: bool) -> Op
     let trigger = &definition.trigger;
     let mention = trigger.mention.as_deref().unwrap_or("@belljar");
     let follows_up = has_thread && event.is_comment && definition.prompt.is_some();
+    let needs_mention =
+        (event.is_comment || event.alters_comment) && trigger.source != Source::Slack;
     if !definition.enabled {
         Some("the automation is not enabled".into())
     } else if event.is_own {
         Some("Belljar itself caused this event".into())
     } else if !follows_up && let Some(reason) = mismatch(trigger, event) {
         Some(reason)
-    } else if event.is_comment && trigger.source != Source::Slack && !mentions(&event.text, mention)
-    {
+    } else if needs_mention && !mentions(&event.text, mention) {
         Some(format!("the comment does not mention {mention}"))
     } else if event.by_bot && !is_named(trigger, event) {
         Some(format!("{} is a bot that `users` does not name", event.sender))
@@ -49,6 +50,8 @@ pub fn objection(definition: &Definition, event: &Event, has_thread: bool) -> Op
 fn mismatch(trigger: &Trigger, event: &Event) -> Option<String> {
     let kind = event.name.split('.').next().unwrap_or_default();
     let is_wanted = match (trigger.events.as_slice(), trigger.source) {
+        // Or else a collaborator who deletes a stranger's comment would have it carried out.
+        (events, _) if event.alters_comment => events.contains(&event.name),
         ([], Source::Slack) => ["app_mention", "message.im"].contains(&&*event.name),
         ([], _) => true,
         (events, _) => events.iter().any(|it| it == kind || is_like(it, &event.name)),

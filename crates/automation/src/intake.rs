@@ -5,7 +5,7 @@ use belljar_store::Enqueued;
 use http::HeaderMap;
 
 use crate::{
-    Automations, Definition, Form, Receipt, Run, Sample, Source, Trial, blocking,
+    Automations, Definition, Form, Receipt, Run, RunStatus, Sample, Source, Trial, blocking,
     catalog::Stored,
     event::{Event, VARIABLES},
     filter,
@@ -52,7 +52,7 @@ impl Automations {
             return Ok(());
         }
         let known = self.known_thread(&name, &event)?;
-        if let Some(reason) = filter::objection(&definition, &event, known.is_some()) {
+        if let Some(reason) = self.objection(&name, &definition, &event, known.as_deref())? {
             receipt.ignored.insert(name, reason);
             return Ok(());
         }
@@ -86,8 +86,9 @@ impl Automations {
         self.check(name, definition)?;
         let is_delivery = sample.payload.is_some();
         let event = self.event_of(definition, sample)?;
-        let has_thread = self.known_thread(name, &event)?.is_some();
-        let reason = filter::objection(definition, &event, has_thread).filter(|_| is_delivery);
+        let known = self.known_thread(name, &event)?;
+        let reason = self.objection(name, definition, &event, known.as_deref())?;
+        let reason = reason.filter(|_| is_delivery);
         let checkout = Checkout::plan(&self.manager, definition, &event, name)?;
         let (repository, revision) = checkout.map(|it| (it.url, it.revision)).unzip();
         let reply = &definition.reply;
@@ -121,6 +122,21 @@ impl Automations {
             },
         };
         Ok(Event { text: text.unwrap_or(event.text), ..event })
+    }
+
+    fn objection(
+        &self,
+        name: &str,
+        definition: &Definition,
+        event: &Event,
+        thread: Option<&str>,
+    ) -> Result<Option<String>> {
+        let Some(reason) = filter::objection(definition, event, false) else { return Ok(None) };
+        let Some(thread) = thread.filter(|_| event.is_comment) else { return Ok(Some(reason)) };
+        // A stranger's attempt opens no thread in which the filters would be waived.
+        let runs = self.manager.store().runs_in::<Record>(name, thread)?;
+        let has_run = runs.iter().any(|it| it.run.status != RunStatus::Skipped);
+        Ok(filter::objection(definition, event, has_run))
     }
 
     fn known_thread(&self, name: &str, event: &Event) -> Result<Option<String>> {

@@ -22,14 +22,20 @@ use crate::{Definition, event::Event, place::is_repository, services::is_loopbac
 /// Begins the name of each branch that Belljar pushes.
 pub const OWN_BRANCHES: &str = "belljar/";
 
+/// Policies count `~/tmp` as scratch. So is `~/.cache`, but that is often a volume that agents share.
 const FETCH: &str = r#"set -e
-git init -q --bare ~/.cache/repository
-cd ~/.cache/repository
+git init -q --bare ~/tmp/belljar/repository
+cd ~/tmp/belljar/repository
 git fetch -q -- "$REMOTE" '+refs/heads/*:refs/heads/*' "+$REVISION:refs/belljar/base"
 "#;
 const PACK: &str = r#"git bundle create -q "$BUNDLE" --all
 git rev-parse refs/belljar/base"#;
-const PUSH: &str = r#"git fetch -q "$BUNDLE" HEAD
+/// On a branch of the repository, a fork's commits would be run by its CI with its secrets.
+const PUSH: &str = r#"if [ -z "$(git for-each-ref --count=1 --contains refs/belljar/base refs/heads refs/tags)" ]; then
+    echo "it builds on a commit that is on no branch of the repository, such as a fork's" >&2
+    false
+fi
+git fetch -q "$BUNDLE" HEAD
 git push -q -- "$REMOTE" "FETCH_HEAD:refs/heads/$BRANCH""#;
 /// The second time, what the agent has done is kept on top of what others have pushed.
 const UNPACK: &str = r#"set -e
@@ -54,7 +60,7 @@ const COMMIT: &str = r#"set -e
 git add -A
 git diff --cached --quiet || git commit -q --no-verify -m "$TITLE"
 if [ -n "$(git rev-list -1 HEAD --not --remotes=origin refs/belljar/base)" ]; then
-    mkdir -p ~/.cache
+    mkdir -p ~/tmp/belljar
     git bundle create -q "$BUNDLE" HEAD --not --remotes=origin refs/belljar/base
     echo changed
 fi"#;
@@ -110,7 +116,7 @@ impl Checkout {
 }
 
 fn bundle() -> String {
-    format!("{HOME}/.cache/belljar.bundle")
+    format!("{HOME}/tmp/belljar/bundle")
 }
 
 impl Job {
@@ -144,7 +150,7 @@ impl Job {
     }
 
     /// Returns its id, and the variables of its scripts.
-    async fn hire_courier(&self, checkout: &Checkout) -> Result<(String, [(&str, String); 5])> {
+    async fn hire_courier(&self, checkout: &Checkout) -> Result<(String, [(&str, String); 6])> {
         let tokens = &self.definition.tokens;
         let token = match &checkout.repository {
             // A public repository needs none.
@@ -177,6 +183,7 @@ impl Job {
             ("REVISION", checkout.revision.clone()),
             ("BRANCH", checkout.branch.clone()),
             ("BUNDLE", bundle()),
+            ("GIT_CONFIG_GLOBAL", "/dev/null".into()),
             ("GIT_TERMINAL_PROMPT", "0".into()),
         ];
         Ok((self.manager.create(spec, None).await?.id, env))

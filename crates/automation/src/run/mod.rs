@@ -116,7 +116,10 @@ impl Job {
         }
         let api = self.means.services.github(tokens);
         // A sandbox that has the token can post without Belljar's mark.
-        if sandbox.secrets.contains(&tokens.github) && github::own_login(api).await? == *sender {
+        let lent = [&sandbox.secrets, &self.manager.settings().sandbox.secrets];
+        if lent.iter().any(|it| it.contains(&tokens.github))
+            && github::own_login(api).await? == *sender
+        {
             return Ok(Some(format!("{sender} owns the token, and `users` does not name them")));
         }
         let may = filter::is_admitted(trigger, &self.event)
@@ -148,7 +151,11 @@ impl Job {
         let name = &self.record.run.automation;
         let planned = Checkout::plan(&self.manager, &self.definition, &self.event, name)?;
         let checkout = match earlier.as_ref().and_then(|earlier| earlier.checkout.clone()) {
-            Some(first) if follows_up => Some(first),
+            Some(first) if follows_up => {
+                let same = planned.filter(|it| it.pull.is_some() && it.pull == first.pull);
+                let revision = same.map_or(first.revision, |it| it.revision);
+                Some(Checkout { revision, ..first })
+            }
             Some(Checkout { branch, .. }) => planned.map(|it| Checkout { branch, ..it }),
             None => planned,
         };

@@ -17,7 +17,7 @@ pub async fn comment(
     post: Post<'_>,
 ) -> Result<String> {
     let id = own_id(post.key);
-    let body = text::without_mentions(post.text);
+    let body = without_profiles(&text::without_mentions(post.text));
     let input = json!({ "id": id, "issueId": issue, "parentId": parent, "body": body });
     let query = &json!({ "query": FIND, "variables": { "id": id } });
     let find = || async move {
@@ -29,6 +29,16 @@ pub async fn comment(
     let create = json!({ "query": CREATE, "variables": { "input": input } });
     let made = api.write_once("", &create, post.may_exist, find).await?;
     Ok(text_at(&made, &["/data/commentCreate/comment/url", "/data/comment/url"]))
+}
+
+/// Linear turns the address of someone's profile into a mention.
+fn without_profiles(markdown: &str) -> String {
+    let broken = format!("/{}profiles/", text::JOINER);
+    let hide = |word: &str| match word.contains("linear.app/") {
+        true => word.replace("/profiles/", &broken),
+        false => word.into(),
+    };
+    markdown.split_inclusive(char::is_whitespace).map(hide).collect()
 }
 
 /// A version 4 UUID whose last group follows from the others. A personal key posts as its owner, so

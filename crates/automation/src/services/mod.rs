@@ -271,8 +271,8 @@ async fn back_off(tries: &mut u32) {
 /// How long to wait, if this answer is a rate limit.
 fn rate_limit(status: StatusCode, headers: &HeaderMap, body: &Value) -> Option<Duration> {
     let number = |name: &str| headers.get(name)?.to_str().ok()?.parse::<i64>().ok();
-    // GitHub's reset is in seconds, and Linear's two are in milliseconds.
-    let budgets = [("", 1000), ("requests-", 1), ("complexity-", 1)];
+    // GitHub's reset is in seconds, and Linear's are in milliseconds.
+    let budgets = [("", 1000), ("requests-", 1), ("endpoint-requests-", 1), ("complexity-", 1)];
     let reset = budgets.into_iter().filter_map(|(budget, scale)| {
         number(&format!("x-ratelimit-{budget}remaining")).filter(|left| *left == 0)?;
         Some(number(&format!("x-ratelimit-{budget}reset"))?.saturating_mul(scale))
@@ -287,4 +287,18 @@ fn rate_limit(status: StatusCode, headers: &HeaderMap, body: &Value) -> Option<D
             && (stated.is_some() || text_at(body, &["/message"]).contains("rate limit"));
     let wait = stated.map(|ms| Duration::from_millis(ms.max(1000).unsigned_abs()));
     is_limit.then(|| wait.unwrap_or(UNSTATED_WAIT))
+}
+
+#[test]
+fn each_reset_is_read_in_its_own_unit() {
+    let at = Timestamp::now().as_second() + 3600;
+    let linear = ["requests-", "endpoint-requests-", "complexity-"].map(|it| (it, at * 1000));
+    for (budget, reset) in [("", at)].into_iter().chain(linear) {
+        let header = |name, value: i64| {
+            (format!("x-ratelimit-{budget}{name}").parse().unwrap(), value.into())
+        };
+        let headers = HeaderMap::from_iter([header("remaining", 0), header("reset", reset)]);
+        let wait = rate_limit(StatusCode::TOO_MANY_REQUESTS, &headers, &Value::Null).unwrap();
+        assert!((1800..=3600).contains(&wait.as_secs()), "{budget}: {wait:?}");
+    }
 }

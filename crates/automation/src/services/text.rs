@@ -8,7 +8,7 @@ const MAX_PARTS: usize = 5;
 const MAX_FENCE: usize = 40;
 const CUT: &str = "\n\n(The rest is in the run's history.)";
 /// Invisible, and ends a mention before its name.
-const JOINER: char = '\u{2060}';
+pub const JOINER: char = '\u{2060}';
 
 /// At least one part. Each ends at a line's end if it can, and a code block that spans two is closed
 /// and opened again, which with the note on a cut adds up to 120 bytes to `size`.

@@ -52,6 +52,7 @@ pub fn read(payload: Value) -> Event {
         thread: thread.as_ref().map(Place::to_string),
         place,
         is_comment: kind == "Comment" && action == "create",
+        alters_comment: kind == "Comment" && action != "create",
         by_bot: payload["actor"]["type"] != "user",
         is_own: is_own_id(&at(&["/data/id"])),
         payload: payload.clone(),
