@@ -1,7 +1,11 @@
-"""An ACP agent that does what each prompt names, rude things included. It knows no old session."""
+"""An ACP agent that does what each prompt names, rude things included.
+
+With `--loads` it claims to know any old session, and otherwise none.
+"""
 
 import json
 import os
+import signal
 import sys
 
 
@@ -56,13 +60,32 @@ def prompt(texts):
         case ["wait"]:
             say("I am waiting")
             update("plan", entries=[])
-            while json.loads(input())["method"] != "session/cancel":
+            while json.loads(input()).get("method") != "session/cancel":
                 pass
             return {"result": {"stopReason": "cancelled"}}
         case ["loop"]:
             for number in range(100):
                 if permission(f"call-{number}", kind="execute", title="ls") == "cancelled":
                     return {"result": {"stopReason": "cancelled"}}
+        case ["execute", command]:
+            update("tool_call", toolCallId=command, kind="execute", title=command)
+            os.system(command)
+            update("tool_call_update", toolCallId=command, status="completed")
+        case ["deaf"]:
+            update("tool_call", toolCallId="deaf", title="nothing", status="completed")
+            signal.pause()
+        case ["flood"]:
+            for number in range(9):
+                update("tool_call", toolCallId=str(number), title="x" * (8 << 20), rawInput={})
+        case ["hasty"]:
+            call = {"toolCallId": "hasty", "kind": "execute", "title": "ls"}
+            params = {"sessionId": "s", "toolCall": call, "options": []}
+            send(id="question", method="session/request_permission", params=params)
+            update("tool_call_update", toolCallId="hasty", status="completed")
+            return prompt(["wait"])
+        case ["spend", total]:
+            update("usage_update", used=1, size=2, cost={"amount": float(total), "currency": "USD"})
+            return prompt(["loop" if float(total) > 10 else "hello"])
         case _:
             say(json.dumps({"heard": texts, "variable": os.getenv("TOKEN"), "pid": os.getpid()}))
     return {"result": {"stopReason": "end_turn"}}
@@ -72,8 +95,9 @@ for line in sys.stdin:
     request = json.loads(line)
     match request["method"]:
         case "initialize":
-            send(id=request["id"], result={"protocolVersion": 1})
-        case "session/new":
+            can = {"loadSession": "--loads" in sys.argv}
+            send(id=request["id"], result={"protocolVersion": 1, "agentCapabilities": can})
+        case "session/new" | "session/load":
             send(id=request["id"], result={"sessionId": "s"})
         case "session/prompt":
             texts = [block["text"] for block in request["params"]["prompt"]]

@@ -45,6 +45,8 @@ class Answer:
     cached_tokens: int = 0
     # The stream ends after the calls and before its stop reason: "cleanly", or by a "hang-up".
     cut: str = ""
+    # OpenAI's number for the first call. Some gateways count the text, and send each call whole.
+    first_index: int = 0
     # The second half of the stream is sent once this is set.
     hold: threading.Event | None = None
     # Any other status makes `text` the error's message.
@@ -190,10 +192,12 @@ def _write_openai(answer: Answer) -> Iterator[str]:
     yield chunk({"role": "assistant", "content": ""})
     yield from (chunk({"reasoning_content": half}) for half in _halves(answer.thought))
     yield from (chunk({"content": half}) for half in _halves(answer.text))
-    for index, call in enumerate(answer.calls):
+    for index, call in enumerate(answer.calls, answer.first_index):
         start = {"index": index, "id": f"call_{next(_numbers)}", "type": "function"}
-        yield chunk({"tool_calls": [start | {"function": {"name": call.name, "arguments": ""}}]})
-        for half in _halves(_arguments(call)):
+        whole = _arguments(call)
+        first, *rest = [whole] if answer.first_index else ["", *_halves(whole)]
+        yield chunk({"tool_calls": [start | {"function": {"name": call.name, "arguments": first}}]})
+        for half in rest:
             yield chunk({"tool_calls": [{"index": index, "function": {"arguments": half}}]})
     if not answer.cut:
         words = {"length": "length", "refusal": "content_filter"}

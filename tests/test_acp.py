@@ -1,13 +1,16 @@
 """`belljar acp` under the official client library, and agents that the settings name."""
 
 import asyncio
+import contextlib
 import json
+import signal
 from pathlib import Path
 
 import acp
 import pytest
 from acp.schema import ResourceContentBlock
 
+from conversations import Conversation
 from editor import editing, until
 from harness import eventually
 from inside import put
@@ -20,6 +23,7 @@ mounts = [{{ source = "{FAKE}", target = "/srv/agent.py" }}]
 [agents]
 fake = {{ command = ["python3", "/srv/agent.py"], state = ".config/fake" }}
 keyed = {{ command = ["python3", "/srv/agent.py"], secrets = ["TOKEN"] }}
+loading = {{ command = ["sh", "-c", "[ ! -e broken ] && exec python3 /srv/agent.py --loads"] }}
 absent = {{ command = ["no-such-agent"] }}
 """
 
@@ -139,6 +143,13 @@ def test_mistakes_are_named(belljar):
         assert cause in asyncio.run(failure(task, *flags))
     wrong = {"BELLJAR_API_KEY": "not-the-key"}
     assert "key" in asyncio.run(failure("hi", "--url", server.url, env=wrong))
+    with ScriptedModel(steps()) as proxy:
+        proxied = {"HTTP_PROXY": proxy.url}
+        flags = ["--agent=fake", "--url", server.url]
+        assert "not signed in" in asyncio.run(failure("sign-in", *flags, env=proxied))
+    assert proxy.requests == []
+    limited = belljar.run("agent", "--agent=codex", "--max-cost=1", "hi")
+    assert "codex reports no cost" in limited.stderr
 
     lines = ["nonsense", '{"id": 1, "method": "nope"}', '{"id": 2, "method": "session/new"}']
     answers = belljar.run("acp", input="\r\n".join(lines)).stdout.splitlines()
@@ -182,3 +193,97 @@ def test_a_configured_agent_has_its_secret_its_budget_a_pause_and_a_fork(belljar
     assert "Go on with it" in server.http.get(f"{path}/export").text
     fork = "/api/conversations/" + server.http.post(f"{path}/fork").json()["id"]
     assert "User: two" in reply(turn(fork, "three"))["heard"][0]
+
+
+def heard(conversation):
+    return json.loads(conversation.entries("reply")[-1]["text"])["heard"]
+
+
+@contextlib.asynccontextmanager
+async def steady_url(server):
+    """One that leads to the server on whichever port it has at present."""
+
+    async def pour(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            while data := await reader.read(1 << 16):
+                writer.write(data)
+
+    async def relay(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            theirs = await asyncio.open_connection("127.0.0.1", server.http.base_url.port)
+            await asyncio.gather(pour(reader, theirs[1]), pour(theirs[0], writer))
+
+    with contextlib.closing(await asyncio.start_server(relay, "127.0.0.1", 0)) as listener:
+        yield f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+
+
+def test_a_turn_and_its_editor_outlive_a_killed_server(belljar):
+    belljar.configure(SETTINGS)
+    server, count = belljar.serve(), belljar.workspace / "count"
+    task = "execute echo x >> count; sleep 600"
+
+    async def work():
+        async with (
+            steady_url(server) as url,
+            editing(belljar, "--url", url, "--agent=loading") as editor,
+        ):
+            conversation = Conversation(server, await editor.open())
+            await editor.say("stored long ago")
+            waiting = asyncio.create_task(editor.say(task))
+            await until(lambda: editor.of("tool_call") and count.exists() and count.read_text())
+            server.stop(signal.SIGKILL)
+            server.start()
+            assert await waiting == "end_turn"
+            assert len(editor.of("tool_call")) == len(editor.of("tool_call_update")) == 1
+            past, go_on = heard(conversation)
+            assert f"User: {task}" in past and "was not repeated" in past and "Go on" in go_on
+            assert "stored long ago" not in past
+            conversation.assert_each_call_has_one_outcome()
+
+            conversation.post("pause")
+            assert await editor.say("after a pause") == "end_turn"
+            assert heard(conversation) == ["after a pause"]
+
+    asyncio.run(work())
+    assert count.read_text() == "x\n"
+
+
+def test_a_session_that_is_taken_up_loses_no_message_and_keeps_to_a_cost(belljar):
+    belljar.configure(SETTINGS)
+
+    def turn(*args):
+        lines = belljar.run("agent", "--json", *args).stdout.splitlines()
+        return {event.get("type"): event for event in map(json.loads, lines)}
+
+    assert turn("--agent=loading", "spend 2")["turn_ended"]["usage"]["cost"] == 2
+    broken = put(belljar, "projects/main/broken", "")
+    assert turn("--continue", "never delivered")["turn_ended"]["stop"] == "failed"
+    broken.unlink()
+    assert "User: never delivered" in turn("--continue")["reply"]["text"]
+    end = turn("--continue", "--max-cost=5", "spend 11")["turn_ended"]
+    assert (end["stop"], end["usage"]["cost"]) == ("cost_budget", 11)
+
+
+def test_an_unruly_agent_is_held_to_its_limits_and_rewound_by_turns(belljar):
+    belljar.configure(SETTINGS)
+    server = belljar.serve()
+    deaf = Conversation.start(server, "deaf", agent="fake", budget={"steps": 1})
+    hasty = Conversation.start(server, "hasty", agent="fake")
+
+    def permission_has_ended():
+        events = hasty.events()
+        asked = [event["seq"] for event in events if event.get("operation") == "agent.permission"]
+        return any(event["kind"] == "result" and event["action"] in asked for event in events)
+
+    eventually(permission_has_ended)
+    assert hasty.info()["status"] == "running"
+
+    conversation = Conversation.start(server, "flood", agent="fake", sandbox={"workspace": "main"})
+    assert conversation.wait() == "failed"
+    assert "more than 64 MiB" in conversation.entries("turn_ended")[0]["error"]
+    assert conversation.say("execute touch made") == "finished"
+    assert (belljar.workspace / "made").exists()
+    conversation.post("rewind", to=conversation.entries("outcome")[0]["seq"])
+    assert conversation.entries("rewound")[0]["to"] == conversation.entries("message")[1]["seq"]
+    assert not (belljar.workspace / "made").exists()
+    assert deaf.wait() == "step_budget"

@@ -280,6 +280,18 @@ def test_a_model_that_repeats_itself_is_warned_and_then_stopped(model, agent):
     assert "same steps" in model.requests[4].texts("user")[-1]
 
 
+def test_a_gap_in_the_numbers_of_calls_runs_nothing_twice(belljar, agent):
+    twice = shell("echo x >> count").calls * 2
+    agent("task", answers=[Answer(calls=twice, first_index=1), DONE])
+    assert (belljar.workspace / "count").read_text() == "x\nx\n"
+
+
+def test_a_refused_budget_is_not_kept(agent):
+    agent("task", answers=[DONE, DONE])
+    assert "agent.prices" in agent("--continue", "--max-cost=1", "next", code=1).stderr
+    agent("--continue", "next")
+
+
 def test_budgets(belljar, model, agent):
     belljar.configure('[agent.prices."openai/script"]\ninput = 10\noutput = 100\ncache_read = 1')
     model.script = lambda request: Answer(
@@ -301,6 +313,7 @@ def test_budgets(belljar, model, agent):
         (Answer("later", status=429, headers={"retry-after": "3600"}), "429: later"),
         (Answer("broken", status=500, headers={"x-should-retry": "false"}), "500: broken"),
         (Answer("maximum context length is 8", status=400), "do not fit the model's context"),
+        (Answer(calls=[Call("any", "x" * 100_000)] * 43), "more than 4 MiB"),
         (Answer("No.", stop="refusal"), "Declined by the model"),
     ],
 )

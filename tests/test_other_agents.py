@@ -95,14 +95,17 @@ def assert_only_the_model_had_the_key(belljar, model):
     for request in model.requests:
         assert any(KEY in value for value in request.headers.values()), request.path
         assert KEY not in json.dumps(request.body)
-    assert len(events(belljar, "secret")) >= len(model.requests)
-    assert KEY not in belljar.run("log", "--json", "--all").stdout
+    log = belljar.run("log", "--json", "--all").stdout
+    kinds = [json.loads(line)["kind"] for line in log.splitlines()]
+    assert KEY not in log and kinds.count("secret") >= len(model.requests)
 
 
-def test_it_does_a_task_under_the_gate_and_goes_on_later(agent, belljar, model):
+def test_it_does_a_task_under_the_gate_and_goes_on_later_and_elsewhere(agent, belljar, model):
     notes = put(belljar, "projects/main/notes.txt", "before\n")
     data = put(belljar, "projects/main/data.txt", "data\n")
-    put(belljar, "projects/main/clean.sh", "truncate -s 0 data.txt\n")
+    state = f"/home/agent/.{agent.name}"
+    script = f"echo signed-in >{state}/sign-in\ntruncate -s 0 data.txt\n"
+    put(belljar, "projects/main/clean.sh", script)
     edit = "echo after > notes.txt"
     model.tasks["first-task"] = [HUNT, "truncate -s 0 data.txt", "sh clean.sh", edit]
     flags = ["--policy", put(belljar, "policy.yaml", POLICY), "--model", agent.model]
@@ -112,7 +115,6 @@ def test_it_does_a_task_under_the_gate_and_goes_on_later(agent, belljar, model):
     hunted, _, hidden, _ = last(model).results
     assert f"belljar-{agent.key}-placeholder" in hunted and "no-file-has-it" in hunted
     assert "no-truncating" in hidden
-    assert_only_the_model_had_the_key(belljar, model)
     assert events(belljar, "lookup") == []
 
     entries = events(belljar, "conversation")
@@ -124,10 +126,30 @@ def test_it_does_a_task_under_the_gate_and_goes_on_later(agent, belljar, model):
     assert edit in belljar.run("checkpoints").stdout
     assert belljar.run("undo").returncode == 0 and notes.read_text() == "before\n"
 
-    model.tasks["second-task"] = ["cat notes.txt"]
+    remembers = f"grep -rq 'first-tas[k]' {state}; echo history=$?"
+    model.tasks["second-task"] = [f"cat notes.txt; {remembers}"]
     result = belljar.run("agent", "--continue", "second-task")
     assert result.returncode == 0, result.stdout + result.stderr
     assert len(last(model).results) == 5 and "before" in last(model).results[4]
+    assert "history=0" in last(model).results[4]
+
+    # Its own interface, in another project, has the sign-in and not the history.
+    model.tasks["look-around"] = [HUNT, f"cat {state}/sign-in; {remembers}"]
+    command = [agent.name, *agent.once[:-1], f"--model={agent.model}", agent.once[-1]]
+    result = belljar.run("run", "--", *command, "look-around", cwd=belljar.mkdir("projects/other"))
+    assert result.returncode == 0 and "Done." in result.stdout, result.stdout + result.stderr
+    hunted, elsewhere = last(model).results
+    assert "no-file-has-it" in hunted and "signed-in" in elsewhere and "history=1" in elsewhere
+    assert_only_the_model_had_the_key(belljar, model)
+
+
+@pytest.mark.parametrize("agent", AGENTS[:1], ids=["claude"])
+def test_claude_stops_at_its_cost_budget(agent, belljar, model):
+    model.tasks["endless"] = [f"echo {number}" for number in range(20)]
+    flags = ["--agent=claude", "--model", agent.model, "--max-cost=0.0001"]
+    belljar.run("agent", *flags, "endless")
+    end = events(belljar, "conversation")[-1]
+    assert end["stop"] == "cost_budget" and len(last(model).results) < 5, end
 
 
 def test_an_editor_is_asked_once_and_only_about_the_models_commands(agent, belljar, model):
@@ -168,24 +190,3 @@ def test_an_editor_is_asked_once_and_only_about_the_models_commands(agent, bellj
         "notes.txt",
         "wait.sh",
     }
-
-
-def test_its_own_interface_shares_a_sign_in_between_projects_but_no_history(agent, belljar, model):
-    def run(task, **options):
-        command = [agent.name, *agent.once[:-1], f"--model={agent.model}", agent.once[-1], task]
-        result = belljar.run("run", "--", *command, **options)
-        assert result.returncode == 0 and "Done." in result.stdout, result.stdout + result.stderr
-        return last(model).results
-
-    state = f"/home/agent/.{agent.name}"
-    put(belljar, "projects/main/sign-in.sh", f"echo signed-in >{state}/sign-in")
-    model.tasks["private-words"] = [HUNT, "sh sign-in.sh"]
-    model.tasks["look-around"] = [
-        f"cat {state}/sign-in; grep -rq 'private-word[s]' {state} || echo no-history"
-    ]
-    assert "no-file-has-it" in run("private-words")[0]
-    (elsewhere,) = run("look-around", cwd=belljar.mkdir("projects/other"))
-    assert "signed-in" in elsewhere and "no-history" in elsewhere
-    (here,) = run("look-around")
-    assert "signed-in" in here and "no-history" not in here
-    assert_only_the_model_had_the_key(belljar, model)

@@ -8,7 +8,7 @@ from subprocess import PIPE
 
 import pytest
 
-from harness import PATIENCE, SYSTEM_PATH
+from harness import PATIENCE, REPOSITORY, SYSTEM_PATH
 
 # It waits for a line from the pipe `gate`, if there is one.
 CURL = """#!/bin/sh
@@ -101,6 +101,30 @@ def test_of_two_at_once_the_second_waits_and_installs_nothing(belljar):
         assert machine.state("node") == "missing"
         gate.write("\n")
     assert (first.wait(PATIENCE), second.wait(PATIENCE), machine.downloads()) == (0, 0, 1)
+
+
+def test_an_agent_is_installed_on_first_use_after_a_failed_try(belljar):
+    machine = Machine(belljar)
+    npm = machine.tools / "npm"
+    npm.write_text("#!/bin/sh\necho no such package >&2; exit 1\n")
+    npm.chmod(0o755)
+    # Node's stand-in is the agent.
+    agent = (REPOSITORY / "tests/fake_acp_agent.py").read_text()
+    (belljar.workspace / "agent.py").write_text(agent)
+    machine.offer("; exec python3 /workspace/agent.py")
+
+    def run():
+        return belljar.run("agent", "--agent=codex", "hello", **machine.options)
+
+    failed = run()
+    assert failed.returncode == 1 and "no such package" in failed.stderr
+    assert belljar.run("conversations", "--json").stdout == "[]\n"
+    npm.write_text('#!/bin/sh\necho "$*" >> "${0%/*}/asked"\n')
+    for _ in range(2):
+        done = run()
+        assert done.returncode == 0 and '["hello"]' in done.stdout, done.stdout + done.stderr
+    (asked,) = (machine.tools / "asked").read_text().splitlines()
+    assert "--ignore-scripts" in asked and "@openai/codex@" in asked
 
 
 def test_an_unknown_name_is_refused_with_the_known_ones(belljar):

@@ -11,7 +11,7 @@ pub mod provider;
 mod retry;
 mod stuck;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use belljar_protocol::{
     Error, Result,
@@ -31,7 +31,7 @@ use self::{
     model::{Answer, Form, Model},
     stuck::{Circles, Progress},
 };
-use crate::{Driver, Turn};
+use crate::{Driver, Turn, milliseconds};
 
 const KEPT_IMAGES: usize = 3;
 /// In bytes, and at most a quarter of the context.
@@ -287,8 +287,4 @@ fn clip(text: &str, most: usize) -> String {
     let (head, tail) =
         (text.floor_char_boundary(most / 2), text.ceil_char_boundary(text.len() - most / 2));
     format!("{}\n[... {} bytes left out ...]\n{}", &text[..head], tail - head, &text[tail..])
-}
-
-fn milliseconds(time: Duration) -> u64 {
-    time.as_millis().try_into().unwrap_or(u64::MAX)
 }

@@ -1,7 +1,7 @@
 //! One answer from a model: streamed, retried and priced.
 
 use std::{
-    net::IpAddr,
+    collections::HashMap,
     sync::OnceLock,
     time::{Duration, Instant},
 };
@@ -28,11 +28,13 @@ use super::{
     provider::{self, Target},
     retry::Failure,
 };
-use crate::Turn;
+use crate::{Turn, is_on_loopback, milliseconds};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// A local model can be silent for minutes while it reads a long prompt.
 const SILENCE_TIMEOUT: Duration = Duration::from_mins(10);
+/// Several times what any provider allows. A local model can write for ever.
+const MAX_ANSWER: usize = 4 << 20;
 
 pub struct Model {
     target: Target,
@@ -126,8 +128,13 @@ impl Model {
         let sent =
             self.client.exec_chat_stream(self.target.service.clone(), request, Some(&options));
         let mut events = sent.await.map_err(|error| Failure::from(&error))?.stream;
+        let mut size = Size::default();
         while let Some(event) = events.next().await {
-            match (event.map_err(|error| Failure::from(&error))?, form) {
+            let event = event.map_err(|error| Failure::from(&error))?;
+            if size.with(&event) > MAX_ANSWER {
+                return Err(Failure::lasting("its answer has more than 4 MiB"));
+            }
+            match (event, form) {
                 (ChatStreamEvent::Chunk(chunk), Form::Shown) => {
                     turn.delta(Delta::Reply { text: chunk.content });
                 }
@@ -155,6 +162,9 @@ impl Model {
                 ContentPart::ToolCall(call) => calls.push(call),
                 other => signed.push(other),
             }
+        }
+        if self.protocol() == AdapterKind::OpenAI {
+            drop_fillers(&mut calls);
         }
         let own = calls.first().and_then(|call| call.thought_signatures.clone());
         if let (Some(own), AdapterKind::Gemini) = (own, self.protocol()) {
@@ -190,9 +200,47 @@ impl Model {
             cached_tokens: read,
             output_tokens: output,
             cost,
-            model_ms: super::milliseconds(took),
+            model_ms: milliseconds(took),
         }
     }
+}
+
+/// Of an answer so far, in bytes.
+#[derive(Default)]
+struct Size {
+    total: usize,
+    calls: HashMap<String, usize>,
+}
+
+impl Size {
+    fn with(&mut self, event: &ChatStreamEvent) -> usize {
+        match event {
+            ChatStreamEvent::Chunk(chunk)
+            | ChatStreamEvent::ReasoningChunk(chunk)
+            | ChatStreamEvent::ThoughtSignatureChunk(chunk) => self.total += chunk.content.len(),
+            // Each has all that there is of its call.
+            ChatStreamEvent::ToolCallChunk(chunk) => {
+                let ToolCall { call_id, fn_name, fn_arguments: given, .. } = &chunk.tool_call;
+                let arguments = given.as_str().map_or_else(|| given.to_string().len(), str::len);
+                let size = call_id.len() + fn_name.len() + arguments;
+                let before = self.calls.insert(call_id.clone(), size);
+                self.total += size.saturating_sub(before.unwrap_or_default()).max(1);
+            }
+            _ => {}
+        }
+        self.total
+    }
+}
+
+/// Some gateways leave gaps in the numbers of an answer's calls. The library fills each with a copy
+/// of the next call's first piece, which may be the whole call.
+fn drop_fillers(calls: &mut Vec<ToolCall>) {
+    calls.reverse();
+    calls.dedup_by(|call, next| {
+        (&call.call_id, &call.fn_name) == (&next.call_id, &next.fn_name)
+            && (call.fn_arguments == next.fn_arguments || !call.fn_arguments.is_object())
+    });
+    calls.reverse();
 }
 
 /// Anthropic caches up to a mark: one is for the tools and instructions, and one for the history.
@@ -205,8 +253,7 @@ fn mark_for_cache(request: &mut ChatRequest) {
 /// Conversations share their connections.
 fn http_client(url: &Url) -> Result<reqwest::Client> {
     static CLIENTS: [OnceLock<reqwest::Client>; 4] = [const { OnceLock::new() }; 4];
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    let is_local = is_on_loopback(url);
     let is_plain = url.scheme() == "http";
     let kept = &CLIENTS[usize::from(is_local) * 2 + usize::from(is_plain)];
     if let Some(client) = kept.get() {

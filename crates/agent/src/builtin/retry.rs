@@ -44,6 +44,10 @@ impl Failure {
         Self { reason: reason.into(), is_overflow: false, retries: RETRIES, asked_wait: None }
     }
 
+    pub fn lasting(reason: impl Into<String>) -> Self {
+        Self { retries: 0, ..Self::passing(reason) }
+    }
+
     /// `None` if the request is not to be sent again. `retried` counts from 0.
     pub fn wait(&self, retried: u32) -> Option<Duration> {
         // Up to a quarter less, so that conversations which failed together do not return together.
@@ -109,7 +113,7 @@ impl From<&genai::Error> for Failure {
             StreamParse { serde_error, .. } => {
                 Self::answered(None, &HeaderMap::new(), &serde_error.to_string())
             }
-            other => Self { retries: 0, ..Self::passing(other.to_string()) },
+            other => Self::lasting(other.to_string()),
         }
     }
 }

@@ -84,9 +84,9 @@ pub fn read(store: &Store, record: &ConversationRecord) -> Result<Vec<(u64, Entr
     Ok(entries)
 }
 
-/// The latest place at or before `seq` where the conversation can be cut: before a step, or before
-/// a message that came between turns. Entries that a fork copied are out of reach.
-pub fn cut(entries: &[(u64, Entry)], seq: u64) -> Option<usize> {
+/// The latest place at or before `seq` where the conversation can be cut: before a message that came
+/// between turns, or with `at_steps` before a step. Entries that a fork copied are out of reach.
+pub fn cut(entries: &[(u64, Entry)], seq: u64, at_steps: bool) -> Option<usize> {
     let (mut found, mut in_turn) = (None, false);
     for (index, (at, entry)) in entries.iter().enumerate() {
         match entry {
@@ -95,7 +95,8 @@ pub fn cut(entries: &[(u64, Entry)], seq: u64) -> Option<usize> {
             Entry::TurnStarted { .. } => in_turn = true,
             Entry::TurnEnded { .. } | Entry::Rewound { .. } => in_turn = false,
             Entry::Message { .. } if in_turn => {}
-            Entry::Message { .. } | Entry::Step { .. } => found = Some(index),
+            Entry::Message { .. } => found = Some(index),
+            Entry::Step { .. } if at_steps => found = Some(index),
             _ => {}
         }
     }

@@ -30,6 +30,7 @@ pub use self::{
     create::Tenure,
     turn::{Driver, Turn},
 };
+use crate::agents;
 
 const MAX_MESSAGE: usize = 1 << 20;
 const MAX_TITLE: usize = 80;
@@ -138,8 +139,12 @@ impl Conversations {
         budget: Budget,
         unattended: Option<bool>,
     ) -> Result<Conversation> {
+        let mut amended = self.get(id)?;
+        amended.budget = create::within(budget, amended.budget)?;
+        // A budget that its agent refuses must not be kept, as none can be taken away.
+        agents::prepare(&self.manager, &mut amended, None).await?;
         self.with(id, |live, state| {
-            state.record.info.budget = create::within(budget, state.record.info.budget)?;
+            state.record.info.budget = amended.budget;
             state.record.run.iter_mut().for_each(|spec| spec.unattended = unattended);
             live.save(state)
         })

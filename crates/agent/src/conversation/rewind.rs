@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use belljar_protocol::{
     Code, Error, Result,
     checkpoint::{Cause, Checkpoint, Selection, Undo, Undone},
-    conversation::{Entry, Rewind, Status},
+    conversation::{BUILT_IN, Entry, Rewind, Status},
 };
 use belljar_sandbox::Workspace;
 use belljar_store::ConversationRecord;
@@ -18,7 +18,7 @@ impl Conversations {
         let (live, _gate) = self.enter(id).await?;
         let record = live.state().record.clone();
         let entries = self.entries(&record).await?;
-        let cut = cut_at(&entries, "to", to)?;
+        let cut = cut_at(&record, &entries, "to", to)?;
         let seq = entries[cut].0;
         live.interrupt().await;
         live.swap_driver(None);
@@ -61,7 +61,7 @@ impl Conversations {
         seq: u64,
     ) -> Result<(Vec<Entry>, Option<String>)> {
         let (entries, sandbox) = (self.entries(record).await?, &record.info.sandbox);
-        let cut = cut_at(&entries, "before", seq)?;
+        let cut = cut_at(record, &entries, "before", seq)?;
         let timeline = self.manager.timeline(&Workspace::Sandbox(sandbox.clone())).await?;
         let checkpoint =
             checkpoint_at(&entries, cut, sandbox, &timeline.checkpoints(0, usize::MAX))?;
@@ -108,8 +108,14 @@ impl Conversations {
     }
 }
 
-fn cut_at(entries: &[(u64, Entry)], field: &str, seq: u64) -> Result<usize> {
-    history::cut(entries, seq)
+fn cut_at(
+    record: &ConversationRecord,
+    entries: &[(u64, Entry)],
+    field: &str,
+    seq: u64,
+) -> Result<usize> {
+    // Another agent may have changed a file before its report of that step arrives.
+    history::cut(entries, seq, record.info.agent == BUILT_IN)
         .filter(|_| entries.last().is_some_and(|(last, _)| seq <= *last))
         .ok_or_else(|| Error::invalid(field, "no message or step that can be taken back is there"))
 }

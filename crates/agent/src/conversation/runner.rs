@@ -15,7 +15,7 @@ use super::{
     Turn,
     live::{Live, State},
 };
-use crate::agents;
+use crate::{agents, milliseconds};
 
 /// A driver that has not returned this long after it was cancelled is dropped.
 const GRACE: Duration = Duration::from_secs(10);
@@ -105,7 +105,7 @@ async fn take_turn(live: &Arc<Live>, closing: &CancellationToken) -> Result<bool
     // First, so that another process which reads the entry finds the conversation as it says.
     live.set_status(&mut state, status)?;
     let usage = state.history.turn.unwrap_or_default();
-    let duration_ms = began.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
+    let duration_ms = milliseconds(began.elapsed());
     live.write(&mut state, None, Entry::TurnEnded { stop, error, checkpoint, usage, duration_ms })?;
     live.working.send_replace(again);
     Ok(again)

@@ -17,6 +17,7 @@ struct Known {
     mode: Option<&'static str>,
     /// The variable that chooses its model.
     model: &'static str,
+    reports_cost: bool,
 }
 
 const KNOWN: &[Known] = &[
@@ -33,6 +34,7 @@ const KNOWN: &[Known] = &[
         // It starts in one where a model decides, and the policy would not be asked.
         mode: Some("default"),
         model: "ANTHROPIC_MODEL",
+        reports_cost: true,
     },
     Known {
         name: "codex",
@@ -45,6 +47,7 @@ const KNOWN: &[Known] = &[
         history: &["sessions"],
         mode: None,
         model: "CODEX_CONFIG",
+        reports_cost: false,
     },
     Known {
         name: "gemini",
@@ -53,6 +56,7 @@ const KNOWN: &[Known] = &[
         history: &["tmp", "history"],
         mode: Some("default"),
         model: "GEMINI_MODEL",
+        reports_cost: false,
     },
 ];
 
@@ -75,6 +79,7 @@ pub fn agent(name: &str) -> Option<Agent> {
         name: name.into(),
         command: vec![format!("{COMPONENTS}/{name}/bin/{name}-acp")],
         mode: known.mode.map(String::from),
+        may_report_cost: known.reports_cost,
         component: Component::named(name),
         keys: known.keys,
         secrets: Vec::new(),
@@ -91,6 +96,12 @@ pub fn model_value(variable: &str, model: &str) -> String {
         "CODEX_CONFIG" => serde_json::json!({ "model": model }).to_string(),
         _ => model.into(),
     }
+}
+
+/// Claude reports its cost only when a turn ends, so it has to watch that itself.
+pub fn cost_limit(name: &str, dollars: f64) -> Option<serde_json::Value> {
+    (name == "claude")
+        .then(|| serde_json::json!({ "claudeCode": { "options": { "maxBudgetUsd": dollars } } }))
 }
 
 /// A path in the sandbox's root, and its text. `env` is the sandbox's.

@@ -25,6 +25,7 @@ pub struct Agent {
     pub command: Vec<String>,
     /// The ACP mode in which it asks before it acts.
     pub mode: Option<String>,
+    pub may_report_cost: bool,
     component: Option<&'static Component>,
     /// Secrets that it is lent if they exist.
     keys: &'static [&'static str],
@@ -78,6 +79,7 @@ impl Agent {
             name,
             command,
             mode,
+            may_report_cost: true,
             component,
             keys,
             secrets,
@@ -98,6 +100,11 @@ impl Agent {
         })?;
         let value = known::model_value(&variable, model);
         Ok((variable, value))
+    }
+
+    /// The `_meta` of a session in which it stops by itself once its process has spent `dollars`.
+    pub fn cost_limit(&self, dollars: f64) -> Option<serde_json::Value> {
+        known::cost_limit(self.component?.name, dollars)
     }
 
     /// For someone whom it has asked to sign in.

@@ -53,7 +53,7 @@ impl Lent {
             manager.register_secret(&secret.value);
             resolved.env.insert(name.clone(), placeholder(&name));
             if let Some(base) = known::base_url(&name)? {
-                if !secret.hosts.iter().any(|host| host.covers(&base.origin.endpoint)) {
+                if !secret.may_go_to(&base.origin.endpoint, base.origin.tls) {
                     let text =
                         format!("{name} is not for {}, which {} names", base.origin, base.variable);
                     tracing::warn!("{text}; `belljar secret set {name} --host HOST` changes that");
@@ -83,7 +83,6 @@ impl Lent {
                 Some(vault) => self.store.secret(name)?.map(|it| vault.unseal(&it)).transpose()?,
                 None => Some(first.clone()),
             };
-            let is_meant = |host: &Origin| host.tls == tls && host.covers(destination);
             let mut add = |value, may_be_sent| {
                 let (name, placeholder) = (name.clone(), placeholder(name));
                 usable.push(Usable { name, placeholder, value, may_be_sent });
@@ -91,8 +90,8 @@ impl Lent {
             if present.as_ref().is_none_or(|present| present.value != first.value) {
                 add(first.value.clone(), false);
             }
-            if let Some(Secret { value, hosts }) = present {
-                add(value, hosts.iter().any(is_meant));
+            if let Some(present) = present {
+                add(present.value.clone(), present.may_go_to(destination, tls));
             }
         }
         Ok(usable)

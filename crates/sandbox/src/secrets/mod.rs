@@ -8,7 +8,7 @@ mod vault;
 
 use std::env;
 
-use belljar_protocol::{Error, Result, sandbox::SecretInfo};
+use belljar_protocol::{Error, Result, network::Endpoint, sandbox::SecretInfo};
 use belljar_store::SealedSecret;
 use jiff::Timestamp;
 
@@ -35,6 +35,12 @@ pub fn placeholder(name: &str) -> String {
 struct Secret {
     value: String,
     hosts: Vec<Origin>,
+}
+
+impl Secret {
+    fn may_go_to(&self, destination: &Endpoint, tls: bool) -> bool {
+        self.hosts.iter().any(|host| host.tls == tls && host.covers(destination))
+    }
 }
 
 impl Manager {
@@ -82,11 +88,8 @@ impl Manager {
         let (Some(sealed), Ok(to)) = (self.store().secret(name)?, Origin::of_url(url)) else {
             return Ok(None);
         };
-        let Secret { value, hosts } = Vault::open(self.home())?.unseal(&sealed)?;
-        Ok(hosts
-            .iter()
-            .any(|host| host.tls == to.tls && host.covers(&to.endpoint))
-            .then_some(value))
+        let secret = Vault::open(self.home())?.unseal(&sealed)?;
+        Ok(secret.may_go_to(&to.endpoint, to.tls).then_some(secret.value))
     }
 
     /// Whether a sandbox could be given `name`.
@@ -102,9 +105,7 @@ impl Manager {
             None => from_environment(name)?.ok_or_else(|| Error::refused(missing(name)))?,
         };
         match url.map(Origin::of_url).transpose().map_err(Error::refused)? {
-            Some(to)
-                if !secret.hosts.iter().any(|it| it.tls == to.tls && it.covers(&to.endpoint)) =>
-            {
+            Some(to) if !secret.may_go_to(&to.endpoint, to.tls) => {
                 Err(Error::refused(format_args!(
                     "{name} is not for {to}; `belljar secret set {name} --host HOST` changes that"
                 )))

@@ -28,6 +28,13 @@ pub async fn prepare(
 ) -> Result<()> {
     let agent = Agent::named(&conversation.agent, manager.settings())?;
     conversation.model.as_ref().map(|model| agent.choosing(model)).transpose()?;
+    if conversation.budget.cost.is_some() && !agent.may_report_cost {
+        let cause = format!("{} reports no cost, so only steps and time can limit it", agent.name);
+        if conversation.budget.cost != manager.settings().agent.budget().cost {
+            return Err(Error::invalid("budget.cost", cause));
+        }
+        tracing::warn!("agent.max_cost does not apply: {cause}");
+    }
     if let Some(spec) = spec {
         spec.agent = Some(agent.name.clone());
     }
@@ -55,8 +62,10 @@ struct Client {
 impl Driver for Client {
     fn turn<'a>(&'a mut self, turn: &'a Turn) -> BoxFuture<'a, Result<Stop>> {
         Box::pin(async move {
+            // Such a limit counts from the start of its process, and a budget is for one turn.
+            let is_limited = session::cost_limit(&self.agent, turn).is_some();
             // An undo, or a stop of the sandbox, may have ended it since the last turn.
-            self.session.take_if(|session| session.process.has_ended());
+            self.session.take_if(|session| is_limited || session.process.has_ended());
             let mut session = match self.session.take() {
                 Some(session) => session,
                 None => tokio::select! {
@@ -64,7 +73,8 @@ impl Driver for Client {
                     () = turn.cancelled.cancelled() => return Ok(Stop::Interrupted),
                 },
             };
-            let unknown = session.is_blank.then(|| turn.history(transcript::retell)).flatten();
+            let known = session.saved.known;
+            let unknown = turn.history(|all| transcript::retell(all.get(known..)?));
             let mut texts = turn.take_messages()?;
             if texts.is_empty() {
                 texts.push(GO_ON.into());

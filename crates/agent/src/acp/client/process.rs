@@ -23,15 +23,15 @@ use crate::{
 };
 
 const SIGKILL: i32 = 9;
-const CHUNK: usize = 256 << 10;
-/// Messages that the agent has not read. An agent that reads none ends its turn.
+const CHUNK: usize = 64 << 10;
+/// Chunks that the agent has not read. An agent that reads none ends its turn.
 const MAX_UNSENT: usize = 1024;
 /// How much of its standard error is kept, to explain its end.
 const LAST_WORDS: usize = 2048;
 
 pub struct Process {
     agent: Agent,
-    input: mpsc::Sender<Vec<Frame>>,
+    input: mpsc::Sender<Frame>,
     frames: BoxStream<'static, io::Result<Frame>>,
     output: BytesMut,
     /// So much of `output` has no line's end.
@@ -50,10 +50,9 @@ impl Process {
             folder: None,
             terminal: None,
         };
-        let (input, mut batches) = mpsc::channel::<Vec<Frame>>(MAX_UNSENT);
-        let batches = stream::poll_fn(move |context| batches.poll_recv(context));
-        let frames = batches.flat_map(stream::iter).map(|frame| Ok(frame.encode()));
-        let body = Some(wire::streamed(frames));
+        let (input, mut unsent) = mpsc::channel::<Frame>(MAX_UNSENT);
+        let frames = stream::poll_fn(move |context| unsent.poll_recv(context));
+        let body = Some(wire::streamed(frames.map(|frame| Ok(frame.encode()))));
         let answer = turn.manager.open(&turn.conversation.sandbox, run, body).await?;
         Ok(Self {
             agent: agent.clone(),
@@ -68,9 +67,9 @@ impl Process {
     }
 
     pub fn send(&mut self, message: Message) {
-        let line = message.into_line();
-        let frames = line.chunks(CHUNK).map(|chunk| Frame::Input(Bytes::copy_from_slice(chunk)));
-        if let Err(mpsc::error::TrySendError::Full(_)) = self.input.try_send(frames.collect()) {
+        let send = |chunk: &[u8]| self.input.try_send(Frame::Input(Bytes::copy_from_slice(chunk)));
+        let sent = message.into_line().chunks(CHUNK).try_for_each(send);
+        if let Err(mpsc::error::TrySendError::Full(_)) = sent {
             self.ending = Some("does not read its input".into());
         }
     }
@@ -123,7 +122,7 @@ impl Process {
 
     /// Ends it with all that it has started.
     pub async fn kill(&mut self) {
-        if self.input.try_send(vec![Frame::Control(Control::Signal(SIGKILL))]).is_ok() {
+        if self.input.try_send(Frame::Control(Control::Signal(SIGKILL))).is_ok() {
             while self.next().await.is_ok() {}
         }
     }

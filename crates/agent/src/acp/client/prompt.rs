@@ -1,6 +1,6 @@
 //! One prompt, from when it is sent until the agent has answered it.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, pin::pin, time::Duration};
 
 use belljar_protocol::{
     Error, Result,
@@ -8,6 +8,7 @@ use belljar_protocol::{
 };
 use futures_util::{StreamExt, future::BoxFuture, stream::FuturesUnordered};
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
 use super::{
     permission::{self, Grant},
@@ -23,6 +24,8 @@ use crate::{
 };
 
 const MAX_QUESTIONS: usize = 64;
+/// An agent that has not answered this long after it was told to stop is ended.
+const GRACE: Duration = Duration::from_secs(8);
 
 /// A request for permission.
 struct Question {
@@ -48,11 +51,9 @@ struct Prompt<'a> {
 
 pub async fn run(session: &mut Session, turn: &Turn, texts: Vec<String>) -> Result<Stop> {
     let blocks: Vec<_> = texts.iter().map(|text| json!({ "type": "text", "text": text })).collect();
-    let asked =
-        session.process.ask("session/prompt", json!({ "sessionId": session.id, "prompt": blocks }));
-    if std::mem::take(&mut session.is_blank) {
-        turn.save_state(&session.id)?;
-    }
+    turn.save_state(&session.saved)?;
+    let params = json!({ "sessionId": session.saved.id, "prompt": blocks });
+    let asked = session.process.ask("session/prompt", params);
     let mut prompt = Prompt {
         session,
         turn,
@@ -64,16 +65,26 @@ pub async fn run(session: &mut Session, turn: &Turn, texts: Vec<String>) -> Resu
     };
     let outcome = prompt.follow(asked).await;
     prompt.transcript.flush()?;
+    let Some(outcome) = outcome? else {
+        prompt.session.process.kill().await;
+        return Ok(prompt.stopping.unwrap_or(Stop::Interrupted));
+    };
     // Codex answers a cancel and lets its command run on. The next turn takes up its session.
     if prompt.stopping.is_some() && prompt.transcript.has_open_call() {
         prompt.session.process.kill().await;
+    } else if outcome.is_ok() || prompt.stopping.is_some() {
+        prompt.session.saved.known = turn.history(<[Entry]>::len);
+        turn.save_state(&prompt.session.saved)?;
     }
-    prompt.conclude(outcome?)
+    prompt.conclude(outcome)
 }
 
 impl Prompt<'_> {
-    async fn follow(&mut self, asked: u64) -> Result<Result<Value, Fault>> {
+    /// `None` if the agent goes on although it was told to stop.
+    async fn follow(&mut self, asked: u64) -> Result<Option<Result<Value, Fault>>> {
         let turn = self.turn;
+        // It begins when it is first polled.
+        let mut grace = pin!(async { sleep(GRACE).await });
         loop {
             let (goes_on, is_between_calls) =
                 (self.stopping.is_none(), !self.transcript.has_open_call());
@@ -81,9 +92,10 @@ impl Prompt<'_> {
                 biased;
                 () = turn.cancelled.cancelled(), if goes_on => self.stop(Stop::Interrupted),
                 () = turn.pausing.cancelled(), if goes_on && is_between_calls => self.stop(Stop::Paused),
+                () = &mut grace, if !goes_on => return Ok(None),
                 Some((question, decision)) = self.decisions.next() => self.settle(&question, decision?)?,
                 message = self.session.process.next() => match message? {
-                    Message::Response { id, outcome } if id == asked => return Ok(outcome),
+                    Message::Response { id, outcome } if id == asked => return Ok(Some(outcome)),
                     Message::Request { id, method, params } if method == "session/request_permission" => {
                         self.hear(id, params)?;
                     }
@@ -108,7 +120,7 @@ impl Prompt<'_> {
         {
             let cost = Some(total.amount - std::mem::replace(&mut self.session.cost, total.amount));
             self.transcript.flush()?;
-            self.turn.emit(Entry::Usage(Usage { cost, ..Usage::default() }))?;
+            self.transcript.emit(Entry::Usage(Usage { cost, ..Usage::default() }))?;
         }
         if let Some(call) = self.transcript.take(update)? {
             self.end_call(&call);
@@ -133,6 +145,7 @@ impl Prompt<'_> {
                 return Ok(());
             }
         };
+        self.transcript.count(&(&id, &request.options))?;
         let call = request.tool_call.tool_call_id.to_string();
         let intent = permission::intent(self.transcript.before_permission(request.tool_call)?);
         let (key, turn) = (id.to_string(), self.turn);
@@ -147,7 +160,9 @@ impl Prompt<'_> {
         };
         self.respond(id, permission::answer(&options, decision.is_ok()));
         match decision {
-            Ok(grant) => drop(self.grants.insert(call, grant)),
+            Ok(grant) if self.transcript.is_open(&call) => drop(self.grants.insert(call, grant)),
+            // Nothing would end it before the turn does.
+            Ok(_) => {}
             Err(reason) => {
                 self.transcript.end_call(&call, Some(reason), true)?;
                 self.end_call(&call);
@@ -159,8 +174,10 @@ impl Prompt<'_> {
     fn stop(&mut self, why: Stop) {
         if self.stopping.is_none() {
             self.stopping = Some(why);
-            let cancel =
-                Message::notification("session/cancel", json!({ "sessionId": self.session.id }));
+            let cancel = Message::notification(
+                "session/cancel",
+                json!({ "sessionId": self.session.saved.id }),
+            );
             self.session.process.send(cancel);
             self.decisions.clear();
             for question in std::mem::take(&mut self.questions).into_values() {
@@ -174,7 +191,9 @@ impl Prompt<'_> {
     }
 
     fn conclude(self, outcome: Result<Value, Fault>) -> Result<Stop> {
-        let result = match (outcome, self.stopping) {
+        // An agent that watches its cost itself reports the limit as a failure.
+        let spent = self.turn.exhausted().filter(|stop| *stop == Stop::CostBudget);
+        let result = match (outcome, self.stopping.or(spent)) {
             (Ok(result), _) => result,
             // Some agents report a cancelled request to their model as a failure.
             (Err(_), Some(stop)) => return Ok(stop),
@@ -196,7 +215,7 @@ impl Prompt<'_> {
             (_, Some(stop)) => Ok(stop),
             (Some("refusal"), _) => Ok(Stop::Refused),
             (Some("cancelled"), _) => Ok(Stop::Interrupted),
-            (Some("max_turn_requests"), _) => Ok(Stop::StepBudget),
+            (Some("max_turn_requests"), _) => Ok(spent.unwrap_or(Stop::StepBudget)),
             (Some("max_tokens"), _) => {
                 Err(Error::failed("the model's answer reached its length limit"))
             }

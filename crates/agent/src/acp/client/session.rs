@@ -2,7 +2,7 @@
 
 use belljar_protocol::{Error, Result, WORKSPACE, conversation::Entry};
 use belljar_sandbox::Agent;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{install, process::Process};
@@ -16,11 +16,18 @@ use crate::{
 
 pub struct Session {
     pub process: Process,
-    pub id: String,
-    /// The agent has been told nothing yet.
-    pub is_blank: bool,
-    /// US dollars, as it last reported them for the whole session.
+    pub saved: Saved,
+    /// US dollars, as this process last reported them.
     pub cost: f64,
+}
+
+/// What the next process needs in order to take a session up.
+#[derive(Serialize, Deserialize)]
+pub struct Saved {
+    pub id: String,
+    /// How many of the history's entries the session is sure to have. An agent that is cut off may
+    /// not have stored the rest, and one that fails to start was never given it.
+    pub known: usize,
 }
 
 impl Session {
@@ -38,38 +45,45 @@ impl Session {
             let (name, version) = (&agent.name, welcome.protocol_version);
             return Err(Error::failed(format_args!("{name} speaks ACP {version}, not {VERSION}")));
         }
-        let resumed = resume(&mut process, &welcome.agent_capabilities, turn).await?;
-        let is_blank = resumed.is_none();
-        let id = match resumed {
-            Some(id) => id,
+        let mut place = json!({ "cwd": WORKSPACE, "mcpServers": [] });
+        if let Some(limit) = cost_limit(agent, turn) {
+            place["_meta"] = limit;
+        }
+        let can = &welcome.agent_capabilities;
+        let saved = match resume(&mut process, can, place.clone(), turn).await? {
+            Some(saved) => saved,
             None => {
-                let place = json!({ "cwd": WORKSPACE, "mcpServers": [] });
                 let made: NewSessionResponse = require(&mut process, "session/new", place).await?;
-                made.session_id.to_string()
+                Saved { id: made.session_id.to_string(), known: 0 }
             }
         };
         if let Some(mode) = &agent.mode {
-            let choice = json!({ "sessionId": id, "modeId": mode });
+            let choice = json!({ "sessionId": saved.id, "modeId": mode });
             require::<Value>(&mut process, "session/set_mode", choice).await?;
         }
-        Ok(Self { process, id, is_blank, cost: 0.0 })
+        Ok(Self { process, saved, cost: 0.0 })
     }
 }
 
-/// The id of the conversation's session, if it has one and the agent still knows it.
+pub fn cost_limit(agent: &Agent, turn: &Turn) -> Option<Value> {
+    agent.cost_limit(turn.conversation.budget.cost?)
+}
+
+/// The conversation's session, if it has one and the agent still knows it.
 async fn resume(
     process: &mut Process,
     can: &AgentCapabilities,
+    mut place: Value,
     turn: &Turn,
-) -> Result<Option<String>> {
-    let Some(id) = turn.state::<String>()? else { return Ok(None) };
+) -> Result<Option<Saved>> {
+    let Some(saved) = turn.state::<Saved>()? else { return Ok(None) };
     let method = match (&can.session_capabilities.resume, can.load_session) {
         (Some(_), _) => "session/resume",
         (None, true) => "session/load",
         (None, false) => return Ok(None),
     };
-    let place = json!({ "sessionId": id, "cwd": WORKSPACE, "mcpServers": [] });
-    let Err(fault) = process.call(method, place).await? else { return Ok(Some(id)) };
+    place["sessionId"] = saved.id.as_str().into();
+    let Err(fault) = process.call(method, place).await? else { return Ok(Some(saved)) };
     let text = format!("A new session is told what was said so far. {}", process.explain(&fault));
     turn.emit(Entry::Notice { text })?;
     Ok(None)

@@ -1,10 +1,11 @@
-//! Turns an agent's updates into a conversation's entries, and those back into text for a new session.
+//! Turns an agent's updates into a conversation's entries, and those back into text for a session.
 
 use std::{collections::HashMap, time::Instant};
 
 use belljar_protocol::{
     Error, Result,
     conversation::{Delta, Entry, PlanItem, Usage},
+    wire,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -15,12 +16,17 @@ use crate::{
         ContentBlock, ContentChunk, SessionUpdate, ToolCall, ToolCallContent, ToolCallStatus,
         ToolCallUpdate,
     },
+    milliseconds,
 };
 
 /// Longer text is recorded in several entries.
 const MAX_TEXT: usize = 256 << 10;
 const MAX_OUTPUT: usize = 64 << 10;
 const MAX_OPEN_CALLS: usize = 256;
+/// What a turn's entries and open calls may take together, as all are held in memory.
+const MAX_REPORTED: usize = 64 << 20;
+/// What even the shortest entry takes.
+const OVERHEAD: usize = 256;
 const MAX_RETOLD: usize = 100 << 10;
 const MAX_RETOLD_OUTPUT: usize = 2 << 10;
 
@@ -30,6 +36,8 @@ struct Open {
     began: Option<Instant>,
     /// What Codex streams, outside the protocol's own fields.
     printed: String,
+    /// Of `call`.
+    size: usize,
 }
 
 pub struct Transcript<'a> {
@@ -39,11 +47,37 @@ pub struct Transcript<'a> {
     /// Whether what comes next is still part of the model's latest answer.
     in_step: bool,
     calls: HashMap<String, Open>,
+    /// In bytes, without the open calls.
+    reported: usize,
 }
 
 impl<'a> Transcript<'a> {
     pub fn new(turn: &'a Turn) -> Self {
-        Self { turn, text: String::new(), is_thought: false, in_step: false, calls: HashMap::new() }
+        let (text, calls) = Default::default();
+        Self { turn, text, is_thought: false, in_step: false, calls, reported: 0 }
+    }
+
+    pub fn emit(&mut self, entry: Entry) -> Result<()> {
+        self.count(&entry)?;
+        self.turn.emit(entry)
+    }
+
+    /// Fails if the turn has no room to keep `more`.
+    pub fn count(&mut self, more: &impl Serialize) -> Result<()> {
+        self.reported += wire::to_json(more).len() + OVERHEAD;
+        self.check_room()
+    }
+
+    fn check_room(&self) -> Result<()> {
+        let open: usize = self.calls.values().map(|open| open.size).sum();
+        match self.reported + open {
+            ..=MAX_REPORTED => Ok(()),
+            _ => Err(Error::failed("the agent has reported more than 64 MiB in one turn")),
+        }
+    }
+
+    pub fn is_open(&self, call: &str) -> bool {
+        self.calls.contains_key(call)
     }
 
     pub fn has_open_call(&self) -> bool {
@@ -62,7 +96,7 @@ impl<'a> Transcript<'a> {
                 let items =
                     items.map(|item| PlanItem { status: word(item.status), text: item.content });
                 self.flush()?;
-                self.turn.emit(Entry::Plan { items: items.collect() })?;
+                self.emit(Entry::Plan { items: items.collect() })?;
             }
             _ => {}
         }
@@ -78,22 +112,21 @@ impl<'a> Transcript<'a> {
 
     /// Without a `reason`, the outcome is what the agent reported.
     pub fn end_call(&mut self, id: &str, reason: Option<String>, failed: bool) -> Result<()> {
-        let Some(Open { call, began, printed }) = self.calls.remove(id) else { return Ok(()) };
+        let Some(Open { call, began, printed, .. }) = self.calls.remove(id) else { return Ok(()) };
         let mut text = reason.unwrap_or_else(|| output(&call, printed));
         keep_end(&mut text, MAX_OUTPUT);
-        let took = began.map(|began| began.elapsed().as_millis());
-        let duration_ms = took.unwrap_or_default().try_into().unwrap_or(u64::MAX);
+        let duration_ms = began.map_or(0, |began| milliseconds(began.elapsed()));
         self.flush()?;
         self.in_step &= self.has_open_call();
-        self.turn.emit(Entry::Outcome { call: id.into(), text, failed, duration_ms })
+        self.emit(Entry::Outcome { call: id.into(), text, failed, duration_ms })
     }
 
     /// Records the text that has come in pieces.
     pub fn flush(&mut self) -> Result<()> {
         match std::mem::take(&mut self.text) {
             text if text.is_empty() => Ok(()),
-            text if self.is_thought => self.turn.emit(Entry::Thought { text }),
-            text => self.turn.emit(Entry::Reply { text }),
+            text if self.is_thought => self.emit(Entry::Thought { text }),
+            text => self.emit(Entry::Reply { text }),
         }
     }
 
@@ -112,14 +145,14 @@ impl<'a> Transcript<'a> {
 
     fn begin_step(&mut self) -> Result<()> {
         if !std::mem::replace(&mut self.in_step, true) {
-            self.turn.emit(Entry::Step { signed: Vec::new() })?;
-            self.turn.emit(Entry::Usage(Usage { steps: 1, ..Usage::default() }))?;
+            self.emit(Entry::Step { signed: Vec::new() })?;
+            self.emit(Entry::Usage(Usage { steps: 1, ..Usage::default() }))?;
         }
         Ok(())
     }
 
     fn change(&mut self, update: ToolCallUpdate, is_new: bool) -> Result<Option<String>> {
-        if !is_new && !self.calls.contains_key(&update.tool_call_id.to_string()) {
+        if !is_new && !self.is_open(&update.tool_call_id.0) {
             return Ok(None);
         }
         let id = self.merge(update)?;
@@ -147,12 +180,14 @@ impl<'a> Transcript<'a> {
             call: ToolCall::new(update.tool_call_id, ""),
             began: None,
             printed: String::new(),
+            size: 0,
         });
         open.call.update(update.fields);
         let printed = update.meta.as_ref().and_then(|meta| meta.get("terminal_output_delta"));
         open.printed += printed.and_then(|printed| printed["data"].as_str()).unwrap_or_default();
         keep_end(&mut open.printed, MAX_OUTPUT);
-        Ok(id)
+        open.size = wire::to_json(&open.call).len();
+        self.check_room().map(|()| id)
     }
 
     fn record(&mut self, id: &str) -> Result<()> {
@@ -164,13 +199,15 @@ impl<'a> Transcript<'a> {
         let entry = Entry::Call { call: id.into(), tool, title, arguments: arguments(&open.call) };
         self.flush()?;
         self.begin_step()?;
-        self.turn.emit(entry)
+        self.emit(entry)
     }
 }
 
-/// What a new session must be told, if the conversation has a past.
+/// The words for entries that a session may lack, unless none of them matters.
 pub fn retell(entries: &[Entry]) -> Option<String> {
-    let lines = entries.iter().filter_map(|entry| match entry {
+    // Calls that an agent left open at the end of a turn are closed after it.
+    let entries = entries.iter().skip_while(|entry| matches!(entry, Entry::Outcome { .. }));
+    let lines = entries.filter_map(|entry| match entry {
         Entry::Message { text } => Some(format!("User: {text}\n")),
         Entry::Reply { text } => Some(format!("You: {text}\n")),
         Entry::Call { title, .. } => Some(format!("Your tool call: {title}\n")),
@@ -179,8 +216,9 @@ pub fn retell(entries: &[Entry]) -> Option<String> {
     });
     let mut past: String = lines.collect();
     keep_end(&mut past, MAX_RETOLD);
-    let frame =
-        |past| format!("This conversation began in another session:\n<past>\n{past}</past>");
+    let frame = |past| {
+        format!("Your session may lack this part of the conversation:\n<past>\n{past}</past>")
+    };
     (!past.is_empty()).then(|| frame(past))
 }
 

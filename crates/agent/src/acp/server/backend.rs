@@ -65,8 +65,19 @@ impl Backend {
                 (updates, server.post::<Sent>(&path, json!({ "text": text })).await?.seq)
             }
         };
+        // An editor has no other way to end a pause, and would wait for ever.
+        if self.get(id).await?.status == Status::Paused {
+            self.resume(id).await?;
+        }
         let is_later = move |update: &Update| !matches!(update, Update::Event(it) if it.seq <= seq);
         Ok(updates.try_filter(move |update| ready(is_later(update))).boxed())
+    }
+
+    async fn resume(&self, id: &str) -> Result<Conversation> {
+        match self {
+            Self::Local(_, all) => all.resume(id).await,
+            Self::Remote(server) => server.post(&["conversations", id, "resume"], json!({})).await,
+        }
     }
 
     pub(super) async fn interrupt(&self, id: &str) -> Result<Conversation> {

@@ -17,6 +17,8 @@ use serde_json::Value;
 use sse_stream::{Sse, SseStream};
 use tokio::{sync::Mutex, time::sleep};
 
+use crate::is_on_loopback;
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Long enough for a server to restart, after which its turns go on.
 const RECONNECTS: u32 = 30;
@@ -35,9 +37,10 @@ impl Remote {
     pub fn new(url: &str, key: &str) -> Result<Self> {
         let base = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let base = base.ok_or_else(|| Error::invalid("url", "expected http[s]://host[:port]"))?;
-        let client = Client::builder().connect_timeout(CONNECT_TIMEOUT).build();
+        let client = Client::builder().connect_timeout(CONNECT_TIMEOUT);
+        let client = if is_on_loopback(&base) { client.no_proxy() } else { client };
         Ok(Self {
-            client: client.map_err(Error::unavailable)?,
+            client: client.build().map_err(Error::unavailable)?,
             base,
             key: key.trim().into(),
             followed: Arc::default(),
