@@ -18,7 +18,7 @@ use belljar_protocol::{
 };
 use belljar_store::{
     Role, SandboxRecord,
-    content::{Change, OnConflict},
+    content::{Change, Editor, OnConflict, Tree},
 };
 
 use super::{
@@ -273,13 +273,18 @@ impl Timeline {
             self.0.as_mut().ok_or_else(|| Error::not_found("this workspace has no checkpoints"))?;
         let (paths, journal) = (Paths::new(&selection.paths)?, Journal::of(history));
         let records: Vec<_> = journal.select(selection, false)?.into_iter().cloned().collect();
+        let present = journal.records.last().map(|last| last.tree);
+        let present = present.filter(|_| selection.sandbox.is_some() && selection.until.is_none());
         let changes = match selection.since.as_ref().filter(|_| selection.sandbox.is_none()) {
             Some(since) => {
                 let [from, to] =
                     journal.range(since, selection.until.as_deref())?.map(|record| record.tree);
                 history.objects.diff(from, to)
             }
-            None => net_changes(history, &records),
+            None => net_changes(history, &records).and_then(|changes| match present {
+                Some(present) => still_in(history, present, changes),
+                None => Ok(changes),
+            }),
         };
         Ok(changes
             .map_err(failed)?
@@ -287,6 +292,19 @@ impl Timeline {
             .filter(|change| paths.holds(&change.path))
             .collect())
     }
+}
+
+/// Without the paths that are as they were before, such as those that were undone alone.
+fn still_in(history: &mut History, present: Tree, changes: Vec<Change>) -> io::Result<Vec<Change>> {
+    let (mut present, mut kept) = (Editor::new(present), Vec::new());
+    for change in changes {
+        let is_back = match (present.get(&mut history.objects, &change.path)?, &change.before) {
+            (Some(now), Some(before)) => now.looks_like(before),
+            (now, before) => now.is_none() && before.is_none(),
+        };
+        kept.extend((!is_back).then_some(change));
+    }
+    Ok(kept)
 }
 
 pub(super) fn net_changes(history: &mut History, records: &[Record]) -> io::Result<Vec<Change>> {

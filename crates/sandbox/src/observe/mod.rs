@@ -77,7 +77,7 @@ impl Manager {
     /// What each sandbox that this process runs uses now. It holds no lease, so idle ones still stop.
     pub async fn usage(&self) -> Vec<(String, TotalUsage)> {
         let owned = self.all_owned().clone();
-        let samples = owned.into_iter().map(async |(id, sandbox)| {
+        let samples = owned.into_iter().map(|(id, sandbox)| async move {
             let sample = tokio::time::timeout(PROMPT, Sample::take(&sandbox, 0, None)).await;
             Some((id, sample.ok()?.ok()?.cgroup))
         });
