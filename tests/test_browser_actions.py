@@ -38,6 +38,33 @@ def test_fields_are_filled_with_real_input(web):
     assert web.js("day.value") == "2027-01-31"
 
 
+def test_text_that_a_field_cuts_is_reported(web):
+    web.show("<input id=pin maxlength=4><input id=count type=number maxlength=1>")
+    assert not web.do("fill", selector="#pin", text="1234").get("hint")
+    assert not web.do("fill", selector="#count", text="12").get("hint")
+    for reply in [
+        web.do("fill", selector="#pin", text="5", append=True),
+        web.do("fill_form", items=[{"selector": "#pin", "value": "98765"}]),
+    ]:
+        assert '<input id="pin"> takes at most 4 characters' in reply["hint"]
+    assert web.js("[pin.value, count.value]") == ["9876", "12"]
+
+
+def test_names_of_dom_properties_hide_nothing(web):
+    names = """shadowRoot getAttribute hasAttribute children firstChild nextSibling nodeType
+        localName parentElement parentNode assignedSlot getRootNode ariaLabel closest matches
+        documentElement body createTreeWalker querySelectorAll elementFromPoint"""
+    fields = "".join(f"<input name={name}><img name={name}>" for name in names.split())
+    web.show(f"{CLICKS}<form>Before {fields}<button id=go type=button>Go</button></form>After")
+    snapshot = web.snapshot()
+    assert all(f'textbox "{name}"' in snapshot for name in names.split()), snapshot
+    assert "Before" in snapshot and "After" in snapshot
+    web.page.fill(selector="form >> [name=shadowRoot] >> nth=0", text="filled")
+    assert '= "filled"' in web.snapshot()
+    web.page.click(selector="text=Go")
+    assert web.js("clicks") == ["go"]
+
+
 def test_text_never_goes_to_a_field_that_takes_the_focus_away(web):
     web.show("<input id=shown><input id=secret type=password onfocus='shown.focus()'>")
     assert '<input id="shown"> has' in web.why("fill", selector="#secret", text="hunter2")

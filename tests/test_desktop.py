@@ -9,7 +9,7 @@ from agent_sandbox.types import Resolution
 from PIL import Image
 
 from desk import GREEN, Desk, actions
-from harness import eventually
+from harness import PATIENCE, eventually
 
 # More characters than the keyboard has unused keys for.
 WORLD = "Été, Привет, مرحبا, नमस्ते,\ne\u0301, 👩\u200d💻, " + "".join(
@@ -144,6 +144,9 @@ def test_keys(desk):
     desk.act("WAIT", duration=0.01)
     desk.act("PRESS", key="shift+c")
     desk.until("text.value", "+aBC")
+    for key in ["num7", "decimal", "num0", "shift++"]:
+        desk.act("PRESS", key=key)
+    desk.until("text.value", "+aBC7.0+")
 
 
 def test_the_browsers_own_controls_take_input(desk):
@@ -163,6 +166,14 @@ def test_what_is_typed_stays_out_of_the_log(desk):
         {"action_type": "PRESS"},
         {"action_type": "HOTKEY"},
         {"action_type": "HOTKEY", "keys": ["ctrl", "a"]},
+    ]
+    for key in ["minus", "Bracket_Left", "space", "num7", "add", "shift+slash", "shift++", "left"]:
+        desk.act("PRESS", key=key)
+    desk.act("HOTKEY", keys=["shift", "equal"])
+    assert actions(desk.sandbox, "desktop.action")[-9:] == [
+        *[{"action_type": "PRESS"}] * 7,
+        {"action_type": "PRESS", "key": "left"},
+        {"action_type": "HOTKEY"},
     ]
 
 
@@ -263,13 +274,21 @@ def test_the_display_starts_on_first_use_and_after_a_crash(server):
 def test_a_connection_keeps_both_running_and_then_they_stop(server):
     with server.create(env={"BROWSER_IDLE_TIMEOUT": "0.2s"}) as sandbox:
         with sandbox.websocket("/websockify") as viewer:
-            assert viewer.recv().startswith(b"RFB 003")
+            assert viewer.recv(PATIENCE).startswith(b"RFB 003")
             # Long enough for the browser to stop, were it not kept.
             first = sandbox.http.get("/json/version").json()["webSocketDebuggerUrl"].split("?")[0]
             Desk(sandbox).act("WAIT", duration=1)
             assert first in sandbox.http.get("/json/version").text
         programs = "pgrep -r R,S,D -x 'Xvnc|openbox|chromium' || echo none"
         eventually(lambda: sandbox.sh(programs) == "none\n")
+
+
+def test_a_policy_that_refuses_the_display_is_named(server):
+    with server.create(policy="read-only") as sandbox:
+        for path in ["screenshot", "page/snapshot"]:
+            reply = sandbox.http.get(f"/v1/browser/{path}")
+            assert reply.status_code == 400, reply.text
+            assert "policy does not let Xvnc start" in reply.json()["message"]
 
 
 def test_a_missing_component_is_named(belljar):

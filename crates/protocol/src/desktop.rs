@@ -7,7 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{AbsolutePath, Guarded, Reply, Seconds, Subject, Touch, operation::operations};
+use crate::{
+    AbsolutePath, Guarded, Reply, Seconds, Subject, Touch, keys::types_text, operation::operations,
+};
 
 operations! {
     /// Describe the browser and its screen, and tell where to connect to them.
@@ -261,13 +263,8 @@ impl Guarded for PerformAction {
 
     /// Keys are left out as text is, since one by one they can spell a password.
     fn summary(&self) -> Value {
-        let is_name = |key: &String| {
-            key.chars().all(char::is_alphanumeric) && key.len() > 1 && key.is_ascii()
-        };
-        let key = self.key.clone().filter(is_name);
-        let keys = self.keys.clone().filter(|keys| {
-            keys.iter().any(|key| is_name(key) && !key.to_ascii_lowercase().starts_with("shift"))
-        });
+        let key = self.key.clone().filter(|key| !types_text(key));
+        let keys = self.keys.clone().filter(|keys| !types_text(&keys.join("+")));
         let mut summary = serde_json::json!(Self { text: None, key, keys, ..*self });
         summary["length"] = self.text.as_ref().map(|text| text.chars().count()).into();
         summary.as_object_mut().expect("it is a struct").retain(|_, value| !value.is_null());

@@ -19,6 +19,7 @@ pub mod file;
 pub mod frame;
 pub mod guard;
 pub mod hub;
+mod keys;
 pub mod lifecycle;
 pub mod network;
 pub mod observe;

@@ -178,6 +178,9 @@ impl Call {
             // The browser has to hear of the focus in a frame before it gets the text.
             self.ask(&frame, "drawn", json!([])).await?;
         }
+        if let Some(note) = value["note"].as_str() {
+            self.note(note);
+        }
         match value["insert"].as_str() {
             None => Ok(()),
             Some("") => self.keys(&["Delete"]).await,

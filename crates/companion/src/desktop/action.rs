@@ -63,10 +63,7 @@ impl Action {
             ActionType::DragRel => Input::Drag(offset()?),
             ActionType::Scroll => Input::Scroll(notches("dx", call.dx)?, notches("dy", call.dy)?),
             ActionType::Typing => typing(given("text", call.text.as_deref())?, call.use_clipboard)?,
-            ActionType::Press => Input::Chord(match key()? {
-                "+" => chord("key", &["+"])?,
-                joined => chord("key", &joined.split('+').collect::<Vec<_>>())?,
-            }),
+            ActionType::Press => Input::Chord(chord("key", &parts(key()?))?),
             ActionType::KeyDown => Input::HoldKey(symbol("key", key()?)?, true),
             ActionType::KeyUp => Input::HoldKey(symbol("key", key()?)?, false),
             ActionType::Hotkey => Input::Chord(chord("keys", given("keys", call.keys.as_ref())?)?),
@@ -138,6 +135,15 @@ fn symbols(text: &str) -> Result<Vec<Keysym>> {
             .map(|character| keys::of_character(character).ok_or_else(|| untypable(character)))
             .collect(),
         _ => Err(at_most("text", MAX_TEXT, "characters")),
+    }
+}
+
+/// The keys of a combination such as `ctrl+c`, of which the last may be `+` itself.
+fn parts(joined: &str) -> Vec<&str> {
+    match joined.strip_suffix("++") {
+        Some(held) => held.split('+').chain(["+"]).collect(),
+        None if joined == "+" => vec![joined],
+        None => joined.split('+').collect(),
     }
 }
 

@@ -2,8 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    env, fs,
-    io::{self, ErrorKind},
+    env, fs, io,
     path::Path,
     process::Stdio,
     rc::Rc,
@@ -11,6 +10,7 @@ use std::{
 };
 
 use belljar_protocol::{Error, Result, desktop::Size};
+use rustix::io::Errno;
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, Command},
@@ -171,11 +171,16 @@ fn start_window_manager() -> Result<Child> {
 
 /// Starts a program of the desktop component, which ends when its `Child` is dropped.
 pub(super) fn spawn(command: &mut Command) -> Result<Child> {
-    command.current_dir("/").kill_on_drop(true).spawn().map_err(|error| match error.kind() {
-        ErrorKind::NotFound => Error::missing_component(COMPONENT),
-        _ => {
-            let program = command.as_std().get_program().display();
-            Error::failed(format_args!("{program} cannot start: {error}"))
+    command.current_dir("/").kill_on_drop(true).spawn().map_err(|error| {
+        let program = command.as_std().get_program().display();
+        match Errno::from_io_error(&error) {
+            Some(Errno::NOENT) => Error::missing_component(COMPONENT),
+            // The gate's answer.
+            Some(Errno::PERM) => Error::refused(format_args!(
+                "the sandbox's policy does not let {program} start. The browser and the desktop \
+                 need a profile that runs programs, such as dev, and do not work under read-only"
+            )),
+            _ => Error::failed(format_args!("{program} cannot start: {error}")),
         }
     })
 }

@@ -8,7 +8,8 @@ pub const INSERT: Keysym = 0xff63;
 const ENTER: Keysym = 0xff0d;
 const TAB: Keysym = 0xff09;
 const F1: Keysym = 0xffbe;
-const KEYPAD_0: Keysym = 0xffb0;
+/// The main keys stand in for the keypad's digits and point, which depend on Num Lock.
+const DIGIT_0: Keysym = 0x30;
 /// Added to a code point beyond Latin-1.
 const UNICODE: Keysym = 0x0100_0000;
 
@@ -48,12 +49,11 @@ const NAMED: &[(&str, Keysym)] = &[
     ("multiply", 0xffaa),
     ("add", 0xffab),
     ("subtract", 0xffad),
-    ("decimal", 0xffae),
     ("divide", 0xffaf),
     ("plus", 0x2b),
     ("comma", 0x2c),
     ("minus", 0x2d),
-    ("period", 0x2e),
+    ("period decimal", 0x2e),
     ("slash", 0x2f),
     ("semicolon", 0x3b),
     ("equal", 0x3d),
@@ -93,5 +93,5 @@ pub fn of_name(name: &str) -> Option<Keysym> {
     let named = NAMED.iter().find(|(names, _)| names.split(' ').any(|known| known == name));
     (named.map(|(_, symbol)| *symbol))
         .or_else(|| number("f").filter(|n| (1..=24).contains(n)).map(|n| F1 + n - 1))
-        .or_else(|| number("num").filter(|n| *n <= 9).map(|n| KEYPAD_0 + n))
+        .or_else(|| number("num").filter(|n| *n <= 9).map(|n| DIGIT_0 + n))
 }

@@ -105,27 +105,7 @@ fn field(item: &FormItem) -> Value {
 
 /// Named keys and shortcuts are kept, but not a key that types a character.
 fn unless_typed(keys: &str) -> &str {
-    const COMMANDS: &[&str] = &["alt", "cmd", "command", "control", "ctrl", "meta", "super", "win"];
-    const CHARACTERS: &[&str] = &[
-        "backquote",
-        "backslash",
-        "bracket",
-        "comma",
-        "digit",
-        "equal",
-        "key",
-        "minus",
-        "period",
-        "quote",
-        "semicolon",
-        "slash",
-        "space",
-    ];
-    let lower = keys.to_ascii_lowercase();
-    let is_among = |key: &str, names: &[&str]| names.iter().any(|name| key.starts_with(name));
-    let mut plain = lower.split('+').take_while(|key| !is_among(key, COMMANDS));
-    let types = plain.any(|key| key.chars().count() <= 1 || is_among(key, CHARACTERS));
-    if types { "(a character)" } else { keys }
+    if crate::keys::types_text(keys) { "(a character)" } else { keys }
 }
 
 /// The file that a browser opens for `url`, if it opens one.

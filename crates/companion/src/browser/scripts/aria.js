@@ -30,18 +30,18 @@ const NAMED_BY_CONTENT = new Set([
 const FIELDS = new Set(["input", "select", "textarea"]);
 
 function roleOf(element) {
-  const given = element.getAttribute("role")?.trim().split(/\s+/)[0];
+  const given = dom(element).getAttribute("role")?.trim().split(/\s+/)[0];
   if (given && given !== "none" && given !== "presentation") return given;
   switch (element.localName) {
     case "a":
     case "area":
-      return element.hasAttribute("href") ? "link" : null;
+      return dom(element).hasAttribute("href") ? "link" : null;
     case "input":
       return INPUT_ROLES.get(element.type) ?? (element.list ? "combobox" : "textbox");
     case "select":
       return element.multiple || element.size > 1 ? "listbox" : "combobox";
   }
-  const editable = element.hasAttribute("contenteditable") && element.isContentEditable;
+  const editable = dom(element).hasAttribute("contenteditable") && dom(element).isContentEditable;
   return editable ? "textbox" : (TAG_ROLES.get(element.localName) ?? null);
 }
 
@@ -55,21 +55,21 @@ function controlRole(element, role, style, inheritsPointer) {
   if (element === document.body || element === wholePage() || FRAMES.has(element.localName)) return null;
   const clickable =
     (style.cursor === "pointer" && !inheritsPointer) ||
-    element.hasAttribute("onclick") ||
-    element.hasAttribute("controls");
+    dom(element).hasAttribute("onclick") ||
+    dom(element).hasAttribute("controls");
   if (clickable) return "clickable";
-  return element.hasAttribute("tabindex") && element.tabIndex >= 0 ? "focusable" : null;
+  return dom(element).hasAttribute("tabindex") && dom(element).tabIndex >= 0 ? "focusable" : null;
 }
 
 /** The text that a screen reader would find in it, less what fields hold. */
 function spokenText(node, isRoot = true) {
-  if (node.nodeType === Node.TEXT_NODE) return node.data;
-  if (node.nodeType !== Node.ELEMENT_NODE || FIELDS.has(node.localName)) return "";
+  if (dom(node).nodeType === Node.TEXT_NODE) return node.data;
+  if (dom(node).nodeType !== Node.ELEMENT_NODE || FIELDS.has(node.localName)) return "";
   const style = getComputedStyle(node);
   if (!isRoot) {
     if (style.display === "none" && node.localName !== "title") return "";
-    if (node.ariaHidden === "true") return "";
-    const label = node.ariaLabel || node.getAttribute("alt");
+    if (dom(node).ariaHidden === "true") return "";
+    const label = dom(node).ariaLabel || dom(node).getAttribute("alt");
     if (label) return ` ${label} `;
   }
   const text = drawnChildren(node, style).map((child) => spokenText(child, false)).join("");
@@ -81,24 +81,24 @@ const labelIndex = new Map();
 
 /** As `element.labels`, which searches the whole document for each element. */
 function labelsOf(element) {
-  const root = element.getRootNode();
+  const root = dom(element).getRootNode();
   if (!labelIndex.has(root)) {
-    labelIndex.set(root, Map.groupBy(root.querySelectorAll("label"), (label) => label.control));
+    labelIndex.set(root, Map.groupBy(dom(root).querySelectorAll("label"), (label) => label.control));
   }
   return labelIndex.get(root).get(element) ?? [];
 }
 
 /** The name that it is given from outside its content. */
 function labelOf(element) {
-  const ids = element.getAttribute("aria-labelledby")?.split(/\s+/) ?? [];
-  const named = ids.map((id) => element.getRootNode().getElementById(id)).filter(Boolean);
+  const ids = dom(element).getAttribute("aria-labelledby")?.split(/\s+/) ?? [];
+  const named = ids.map((id) => dom(element).getRootNode().getElementById(id)).filter(Boolean);
   const textOf = (labels) => tidy(labels.map((label) => spokenText(label)).join(" "));
   const isButton = element.localName === "input" && /^(button|reset|submit)$/.test(element.type);
   return (
     textOf(named) ||
-    tidy(element.ariaLabel ?? "") ||
+    tidy(dom(element).ariaLabel ?? "") ||
     textOf(labelsOf(element)) ||
-    tidy(element.getAttribute("alt") ?? "") ||
+    tidy(dom(element).getAttribute("alt") ?? "") ||
     (isButton ? tidy(element.value) || { reset: "Reset", submit: "Submit" }[element.type] || "" : "")
   );
 }
@@ -107,12 +107,12 @@ function nameOf(element, role) {
   return (
     labelOf(element) ||
     (NAMED_BY_CONTENT.has(role) ? tidy(spokenText(element)) : "") ||
-    tidy(element.getAttribute("title") || element.getAttribute("placeholder") || "")
+    tidy(dom(element).getAttribute("title") || dom(element).getAttribute("placeholder") || "")
   );
 }
 
 function isDisabled(element) {
-  return element.matches(":disabled") || element.closest('[aria-disabled="true"]') !== null;
+  return dom(element).matches(":disabled") || dom(element).closest('[aria-disabled="true"]') !== null;
 }
 
 /** True, false or "mixed"; null if it is nothing that can be checked. */
@@ -120,24 +120,24 @@ function checkedState(element) {
   if (element.localName === "input" && /^(checkbox|radio)$/.test(element.type)) {
     return element.indeterminate ? "mixed" : element.checked;
   }
-  if (element.ariaChecked) return element.ariaChecked === "mixed" ? "mixed" : element.ariaChecked === "true";
+  if (dom(element).ariaChecked) return dom(element).ariaChecked === "mixed" ? "mixed" : dom(element).ariaChecked === "true";
   return /^(checkbox|radio|switch)$/.test(roleOf(element)) ? false : null;
 }
 
 function statesOf(element) {
   const checked = checkedState(element);
-  const folds = element.localName === "summary" ? String(element.parentElement?.open) : element.ariaExpanded;
+  const folds = element.localName === "summary" ? String(dom(element).parentElement?.open) : dom(element).ariaExpanded;
   return [
     checked && (checked === true ? "checked" : "mixed"),
     isDisabled(element) && "disabled",
     folds && (folds === "true" ? "expanded" : "collapsed"),
-    (element.ariaSelected === "true" || element.selected === true) && "selected",
-    element.ariaPressed === "true" && "pressed",
-    element.ariaCurrent && element.ariaCurrent !== "false" && "current",
-    (element.required || element.ariaRequired === "true") && "required",
-    (element.readOnly || element.ariaReadOnly === "true") && "readonly",
-    element.ariaInvalid === "true" && "invalid",
+    (dom(element).ariaSelected === "true" || element.selected === true) && "selected",
+    dom(element).ariaPressed === "true" && "pressed",
+    dom(element).ariaCurrent && dom(element).ariaCurrent !== "false" && "current",
+    (dom(element).required || dom(element).ariaRequired === "true") && "required",
+    (dom(element).readOnly || dom(element).ariaReadOnly === "true") && "readonly",
+    dom(element).ariaInvalid === "true" && "invalid",
   ].filter(Boolean);
 }
 
-const levelOf = (heading) => Number(heading.ariaLevel ?? heading.localName[1]) || 2;
+const levelOf = (heading) => Number(dom(heading).ariaLevel ?? heading.localName[1]) || 2;

@@ -11,8 +11,18 @@ class NotYet extends Error {}
 const tidy = (text) => text.replace(/[\u200b\u00ad\ue000-\uf8ff]/g, "").replace(/[\s\0-\x1f]+/g, " ").trim();
 const shorten = (text, length) => (text.length > length ? `${text.slice(0, length)}…` : text);
 
+const BUILT_IN = {
+  get(form, name) {
+    const value = Reflect.get(HTMLFormElement.prototype, name, form);
+    return typeof value === "function" ? value.bind(form) : value;
+  },
+};
+
+/** For reading a node that may be a form, whose fields hide the properties that they are named after. */
+const dom = (node) => (node instanceof HTMLFormElement ? new Proxy(node, BUILT_IN) : node);
+
 function parentOf(node) {
-  return node.assignedSlot ?? node.parentElement ?? node.parentNode?.host ?? null;
+  return dom(node).assignedSlot ?? dom(node).parentElement ?? dom(node).parentNode?.host ?? null;
 }
 
 function* ancestry(node) {
@@ -30,7 +40,7 @@ function childrenOf(element) {
     if (assigned?.length) return assigned;
   }
   const children = [];
-  for (let child = (element.shadowRoot ?? element).firstChild; child; child = child.nextSibling) {
+  for (let child = dom(dom(element).shadowRoot ?? element).firstChild; child; child = dom(child).nextSibling) {
     children.push(child);
   }
   return children;
@@ -50,21 +60,21 @@ function drawnChildren(element, style) {
 
 /** `root`, and every open shadow root below it. */
 function rootsIn(root) {
-  const roots = root.shadowRoot ? [root, root.shadowRoot] : [root];
+  const roots = dom(root).shadowRoot ? [root, dom(root).shadowRoot] : [root];
   for (const each of roots) {
     const walker = document.createTreeWalker(each, NodeFilter.SHOW_ELEMENT);
     while (walker.nextNode()) {
-      if (walker.currentNode.shadowRoot) roots.push(walker.currentNode.shadowRoot);
+      if (dom(walker.currentNode).shadowRoot) roots.push(dom(walker.currentNode).shadowRoot);
     }
   }
   return roots;
 }
 
-const queryAll = (root, css) => rootsIn(root).flatMap((each) => [...each.querySelectorAll(css)]);
+const queryAll = (root, css) => rootsIn(root).flatMap((each) => [...dom(each).querySelectorAll(css)]);
 
 /** The boxes that it takes up, or that its content does if it has none of its own. */
 function boxesOf(element) {
-  let boxes = element.getClientRects();
+  let boxes = dom(element).getClientRects();
   if (!boxes.length && getComputedStyle(element).display === "contents") {
     const range = document.createRange();
     range.selectNodeContents(element);
@@ -75,7 +85,7 @@ function boxesOf(element) {
 
 function isVisible(element) {
   const { display, visibility } = getComputedStyle(element);
-  const drawn = display === "contents" || element.checkVisibility();
+  const drawn = display === "contents" || dom(element).checkVisibility();
   return drawn && visibility === "visible" && boxesOf(element).length > 0;
 }
 
@@ -84,7 +94,7 @@ const isOnScreen = (box) =>
 
 function elementAt(x, y) {
   let element = document.elementFromPoint(x, y);
-  for (let inner; (inner = element?.shadowRoot?.elementFromPoint(x, y)) && inner !== element; ) {
+  for (let inner; (inner = dom(element)?.shadowRoot?.elementFromPoint(x, y)) && inner !== element; ) {
     element = inner;
   }
   return element;
@@ -92,7 +102,7 @@ function elementAt(x, y) {
 
 function focused() {
   let element = document.activeElement;
-  while (element?.shadowRoot?.activeElement) element = element.shadowRoot.activeElement;
+  while (dom(element)?.shadowRoot?.activeElement) element = dom(element).shadowRoot.activeElement;
   return element;
 }
 
@@ -100,12 +110,12 @@ function focused() {
 function describe(element) {
   if (!element) return "nothing";
   const attributes = ["id", "name", "type", "class"]
-    .filter((name) => element.getAttribute(name))
+    .filter((name) => dom(element).getAttribute(name))
     .slice(0, 2)
-    .map((name) => ` ${name}="${shorten(element.getAttribute(name), 40)}"`);
-  const editable = element.isContentEditable || element.localName === "textarea";
-  const text = editable ? "" : shorten(tidy(element.innerText ?? ""), 40);
-  return `<${element.localName}${attributes.join("")}>${text && ` "${text}"`}`;
+    .map((name) => ` ${name}="${shorten(dom(element).getAttribute(name), 40)}"`);
+  const editable = dom(element).isContentEditable || element.localName === "textarea";
+  const text = editable ? "" : shorten(tidy(dom(element).innerText ?? ""), 40);
+  return `<${dom(element).localName}${attributes.join("")}>${text && ` "${text}"`}`;
 }
 
 // References are numbered by the driver, so that none is ever used for two elements.

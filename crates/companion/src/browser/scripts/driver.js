@@ -34,7 +34,7 @@ globalThis.navigation?.addEventListener("navigate", (event) => {
 
 function measure(element) {
   reveal(element);
-  const { x, y, width, height } = element.getBoundingClientRect();
+  const { x, y, width, height } = dom(element).getBoundingClientRect();
   return { x, y, width, height };
 }
 

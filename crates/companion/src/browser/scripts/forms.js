@@ -5,9 +5,9 @@ const PICKED = new Set(["color", "date", "datetime-local", "month", "range", "ti
 const TYPED = new Set(["email", "number", "password", "search", "tel", "text", "url"]);
 
 function fieldOf(element) {
-  if (FIELDS.has(element.localName) || element.isContentEditable) return element;
-  const inner = element.shadowRoot?.querySelectorAll("input, select, textarea");
-  return element.closest("label")?.control ?? (inner?.length === 1 ? inner[0] : element);
+  if (FIELDS.has(element.localName) || dom(element).isContentEditable) return element;
+  const inner = dom(element).shadowRoot?.querySelectorAll("input, select, textarea");
+  return dom(element).closest("label")?.control ?? (inner?.length === 1 ? inner[0] : element);
 }
 
 function requireUsable(field) {
@@ -28,6 +28,14 @@ function pick(field, text) {
   }
   field.value = trial.value;
   announce(field);
+}
+
+/** Says so if `maxlength` will cut the text. A line break counts once, and an input drops the last. */
+function overflow(field, text) {
+  const lines = text.replaceAll("\r\n", "\n");
+  const { length } = field.localName === "input" ? lines.replace(/[\r\n]+$/, "") : lines;
+  if (field.type === "number" || field.maxLength < 0 || length <= field.maxLength) return null;
+  return `${describe(field)} takes at most ${field.maxLength} characters, so the text was cut.`;
 }
 
 /** Focuses a field and selects what it holds. Returns what the driver is to insert, if anything. */
@@ -55,7 +63,8 @@ function fill(element, { text, append }) {
   if (PICKED.has(type)) return pick(field, text);
   if (plain) {
     field.select();
-    return { insert: append ? field.value + text : text };
+    const insert = append ? field.value + text : text;
+    return { insert, note: overflow(field, insert) };
   }
   getSelection().selectAllChildren(field);
   if (append) getSelection().collapseToEnd();

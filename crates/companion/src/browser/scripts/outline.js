@@ -66,7 +66,7 @@ function valueOf(element) {
     const offered = others.length ? ` or ${others.slice(0, LISTED_OPTIONS).join(" ")}${more}` : "";
     return `= ${labels(element.selectedOptions).join(" ") || "none"}${offered}`;
   }
-  let value = element.ariaValueText ?? element.ariaValueNow;
+  let value = dom(element).ariaValueText ?? dom(element).ariaValueNow;
   if (element.type === "file") value = [...(element.files ?? [])].map((file) => file.name).join(", ");
   else if (element.type === "password") value = element.value && "••••";
   else if (element.localName === "textarea" || TYPED.has(element.type) || PICKED.has(element.type)) {
@@ -83,7 +83,7 @@ function valueOf(element) {
 function saysAll(label, field) {
   const name = labelOf(field);
   const unspoken = [...label.querySelectorAll("[aria-hidden=true], [aria-label]")];
-  const says = (part) => !/[\p{L}\p{N}]/u.test(part.innerText ?? "") || name.includes(tidy(part.innerText));
+  const says = (part) => !/[\p{L}\p{N}]/u.test(dom(part).innerText ?? "") || name.includes(tidy(dom(part).innerText));
   return name.includes(tidy(spokenText(label))) && unspoken.every(says);
 }
 
@@ -122,8 +122,8 @@ class Outline {
     const generates = shown && this.inView(element);
     if (generates) out.write(generatedText(element, "::before"));
     for (const child of drawnChildren(element, style)) {
-      if (child.nodeType === Node.ELEMENT_NODE) this.element(child, out, inner);
-      else if (child.nodeType === Node.TEXT_NODE && shown && this.inView(child)) {
+      if (dom(child).nodeType === Node.ELEMENT_NODE) this.element(child, out, inner);
+      else if (dom(child).nodeType === Node.TEXT_NODE && shown && this.inView(child)) {
         this.text(child.data, style, out);
       }
     }
@@ -193,11 +193,11 @@ class Outline {
   control(element, role, content, out, at = this.controls.length) {
     const tag = element.localName;
     const line = role === "textbox" && content.length > 1 ? null : joined(content);
-    const placeholder = tidy(element.getAttribute("placeholder") ?? "");
-    const hint = () => tidy(element.getAttribute("title") ?? "") || tidy(spokenText(element));
-    const fallback = () => (FIELDS.has(tag) && element.getAttribute("name")) || element.getAttribute("id") || "";
+    const placeholder = tidy(dom(element).getAttribute("placeholder") ?? "");
+    const hint = () => tidy(dom(element).getAttribute("title") ?? "") || tidy(spokenText(element));
+    const fallback = () => (FIELDS.has(tag) && dom(element).getAttribute("name")) || dom(element).getAttribute("id") || "";
     const label = labelOf(element) || (content.length ? "" : placeholder || hint() || fallback());
-    const typed = tag === "input" && !element.hasAttribute("role") && (PICKED.has(element.type) || /^(file|password)$/.test(element.type));
+    const typed = tag === "input" && !dom(element).hasAttribute("role") && (PICKED.has(element.type) || /^(file|password)$/.test(element.type));
     const kind = tag === "select" ? "select" : typed ? element.type : role;
     const states = statesOf(element);
     const head = [
@@ -258,7 +258,7 @@ class Outline {
       const items = [...list.children].filter((each) => getComputedStyle(each).display.includes("list-item"));
       let next = list.reversed && !list.hasAttribute("start") ? items.length : list.start;
       for (const each of items) {
-        if (each.hasAttribute("value")) next = each.value;
+        if (dom(each).hasAttribute("value")) next = each.value;
         this.numbers.set(each, next);
         next += list.reversed ? -1 : 1;
       }
@@ -269,11 +269,11 @@ class Outline {
   row(row, style, out, around) {
     const inner = { mute: around.mute, pointer: style.cursor === "pointer" };
     const children = drawnChildren(row, style);
-    if (children.some((child) => child.nodeType === Node.TEXT_NODE && child.data.trim())) {
+    if (children.some((child) => dom(child).nodeType === Node.TEXT_NODE && child.data.trim())) {
       return this.children(row, style, out, around);
     }
     const cells = children
-      .filter((cell) => cell.nodeType === Node.ELEMENT_NODE && getComputedStyle(cell).display !== "none")
+      .filter((cell) => dom(cell).nodeType === Node.ELEMENT_NODE && getComputedStyle(cell).display !== "none")
       .map((cell) => this.gather((lines) => this.element(cell, lines, inner)));
     const texts = cells.map(joined);
     // A table that only lays a page out has cells too long for a row.
@@ -296,7 +296,7 @@ function controls() {
       ? { frame }
       : {
           selector: refOf(element),
-          tag: element.localName,
+          tag: dom(element).localName,
           role,
           text: shorten(nameOf(element, NAMED_BY_CONTENT.has(role) || CONTROLS.has(role) ? role : "clickable"), 200),
           href: typeof element.href === "string" && element.href ? element.href : null,

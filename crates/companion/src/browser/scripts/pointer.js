@@ -34,7 +34,7 @@ async function requireStable(element) {
   );
   if (carried) throw new NotYet(`${describe(element)} is still moving`);
   if (!animations.length && performance.now() - restyledAt > RESTLESS) return;
-  const place = () => JSON.stringify(element.getBoundingClientRect());
+  const place = () => JSON.stringify(dom(element).getBoundingClientRect());
   const before = place();
   for (let frames = 0; frames < 2; frames++) {
     await nextFrame();
@@ -44,7 +44,7 @@ async function requireStable(element) {
 
 /** What may take the click for `element`: the button around it, or its label. */
 function receiversOf(element) {
-  const around = element.closest("button, a[href], [role=button], [role=link]");
+  const around = dom(element).closest("button, a[href], [role=button], [role=link]");
   return [FIELDS.has(element.localName) ? element : (around ?? element), ...labelsOf(element)];
 }
 
@@ -58,7 +58,7 @@ function reachablePoint(faces, receivers) {
   let cover = null;
   for (const block of [null, "center", "end", "start"]) {
     for (const face of faces) {
-      if (block) face.scrollIntoView({ block, inline: "center", behavior: "instant" });
+      if (block) dom(face).scrollIntoView({ block, inline: "center", behavior: "instant" });
       for (const box of boxesOf(face).filter(isOnScreen)) {
         const x = (Math.max(box.left, 0) + Math.min(box.right, innerWidth)) / 2;
         const y = (Math.max(box.top, 0) + Math.min(box.bottom, innerHeight)) / 2;
@@ -175,6 +175,6 @@ function scroll({ left, top, relative }) {
 
 function reveal(element) {
   if (!isVisible(element)) throw new NotYet(`${describe(element)} is not visible`);
-  element.scrollIntoView({ block: "center", inline: "nearest", behavior: "instant" });
+  dom(element).scrollIntoView({ block: "center", inline: "nearest", behavior: "instant" });
   return positionOf(scroller(false));
 }

@@ -22,8 +22,8 @@ function textBlocks() {
       blocks.push({ frame: element, text: frameMark(element) });
     }
     for (const child of drawnChildren(element, style)) {
-      if (child.nodeType === Node.ELEMENT_NODE) visit(child);
-      else if (child.nodeType === Node.TEXT_NODE && style.visibility === "visible") {
+      if (dom(child).nodeType === Node.ELEMENT_NODE) visit(child);
+      else if (dom(child).nodeType === Node.TEXT_NODE && style.visibility === "visible") {
         let text = child.data.replaceAll("\x01", "");
         if (style.whiteSpaceCollapse === "collapse") {
           text = text.replace(/[ \t\r\n]+/g, " ");
@@ -72,13 +72,13 @@ const escapeHtml = (text) => text.replace(/[&<>"]/g, (letter) => `&#${letter.cha
 const DEEPEST = 100;
 
 function visibleHtml(node, depth = 0) {
-  if (node.nodeType === Node.TEXT_NODE) return escapeHtml(node.data);
-  if (node.nodeType !== Node.ELEMENT_NODE) return "";
-  const [tag, style] = [node.localName, getComputedStyle(node)];
+  if (dom(node).nodeType === Node.TEXT_NODE) return escapeHtml(node.data);
+  if (dom(node).nodeType !== Node.ELEMENT_NODE) return "";
+  const [tag, style] = [dom(node).localName, getComputedStyle(node)];
   const apart = ["navigation", "complementary", "search"].includes(roleOf(node));
   if (style.display === "none" || style.visibility !== "visible" || apart || tag === "svg") return "";
-  if (depth > DEEPEST) return escapeHtml(node.textContent);
-  const values = { href: node.href, src: node.currentSrc, alt: node.alt, start: node.getAttribute("start") };
+  if (depth > DEEPEST) return escapeHtml(dom(node).textContent);
+  const values = { href: node.href, src: node.currentSrc, alt: node.alt, start: dom(node).getAttribute("start") };
   if (tag === "code") values.class = node.className;
   const attributes = Object.entries(values)
     .filter(([, value]) => value && typeof value === "string" && !/^(data|javascript):/.test(value))
@@ -118,7 +118,7 @@ const CAPTCHAS = [
 
 function captcha() {
   // Providers park a closed challenge far above the page.
-  const showing = (element) => isVisible(element) && element.getBoundingClientRect().bottom + scrollY > 0;
+  const showing = (element) => isVisible(element) && dom(element).getBoundingClientRect().bottom + scrollY > 0;
   const unsolved = ([, sign, token]) =>
     queryAll(document, sign).some(showing) && !(token && queryAll(document, token).some((field) => field.value));
   return CAPTCHAS.find(unsolved)?.[0] ?? null;

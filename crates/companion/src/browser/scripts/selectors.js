@@ -36,8 +36,8 @@ function textTest(source, { exact } = {}) {
 }
 
 function contentOf(node, known = new Map()) {
-  if (node.nodeType === Node.TEXT_NODE) return node.data;
-  if (node.nodeType !== Node.ELEMENT_NODE || UNDRAWN.has(node.localName)) return "";
+  if (dom(node).nodeType === Node.TEXT_NODE) return node.data;
+  if (dom(node).nodeType !== Node.ELEMENT_NODE || UNDRAWN.has(node.localName)) return "";
   if (node.localName === "input") return /^(button|reset|submit)$/.test(node.type) ? node.value : "";
   if (!known.has(node)) {
     known.set(node, childrenOf(node).map((child) => contentOf(child, known)).join(""));
@@ -48,7 +48,7 @@ function contentOf(node, known = new Map()) {
 /** Those whose text passes, and none of whose children's does. */
 function innermost(elements, test) {
   const known = new Map();
-  const passes = (node) => node.nodeType === Node.ELEMENT_NODE && test(tidy(contentOf(node, known)));
+  const passes = (node) => dom(node).nodeType === Node.ELEMENT_NODE && test(tidy(contentOf(node, known)));
   return elements.filter((element) => passes(element) && !childrenOf(element).some(passes));
 }
 
@@ -82,8 +82,8 @@ function byCss(root, css) {
   if (!after) return found;
   return found.flatMap((element) => {
     let position = 0;
-    for (let earlier = element; earlier; earlier = earlier.previousElementSibling) position++;
-    return byCss(element.parentNode, `:scope > :nth-child(${position})${after}`);
+    for (let earlier = element; earlier; earlier = dom(earlier).previousElementSibling) position++;
+    return byCss(dom(element).parentNode, `:scope > :nth-child(${position})${after}`);
   });
 }
 
@@ -91,8 +91,8 @@ function byXPath(root, path) {
   const relative = path.startsWith("/") && root !== document ? `.${path}` : path;
   const found = document.evaluate(relative, root, null, XPathResult.ORDERED_NODE_SNAPSHOT_TYPE);
   const nodes = Array.from({ length: found.snapshotLength }, (_, at) => found.snapshotItem(at));
-  return nodes.map((node) => (node.nodeType === Node.TEXT_NODE ? node.parentElement : node))
-    .filter((node) => node.nodeType === Node.ELEMENT_NODE);
+  return nodes.map((node) => (dom(node).nodeType === Node.TEXT_NODE ? dom(node).parentElement : node))
+    .filter((node) => dom(node).nodeType === Node.ELEMENT_NODE);
 }
 
 const ROLE_FILTER = /\[\s*([\w-]+)\s*(?:=\s*("(?:\\.|[^"])*"|'(?:\\.|[^'])*'|\/(?:\\.|[^/])*\/\w*|[^\]\s]+)\s*([is])?)?\s*\]/g;
@@ -132,7 +132,7 @@ const ENGINES = {
     return preferExact(source, (test) => innermost(candidates, test));
   },
   label: byProperty("input, select, textarea, [aria-label], [aria-labelledby]", labelOf),
-  placeholder: byProperty("[placeholder]", (element) => tidy(element.getAttribute("placeholder"))),
+  placeholder: byProperty("[placeholder]", (element) => tidy(dom(element).getAttribute("placeholder"))),
   id: byAttribute("id"),
   "data-testid": byAttribute("data-testid"),
   ref: (_, number) => [refs.byNumber.get(Number(number))?.deref()].filter((it) => it?.isConnected),
