@@ -367,3 +367,39 @@ def test_policies_the_audit_log_and_automations(belljar, page):
     page.get_by_text("succeeded").click()
     expect(page.locator(".run .output")).to_contain_text("42")
     assert_accessible(page)
+
+
+def test_steer_interrupt_replay_fork_and_delete(belljar, page):
+    script = steps(shell("echo 1 > a"), shell("echo 2 > a"), shell("echo be$((2))gun; sleep 300"))
+    with ScriptedModel(script) as model:
+        server = belljar.serve(env=model.env("openai"))
+        sign_in(page, server)
+        button(page, "New conversation").click()
+        confirm(page, "Start")
+        page.get_by_label("Message", exact=True).fill("Count")
+        page.get_by_label("Message", exact=True).press("Enter")
+        expect(terminal(page)).to_contain_text("be2gun")
+        button(page, "Interrupt").click()
+        expect(page.get_by_role("log")).to_contain_text("Interrupted")
+        expect(button(page, "Fork")).to_be_enabled()
+
+        show(page, "Timeline")
+        page.get_by_role("option").filter(has_text="echo 2").click()
+        button(page.get_by_role("region", name="The chosen step"), "Fork").click()
+        expect(page.get_by_role("log")).to_contain_text("Forked from")
+    show(page, "Files")
+    page.get_by_role("region", name="Files").get_by_role("button", name=re.compile("^a")).click()
+    expect(page.get_by_role("group", name="Content")).to_have_text("11")  # Line 1 holds 1.
+    button(page, "Delete").click()
+    confirm(page, "Delete")
+    eventually(lambda: len(server.http.get("/api/conversations").json()["items"]) == 1)
+
+    left = page.get_by_role("main").get_by_role("link", name="Count")
+    expect(left).to_have_count(1)
+    left.click()
+    show(page, "Timeline")
+    chosen = page.get_by_role("option", selected=True)
+    page.get_by_role("option").first.click()
+    expect(chosen).to_contain_text("Count")
+    button(page, "Replay").click()
+    expect(chosen).to_contain_text("sleep 300")
