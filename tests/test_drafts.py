@@ -106,6 +106,7 @@ def test_a_run_that_changes_nothing_leaves_nothing(belljar):
     script = "cat a ~/token; touch a; echo planted >~/token; exit 3"
     done = belljar.run("run", "--draft", "--", "sh", "-c", script)
     assert (done.returncode, done.stdout) == (3, "alogin\n")
+    assert "nothing to apply. It is deleted" in done.stderr
     assert ok(belljar, "ls", "-q") == ""
     assert ok(belljar, "run", "--", "sh", "-c", "cat ~/token") == "login\n"
 

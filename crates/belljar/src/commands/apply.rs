@@ -119,7 +119,11 @@ pub async fn conclude(manager: &Manager, id: &str) -> Result<()> {
     let commits = if unapplied.references().is_empty() { "" } else { ", with new commits" };
     drop(unapplied);
     if is_empty {
-        return Ok(manager.delete(id, false).await?);
+        manager.delete(id, false).await?;
+        terminal::tell(
+            "the draft had nothing to apply. It is deleted, with its caches and excluded paths.",
+        );
+        return Ok(());
     }
     let mut listed = Vec::new();
     changes::list(&mut listed, &changes, changes::WORDS, IN_SUMMARY)?;
