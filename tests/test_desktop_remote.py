@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from desk import GREEN, SITE, actions
-from harness import PATIENCE, REPOSITORY, eventually
+from harness import PATIENCE, REPOSITORY, Endpoint, eventually
 
 PUPPETEER = """
 const browser = await (await import("puppeteer-core")).connect(JSON.parse(process.argv[1]));
@@ -157,3 +157,14 @@ def test_a_person_watches_and_takes_over(desk, own_browser):
     assert "ticket" not in page.url
     assert len(actions(desk.sandbox, "desktop.vnc")) == 2
     page.close()
+
+
+def test_a_revoked_key_loses_the_screen(desk):
+    sandbox, keys = desk.sandbox, f"{desk.sandbox.api_path}/keys"
+    made = sandbox.server.http.post(keys).json()
+    with Endpoint(sandbox.url, made["key"]).websocket("/websockify") as socket:
+        version = socket.recv(PATIENCE)
+        sandbox.server.http.delete(f"{keys}/{made['id']}").raise_for_status()
+        socket.send(version)
+        with pytest.raises(ConnectionClosed):
+            socket.recv(PATIENCE)

@@ -67,17 +67,18 @@ pub fn redacted<T: Serialize + DeserializeOwned>(value: &T) -> T {
 
 pub fn in_value(value: &mut Value) {
     match value {
-        Value::String(text) => in_text(text),
+        Value::String(text) => in_text(text, false),
         Value::Array(items) => {
             in_arguments(items);
             items.iter_mut().for_each(in_value);
         }
         Value::Object(fields) => {
             for (name, value) in fields {
-                if value.is_string() && is_secret_name(name) {
-                    *value = MASK.into();
+                match value {
+                    Value::String(_) if is_secret_name(name) => *value = MASK.into(),
+                    Value::String(text) if name == "subject" => in_text(text, true),
+                    _ => in_value(value),
                 }
-                in_value(value);
             }
         }
         _ => {}
@@ -97,12 +98,19 @@ fn secret<'a>(found: &Captures<'a>) -> Option<regex::Match<'a>> {
     found.iter().skip(1).flatten().next()
 }
 
-fn in_text(text: &mut String) {
+/// What seems a quoted secret can be commands: `echo 'token='; rm x; echo 'a'`. In a text that is
+/// `to_approve`, only its first word is hidden.
+fn in_text(text: &mut String, to_approve: bool) {
     for pattern in &*PATTERNS {
         let hide = |found: &Captures<'_>| {
             let whole = found.get_match();
             let Some(secret) = secret(found) else { return whole.as_str().to_owned() };
-            [&text[whole.start()..secret.start()], MASK, &text[secret.end()..whole.end()]].concat()
+            let before = &text[whole.start()..secret.start()];
+            let ends_word = |c: char| c.is_whitespace() || ";&|<>()`$".contains(c);
+            let cut = secret.as_str().find(ends_word);
+            let cut = cut.filter(|_| to_approve && before.ends_with(['"', '\'']));
+            let end = secret.start() + cut.unwrap_or(secret.len());
+            [before, MASK, &text[end..whole.end()]].concat()
         };
         if let Cow::Owned(hidden) = pattern.replace_all(text, hide) {
             *text = hidden;
@@ -195,6 +203,18 @@ mod tests {
             "echo -----BEGIN PRIVATE KEY-----\nrm -rf /data",
         ] {
             assert_eq!(redacted(&text.to_owned()), text);
+        }
+    }
+
+    #[test]
+    fn nothing_hides_a_command_from_its_approver() {
+        for (subject, shown) in [
+            ("echo 'token='; rm x; echo 'a'", "echo 'token='§; rm x; echo 'a'"),
+            (r#"eval token="1 rm x""#, r#"eval token="§ rm x""#),
+            ("login --password 'hunter2'", "login --password '§'"),
+        ] {
+            let request = redacted(&serde_json::json!({ "subject": subject }));
+            assert_eq!(request["subject"], shown.replace('§', MASK));
         }
     }
 

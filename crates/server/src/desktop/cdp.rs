@@ -86,7 +86,7 @@ async fn serve(
     } else {
         devtools_path(path)
     };
-    connect(app, &target, path, upgrade).await
+    connect(app, target, path, upgrade).await
 }
 
 async fn list(
@@ -134,14 +134,9 @@ async fn ask(target: &Target, method: http::Method, path: &str, query: &str) -> 
     }
 }
 
-async fn connect(
-    app: Arc<App>,
-    target: &Target,
-    path: String,
-    upgrade: WebSocketUpgrade,
-) -> Answer {
+async fn connect(app: Arc<App>, target: Target, path: String, upgrade: WebSocketUpgrade) -> Answer {
     let address = format!("ws://localhost{path}");
-    let stream = socket::connect(target, ConnectDevTools { path }).await?;
+    let stream = socket::connect(&target, ConnectDevTools { path }).await?;
     let limit = Some(MAX_MESSAGE);
     let limits = WebSocketConfig::default().max_message_size(limit).max_frame_size(limit);
     let (browser, _) = match client_async_with_config(address, stream, Some(limits)).await {
@@ -161,7 +156,7 @@ async fn connect(
         ready(text.map_err(tungstenite::Error::from))
     });
     let upgrade = upgrade.max_message_size(MAX_MESSAGE).max_frame_size(MAX_MESSAGE);
-    Ok(socket::join(app, upgrade, from_browser, to_browser))
+    Ok(socket::join(app, target, upgrade, from_browser, to_browser))
 }
 
 fn silent(cause: impl Display) -> Error {

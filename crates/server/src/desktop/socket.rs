@@ -28,9 +28,10 @@ pub async fn connect(target: &Target, operation: impl Operation) -> Result<Box<d
     guest_socket::open(dial, ()).await
 }
 
-/// Passes messages both ways until either side ends.
+/// Passes messages both ways until either side ends, or the key is revoked.
 pub fn join(
     app: Arc<App>,
+    target: Target,
     upgrade: WebSocketUpgrade,
     from_sandbox: impl Stream<Item = Message> + Send + 'static,
     to_sandbox: impl Sink<Message> + Send + 'static,
@@ -42,7 +43,7 @@ pub fn join(
             let mut to_sandbox = pin!(to_sandbox);
             while let Some(Ok(message)) = stream.next().await {
                 let is_data = matches!(message, Message::Text(_) | Message::Binary(_));
-                if is_data && to_sandbox.send(message).await.is_err() {
+                if target.is_revoked() || is_data && to_sandbox.send(message).await.is_err() {
                     break;
                 }
             }

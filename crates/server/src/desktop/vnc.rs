@@ -102,5 +102,5 @@ async fn connect(
         .with(|message: Message| ready(io::Result::Ok(message.into_data())));
     // Older viewers insist on this subprotocol.
     let upgrade = upgrade.protocols(["binary"]).max_message_size(MAX_MESSAGE);
-    Ok(socket::join(app, upgrade, from_screen, to_screen))
+    Ok(socket::join(app, target, upgrade, from_screen, to_screen))
 }
