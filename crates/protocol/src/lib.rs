@@ -21,6 +21,7 @@ pub mod guard;
 pub mod hub;
 mod keys;
 pub mod lifecycle;
+mod locks;
 pub mod network;
 pub mod observe;
 mod operation;
@@ -38,6 +39,7 @@ pub mod wire;
 pub mod wrapper;
 
 pub use error::{Code, Error, Result};
+pub use locks::lock;
 pub use operation::{AnyOperation, Effect, Info, Method, Operation, Route, Shape, Visitor};
 pub use reply::Reply;
 pub use subject::{Guarded, Subject, Touch};

@@ -2,11 +2,11 @@
 
 use std::{
     fs,
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
-use belljar_protocol::{ByteSize, Error, Result};
+use belljar_protocol::{ByteSize, Error, Result, lock};
 
 use crate::{Home, disk, settings};
 
@@ -39,7 +39,7 @@ impl Budget {
             keep_free("disk", free, self.limits.keep_free_disk, REMEDY)?;
         }
         let Some(budget) = self.limits.disk else { return Ok(()) };
-        let mut figure = self.disk_used.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut figure = lock(&self.disk_used);
         // A figure that refuses is never reused, so that making room takes effect at once.
         figure.take_if(|(taken, used)| taken.elapsed() > DISK_FIGURE_LIFETIME || *used >= budget.0);
         let (_, used) = *figure.get_or_insert_with(|| (Instant::now(), disk::size(home.state())));

@@ -6,7 +6,7 @@ use std::{
     collections::BTreeMap,
     env, fs, io,
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
     time::Duration,
 };
 
@@ -18,7 +18,7 @@ use belljar_protocol::{
         AddLifecycleHook, LifecycleEvent, LifecycleHook, LifecycleSource, ListLifecycleHooks,
         RemoveLifecycleHook,
     },
-    wire,
+    lock, wire,
 };
 use belljar_store::{Role, SandboxRecord};
 use futures_util::future::join_all;
@@ -95,7 +95,7 @@ impl LifecycleHooks {
             priority: 0,
         });
         let own = own.map(|hook| LifecycleHook { hook, source: LifecycleSource::Env });
-        let added = read(&self.file.lock().unwrap_or_else(PoisonError::into_inner))?;
+        let added = read(&lock(&self.file))?;
         let added =
             added.into_iter().map(|hook| LifecycleHook { hook, source: LifecycleSource::Api });
         let mut all: Vec<_> = own.into_iter().chain(added).collect();
@@ -108,7 +108,7 @@ impl LifecycleHooks {
         if name == ENV_HOOK && self.commands.contains_key(SHUTDOWN) {
             return Err(Error::refused(format_args!("{name} is set by {SHUTDOWN}, and stays")));
         }
-        let file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let file = lock(&self.file);
         let mut hooks = read(&file)?;
         let old = hooks.extract_if(.., |hook| hook.name == name).next();
         if old.is_none() && new.is_none() {

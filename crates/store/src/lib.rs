@@ -12,13 +12,13 @@ mod secrets;
 
 use std::{
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
     thread,
     time::Duration,
 };
 
 pub use automations::{Enqueued, RunRecord, Stage};
-use belljar_protocol::{Error, Result};
+use belljar_protocol::{Error, Result, lock};
 pub use conversations::ConversationRecord;
 pub use events::{Header, Limits, Link, NewEvent, Selection, StoredEvent, Verification};
 use jiff::Timestamp;
@@ -57,12 +57,12 @@ impl Store {
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
-        work(&mut self.connection.lock().unwrap_or_else(PoisonError::into_inner)).map_err(failure)
+        work(&mut lock(&self.connection)).map_err(failure)
     }
 
     /// For slow work, which must not hold up those who write events.
     fn aside<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
-        let spare = || self.spare.lock().unwrap_or_else(PoisonError::into_inner);
+        let spare = || lock(&self.spare);
         let taken = spare().take();
         let mut connection = taken.map_or_else(|| connect(&self.path), Ok).map_err(failure)?;
         let outcome = work(&mut connection).map_err(failure);

@@ -12,12 +12,13 @@ mod turn;
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use belljar_protocol::{
     Error, Result,
     conversation::{Budget, Conversation, Entry, Status, Stop},
+    lock,
 };
 use belljar_sandbox::{Manager, redacted};
 use belljar_store::ConversationRecord;
@@ -217,10 +218,6 @@ fn check_message(field: &str, text: &str) -> Result<()> {
 fn title_of(text: &str) -> String {
     let line = text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
     redacted(&line.to_owned()).chars().take(MAX_TITLE).collect()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 async fn blocking<T: Send + 'static>(

@@ -9,13 +9,16 @@ use std::{
     collections::HashSet,
     fs::File,
     io::{self, PipeWriter},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     thread::{self, JoinHandle},
     time::Duration,
 };
 
 use anyhow::Result;
-use belljar_protocol::approval::{AnswerApproval, Approval};
+use belljar_protocol::{
+    approval::{AnswerApproval, Approval},
+    lock,
+};
 use belljar_sandbox::{Manager, redacted};
 use futures_util::{StreamExt, stream};
 use rustix::{process::getpgrp, termios::tcgetpgrp};
@@ -34,12 +37,12 @@ pub struct Console(Arc<(Mutex<Screen>, Mutex<()>)>);
 impl Console {
     /// To be held while writing to the terminal, and told what was written.
     pub fn screen(&self) -> MutexGuard<'_, Screen> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.0)
     }
 
     /// To be held while reading from the terminal.
     pub fn keyboard(&self) -> MutexGuard<'_, ()> {
-        self.0.1.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.1)
     }
 }
 

@@ -11,10 +11,10 @@ use std::{
     io::{self, Seek, Write},
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::Path,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard},
 };
 
-use belljar_protocol::random_id;
+use belljar_protocol::{lock, random_id};
 use rustix::{
     buffer::spare_capacity,
     fs::{self, Access, AtFlags, CWD, FallocateFlags, OFlags},
@@ -35,7 +35,7 @@ pub struct Turn {
 impl Turn {
     pub fn take() -> Self {
         static TURN: Mutex<()> = Mutex::new(());
-        Self { _held: TURN.lock().unwrap_or_else(PoisonError::into_inner) }
+        Self { _held: lock(&TURN) }
     }
 }
 

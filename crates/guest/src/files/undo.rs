@@ -6,10 +6,10 @@ use std::{
     hash::{DefaultHasher, Hasher},
     io,
     ops::Range,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Mutex, MutexGuard},
 };
 
-use belljar_protocol::Error;
+use belljar_protocol::{Error, lock};
 
 use super::{
     content::MAX_TEXT,
@@ -39,7 +39,7 @@ struct Step {
 
 fn steps() -> MutexGuard<'static, VecDeque<Step>> {
     static STEPS: Mutex<VecDeque<Step>> = Mutex::new(VecDeque::new());
-    STEPS.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&STEPS)
 }
 
 fn digest(bytes: &[u8]) -> u64 {

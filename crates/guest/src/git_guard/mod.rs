@@ -17,7 +17,7 @@ use std::{
     io,
     mem::take,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicUsize, Ordering},
     },
     time::Duration,
@@ -27,6 +27,7 @@ use belljar_linux::capabilities::{self, Power};
 use belljar_protocol::{
     AbsolutePath, Effect, Info, Result, Shape,
     guard::Report,
+    lock,
     wire::{self, Body},
 };
 use http::Response;
@@ -201,8 +202,4 @@ impl GitGuard {
         }
         ledger.needs_timer()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -15,7 +15,7 @@ use rustix::fs::{
     CWD, Dir, FileType, Mode, OFlags, RenameFlags, ResolveFlags, openat2, renameat_with,
 };
 
-use crate::files::place::{self, Parents, Place, Stamp, existing, identity, path_of};
+use crate::files::place::{self, MAX_LINKS, Parents, Place, Stamp, existing, identity, path_of};
 
 /// Ends the name of what was held back, or is followed by a number.
 const HELD: &str = ".belljar-held";
@@ -30,7 +30,6 @@ To reject one: delete it. You can delete this note too.
 ";
 /// A larger file is watched, but cannot be put back.
 const MAX_KEPT: usize = 1 << 20;
-const MAX_LINKS: usize = 40;
 const MAX_ENTRIES: usize = 10_000;
 
 #[derive(Debug, Clone, PartialEq)]

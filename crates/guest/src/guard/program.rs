@@ -19,10 +19,11 @@ use rustix::{
     process::Pid,
 };
 
+use crate::files::place::MAX_LINKS;
+
 /// The kernel's own limits.
 const MAX_PATH: usize = 4095;
 const MAX_ARGUMENTS: usize = 6 << 20;
-const MAX_LINKS: usize = 40;
 const MAX_FIRST_LINE: u64 = 256;
 const MAX_INTERPRETERS: usize = 5;
 

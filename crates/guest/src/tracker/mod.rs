@@ -23,7 +23,7 @@ use std::{
     cell::{Cell, RefCell},
     io,
     rc::Rc,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
     time::Duration,
 };
 
@@ -33,6 +33,7 @@ use belljar_protocol::{
     control::GuestConfig,
     draft::GetTimes,
     guard::{Process, Report},
+    lock,
     tracker::{MAX_TITLE, Restore, Settle, TrackerChannel, TrackerConfig},
     wire::{self, Body},
 };
@@ -290,8 +291,4 @@ impl Step {
             drop(self);
         });
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,10 +7,11 @@ use std::{
     io::{self, Read},
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
     thread,
 };
 
+use belljar_protocol::lock;
 use belljar_store::{Link, Store};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use tokio::sync::watch;
@@ -44,7 +45,7 @@ impl HeadFile {
 
     /// Changes whenever any process has synced further events.
     pub fn watch(&self) -> io::Result<watch::Receiver<()>> {
-        let mut changes = self.changes.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut changes = lock(&self.changes);
         if let Some(changes) = &*changes {
             return Ok(changes.clone());
         }

@@ -4,14 +4,14 @@ use std::{
     mem,
     path::PathBuf,
     sync::{
-        Arc, Mutex, MutexGuard, Once, OnceLock, PoisonError, RwLock,
+        Arc, Mutex, MutexGuard, Once, OnceLock, RwLock,
         atomic::{AtomicBool, Ordering},
     },
     thread::{self, Thread},
     time::Duration,
 };
 
-use belljar_protocol::{Error, Result};
+use belljar_protocol::{Error, Result, lock};
 use belljar_store::{Limits, Link, NewEvent, Store};
 
 use super::{head::HeadFile, recorder::Secret};
@@ -152,7 +152,7 @@ impl Log {
     }
 
     fn sync(&self) {
-        let _alone = self.syncing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _alone = lock(&self.syncing);
         self.write_queued();
         let Some(last) = self.state().unsynced.take() else { return };
         let failure = self.store.sync().err();
@@ -200,7 +200,7 @@ impl Log {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

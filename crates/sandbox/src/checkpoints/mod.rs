@@ -25,7 +25,7 @@ use std::{
     os::unix::fs::symlink,
     path::PathBuf,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex, MutexGuard,
         atomic::{AtomicBool, Ordering},
     },
     time::Duration,
@@ -34,6 +34,7 @@ use std::{
 use belljar_protocol::{
     Error, WORKSPACE,
     checkpoint::Progress,
+    lock,
     tracker::{MAX_TITLE, TrackerConfig},
     wire::Body,
 };
@@ -225,7 +226,7 @@ impl Checkpoints {
     }
 
     fn session(&self) -> MutexGuard<'_, Option<Session>> {
-        self.session.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.session)
     }
 }
 

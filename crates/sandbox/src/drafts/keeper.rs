@@ -4,12 +4,12 @@
 //! for a minute and watches the project, so that a further draft needs no scan.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
 use belljar_protocol::{
-    Error, Result, Span,
+    Error, Result, Span, lock,
     sandbox::{Network, SandboxSpec},
 };
 use belljar_store::Role;
@@ -67,7 +67,7 @@ impl Manager {
     }
 
     fn keepers(&self) -> MutexGuard<'_, Vec<(String, SandboxSpec)>> {
-        self.0.keepers.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.keepers.0)
     }
 }
 

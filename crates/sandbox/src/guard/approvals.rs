@@ -2,7 +2,7 @@
 
 use std::{
     collections::{HashMap, VecDeque},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -10,7 +10,7 @@ use belljar_protocol::{
     Code, Error, Result,
     approval::{About, Answer, AnswerApproval, Approval, ApprovalState, Choice},
     event::Detail,
-    random_id,
+    lock, random_id,
     verdict::{Judgement, Risk, Verdict},
 };
 use belljar_store::Store;
@@ -283,7 +283,7 @@ impl Approvals {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

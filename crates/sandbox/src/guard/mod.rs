@@ -13,13 +13,14 @@ mod tools;
 mod unsaved;
 pub mod words;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use belljar_policy::{Policy, Scope};
 use belljar_protocol::{
     AnyOperation, Effect, Result, Subject,
     event::Detail,
     guard::{Ending, Pass},
+    lock,
     verdict::{EffectKind, Judgement},
     wire::Body,
 };
@@ -181,6 +182,6 @@ impl Guard {
     }
 
     fn actions(&self) -> MutexGuard<'_, Actions> {
-        self.actions.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.actions)
     }
 }

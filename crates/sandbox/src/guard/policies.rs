@@ -6,11 +6,11 @@ use std::{
     env, fs, io,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, OnceLock, PoisonError},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use belljar_policy::{Policy, Profile};
-use belljar_protocol::{Error, Result, event::Detail, sandbox::PolicyChoice};
+use belljar_protocol::{Error, Result, event::Detail, lock, sandbox::PolicyChoice};
 
 use super::BELLJAR;
 use crate::{Home, Settings, audit::Recorder, project};
@@ -170,7 +170,7 @@ impl Source {
 
     /// Looks at the file each time, so that an edit applies to the very next action.
     pub fn current(&self, recorder: &Recorder) -> Arc<Policy> {
-        let mut loaded = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut loaded = lock(&self.loaded);
         if let Some((file, last_good)) = &self.files
             && let now = stamp(file)
             && loaded.1.replace(now) != Some(now)

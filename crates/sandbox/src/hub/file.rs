@@ -1,11 +1,8 @@
 //! Edits `mcp.json`, and keeps the entries and keys that it is not asked about.
 
-use std::{
-    path::PathBuf,
-    sync::{Mutex, PoisonError},
-};
+use std::{path::PathBuf, sync::Mutex};
 
-use belljar_protocol::{Error, Result, hub::McpServer, wire};
+use belljar_protocol::{Error, Result, hub::McpServer, lock, wire};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -63,7 +60,7 @@ impl Home {
         edit: impl FnOnce(&mut Map<String, Value>) -> Result<()>,
     ) -> Result<()> {
         static ALONE: Mutex<()> = Mutex::new(());
-        let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
+        let _alone = lock(&ALONE);
         let mut file = self.read_mcp_file()?;
         edit(&mut file.servers)?;
         disk::replace(&self.mcp_file(), &format!("{:#}\n", json!(file)))

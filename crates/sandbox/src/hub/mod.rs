@@ -17,12 +17,13 @@ mod step;
 use std::{
     collections::BTreeMap,
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
 
 use belljar_protocol::{
     Error, Result,
     hub::{ListServers, ReloadServers, ServerInfo, Which},
+    lock,
     wire::Body,
 };
 use futures_util::future::join_all;
@@ -96,8 +97,4 @@ pub async fn reload(visit: Visit, _: ReloadServers) -> Result<()> {
     hub.sources.read()?;
     lock(&hub.servers).clear();
     Ok(())
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -20,12 +20,13 @@ use std::{
     collections::HashMap,
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
     path::Path,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use belljar_protocol::{
     guard::{Decision, Ruling},
+    lock,
     network::{Endpoint, JoinConnection, Outlet, Way, Wish},
     wire::Body,
 };
@@ -256,8 +257,4 @@ impl Network {
             other => other,
         })
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,13 +1,9 @@
 //! Reports, in the sandbox's folder on the host. Every method blocks.
 
-use std::{
-    fs, io,
-    path::PathBuf,
-    sync::{Mutex, PoisonError},
-};
+use std::{fs, io, path::PathBuf, sync::Mutex};
 
 use belljar_protocol::{
-    Error, Operation, Result,
+    Error, Operation, Result, lock,
     observe::{ListUsageReports, UsageReport},
     random_id, wire,
 };
@@ -66,7 +62,7 @@ impl Reports {
         reason: String,
         key: Option<String>,
     ) -> Result<UsageReport> {
-        let _turn = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = lock(&self.writing);
         let earlier = self.entries();
         if let Some(same) = earlier.iter().find(|entry| key.is_some() && entry.key == key) {
             return Ok(same.report.clone());

@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     convert::Infallible,
     io,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
@@ -19,7 +19,7 @@ use axum::{
         sse::{Event, KeepAlive},
     },
 };
-use belljar_protocol::{Error, random_id};
+use belljar_protocol::{Error, lock, random_id};
 use belljar_tools::Toolbox;
 use futures_util::{SinkExt, StreamExt, stream};
 use http::{StatusCode, Uri, header::ALLOW};
@@ -55,7 +55,7 @@ type SessionKey = (String, String);
 
 impl Sessions {
     fn all(&self) -> MutexGuard<'_, HashMap<SessionKey, mpsc::Sender<ClientJsonRpcMessage>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -1,8 +1,8 @@
 //! A toolbox in MCP's terms.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
-use belljar_protocol::hub::CallProgress;
+use belljar_protocol::{hub::CallProgress, lock};
 use belljar_tools::{Content, Outcome, Toolbox};
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
@@ -65,8 +65,7 @@ impl ServerHandler for Handler {
                     context.peer.notify_tool_list_changed().await.ok();
                 }
             });
-            *watcher.lock().unwrap_or_else(PoisonError::into_inner) =
-                Some(AbortOnDropHandle::new(task));
+            *lock(watcher) = Some(AbortOnDropHandle::new(task));
         }
         Ok(ListToolsResult::with_all_items(tools.into_iter().map(tool).collect()))
     }

@@ -2,12 +2,12 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
 use axum::body::{Body, HttpBody};
-use belljar_protocol::{Error, Result, wire};
+use belljar_protocol::{Error, Result, lock, wire};
 use http::{Request, Response};
 use hyper::{
     body::Incoming,
@@ -141,7 +141,7 @@ impl Pool {
     }
 
     fn all(&self) -> MutexGuard<'_, HashMap<String, Connections>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

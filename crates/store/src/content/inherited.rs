@@ -8,10 +8,10 @@ use std::{
     fs, io,
     os::unix::fs::{MetadataExt, symlink},
     path::Path,
-    sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, LazyLock, Mutex, MutexGuard, Weak},
 };
 
-use belljar_protocol::tracker::CHUNK;
+use belljar_protocol::{lock, tracker::CHUNK};
 
 use super::{Hash, Node, Objects, Tree, damaged, objects::Extent};
 
@@ -94,8 +94,4 @@ impl Objects {
     fn import_one(&mut self, other: &mut Self, hash: Hash) -> io::Result<()> {
         self.add(other.packed(hash)?).map(drop)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
