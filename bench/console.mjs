@@ -35,6 +35,8 @@ async function scroll(list) {
 await page.getByRole("link", { name: "Timeline" }).click();
 await page.getByRole("option").filter({ hasText: "the last event" }).waitFor();
 const opening = performance.now() - began;
+// The latest part is shown first, and has no undo.
+await page.getByRole("button", { name: "Undo from here" }).waitFor();
 const timeline = await scroll(page.getByRole("listbox"));
 
 await page.getByRole("link", { name: "Changes" }).click();

@@ -15,7 +15,7 @@ FIGURES = [
     ("echo", "A keystroke's echo in the console", 20),
     ("timeline", "A frame, scrolling 100,000 events", 20),
     ("diff", "A frame, scrolling a diff of 10,000 lines", 20),
-    ("opening", "Opening a timeline of 100,000 events", 10_000),
+    ("opening", "Showing the end of a timeline of 100,000 events", 10_000),
 ]
 
 

@@ -246,6 +246,7 @@ def test_the_inbox_by_keyboard_and_in_a_batch(belljar, page):
         server.create(policy="careful").sdk.bash.exec(command=f"touch {name}", async_mode=True)
         expect(requests).to_have_count(number)
     expect(requests.last).to_contain_text("touch c\\u{202e}")
+    expect(button(page, "Approve 3 low-risk requests")).to_be_enabled()
     assert_accessible(page)
 
     def answers():
@@ -265,6 +266,67 @@ def test_the_inbox_by_keyboard_and_in_a_batch(belljar, page):
     button(page, "Approve 2 low-risk requests").click()
     expect(page.get_by_text("Nothing needs you")).to_be_visible()
     assert answers()["touch a"] == ("approved", None)
+
+
+def test_only_a_request_that_was_seen_is_answered(belljar, page):
+    server = belljar.serve()
+    sign_in(page, server)
+    show(page, "Approvals")
+    requests, sandbox = page.get_by_role("article"), server.create(policy="careful")
+    for number in range(5):
+        sandbox.sdk.bash.exec(command=f"touch {number}", async_mode=True)
+        expect(requests).to_have_count(number + 1)
+    expect(button(requests.last, "Approve once")).to_be_enabled()
+    answered = []
+    page.on("request", lambda it: it.method == "POST" and answered.append(it.post_data_json))
+
+    button(page, "Start a conversation").click()
+    page.get_by_label("Task").press_sequentially("yes")
+    button(page, "Cancel").click()
+    requests.last.scroll_into_view_if_needed()
+    expect(requests.first).not_to_be_in_viewport()
+    page.keyboard.press("y")
+    expect(requests.first).to_be_in_viewport()
+
+    # As the second half of a double click would, this hits what takes the first one's place.
+    requests.nth(1).evaluate("""next => new MutationObserver((_, observer) => {
+        if (document.querySelector('article') !== next) return;
+        observer.disconnect();
+        next.querySelector('.primary').click();
+    }).observe(document.body, {subtree: true, childList: true})""")
+    requests.first.get_by_role("button", name="Deny").click()
+    expect(requests).to_have_count(4)
+    expect(requests.first.get_by_role("button", name="Approve once")).to_be_enabled()
+    assert answered == [{"choice": "deny"}]
+
+
+def test_a_long_timeline_shows_its_end_before_its_start_has_come(belljar, page):
+    server = belljar.serve()
+    server.sh("echo first")
+    for _ in range(300):
+        server.http.post("/v1/file/stat", json={"path": "/workspace"}).raise_for_status()
+    server.sh("echo last")
+    held = []
+
+    def hold(route):
+        is_from_the_start = route.request.headers["last-event-id"] == "0"
+        held.append(route) if is_from_the_start else route.continue_()
+
+    sign_in(page, server)
+    page.route(re.compile("follow=true.*sandbox=default"), hold)
+    page.goto(f"{server.url}/#/sandboxes/default/timeline")
+    rows = page.get_by_role("option").filter(has_text="echo")
+    expect(rows).to_have_text([re.compile("echo last")])
+    expect(page.get_by_text("Reading earlier steps")).to_be_visible()
+    expect(button(page, "Undo from here")).to_have_count(0)
+    server.sh("echo later")
+    expect(rows).to_have_count(2)
+
+    held[0].continue_()
+    expect(button(page, "Undo from here")).to_be_visible()
+    expect(rows).to_have_text([re.compile("echo last"), re.compile("echo later")])
+    page.get_by_role("listbox").press("Home")
+    expect(rows).to_have_text([re.compile("echo first")])
 
 
 def test_a_restart_neither_loses_nor_doubles_events(belljar, page):
@@ -327,8 +389,28 @@ def test_a_preview_and_the_screen_open_in_their_tabs(belljar, page):
     assert page.frames[1].url.startswith(f"http://3000-{sandbox.id}.localhost")
     seen = sandbox.http.get("/proxy/3000/seen").text
     assert not re.search("ticket|cookie|belljar-session", seen)
+    with page.context.expect_page() as opened:
+        button(page, "Open in a new tab").click()
+    expect(opened.value.locator("body")).to_contain_text('"path"')
+    assert "ticket" not in opened.value.url
+    assert opened.value.evaluate("opener") is None
+    opened.value.close()
     show(page, "Browser")
     expect(page.frame_locator("iframe").get_by_text("Sharing the mouse")).to_be_visible()
+
+
+def test_vs_code_gets_a_new_tab_where_a_frame_has_no_storage(belljar, page):
+    server = belljar.serve()
+    page.add_init_script(
+        "if (window !== top) Object.defineProperty(window, 'localStorage', {get() { throw 1 }})"
+    )
+    sign_in(page, server)
+    page.goto(f"{server.url}/#/sandboxes/default/editor")
+    button(page, "Open VS Code").click()
+    expect(page.get_by_text("needs a tab of its own")).to_be_visible()
+    with page.context.expect_page() as opened:
+        button(page, "Open VS Code").click()
+    expect(opened.value).to_have_url(re.compile(r"^http://editor-default\.localhost:\d+/\?folder="))
 
 
 def test_policies_the_audit_log_and_automations(belljar, page):

@@ -5,12 +5,17 @@ import { route } from "../state/route";
 import { ApprovalCard, answer, PlaceLink } from "../ui/ApprovalCard";
 import { attempt, Button } from "../ui/controls";
 import { count, moment, visible } from "../ui/format";
-import { useLoad } from "../ui/hooks";
+import { GLANCE, useGlanced, useLoad } from "../ui/hooks";
 import { Await, Badge, Empty, Page, Section } from "../ui/states";
 
 const CHOICES = { y: "once", s: "sandbox", n: "deny" } as const;
-/** In ms. A key that was meant for one request must not answer the next. */
-const GLANCE = 500;
+
+/** Whether nothing covers it, and it is not scrolled away. */
+function isInView(element: Element) {
+  const { left, right, top, bottom } = element.getBoundingClientRect();
+  const middle = (Math.max(top, 0) + Math.min(bottom, innerHeight)) / 2;
+  return element.contains(document.elementFromPoint((left + right) / 2, middle));
+}
 
 export function Approvals() {
   const waiting = approvals.value;
@@ -28,7 +33,8 @@ export function Approvals() {
   }, []);
   useLayoutEffect(() => {
     const press = (event: KeyboardEvent) => {
-      const isTyping = event.target instanceof HTMLInputElement;
+      const isTyping =
+        event.target instanceof HTMLInputElement || document.querySelector("dialog[open]");
       if (!current || isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
       const next = waiting[waiting.indexOf(current) + ({ j: 1, k: -1 }[event.key] ?? Number.NaN)];
       const choice = CHOICES[event.key as keyof typeof CHOICES];
@@ -36,8 +42,14 @@ export function Approvals() {
         setChosen(next.id);
         document.getElementById(`request-${next.id}`)?.focus();
       } else if (choice && !event.repeat && performance.now() - shownAt.current.time > GLANCE) {
-        const note = document.querySelector<HTMLInputElement>(`#request-${current.id} input`);
-        attempt(() => answer(current.id, choice, note?.value));
+        const card = document.getElementById(`request-${current.id}`) as HTMLElement;
+        const asked = card.querySelector(".asked") as HTMLElement;
+        if (isInView(asked)) {
+          attempt(() => answer(current.id, choice, card.querySelector("input")?.value));
+        } else {
+          asked.scrollIntoView({ block: "center" });
+          shownAt.current.time = performance.now();
+        }
       }
     };
     addEventListener("keydown", press);
@@ -45,13 +57,14 @@ export function Approvals() {
   });
 
   const ids = waiting.filter((it) => it.judgement.risk === "low").map((it) => it.id);
+  const areSeen = useGlanced(ids.join());
   const approveLow = () =>
     api.POST("/api/approvals/batch", { body: { ids, choice: "once" } }).finally(refresh);
   const actions = (
     <>
       <Notify />
       {ids.length > 1 && (
-        <Button run={approveLow} icon="check">
+        <Button run={approveLow} icon="check" disabled={!areSeen}>
           Approve {count(ids.length, "low-risk request")}
         </Button>
       )}
@@ -60,9 +73,9 @@ export function Approvals() {
   return (
     <Page title="Approvals" about="What your policies have held for a decision." actions={actions}>
       <div class="stack">
-        {waiting.map((it) => (
+        {waiting.map((it, position) => (
           <div key={it.id} onFocusIn={() => setChosen(it.id)}>
-            <ApprovalCard approval={it} isCurrent={it === current} inInbox />
+            <ApprovalCard approval={it} isCurrent={it === current} position={position} />
           </div>
         ))}
         {waiting.length > 1 && (

@@ -30,6 +30,8 @@ export class Log {
   /** Each checkpoint, with the `seq` of the step that led to it. */
   changes: { checkpoint: string; step: number }[] = [];
   hasTurns = false;
+  /** The `seq` of the latest event that has arrived. */
+  last: number;
   /** The `seq` of the latest event, for what shows the lists above. */
   readonly version = signal(0);
   /** The latest checkpoint, for what shows files. */
@@ -40,7 +42,6 @@ export class Log {
   private writing = { thought: "", reply: "" };
   private timer?: ReturnType<typeof setTimeout>;
   private announcedAt = 0;
-  private last = 0;
   private cut?: number;
   private changesBeforeTurn = 0;
   private readonly actions = new Map<number, Step>();
@@ -48,12 +49,26 @@ export class Log {
   private readonly typed = new Map<number, Step>();
   private readonly calls = new Map<string, Said>();
 
-  constructor(private readonly url: string) {}
+  /** It holds the events after the `seq` `start`. */
+  constructor(
+    private readonly url: string,
+    readonly start = 0,
+  ) {
+    this.last = start;
+  }
+
+  /** Without the earlier events, what an undo or a fork would reach is not known. */
+  get isPartial() {
+    return this.start > 0;
+  }
 
   /** A hidden tab gives up its connection, and catches up when it is shown. */
-  follow(signal: AbortSignal) {
+  follow(signal: AbortSignal, received: () => void) {
     let shown = new AbortController();
-    const receive = (updates: (Event | Delta)[]) => this.receive(updates);
+    const receive = (updates: (Event | Delta)[]) => {
+      this.receive(updates);
+      received();
+    };
     const connected = (is: boolean) => {
       this.isOpen.value ||= is;
       this.writing = { thought: "", reply: "" };

@@ -4,7 +4,7 @@ import { conversationIn, refresh } from "../state/fleet";
 import { to } from "../state/route";
 import { Button } from "./controls";
 import { count, visible } from "./format";
-import { useTick } from "./hooks";
+import { useGlanced, useTick } from "./hooks";
 import { Icon } from "./Icon";
 import { Judged } from "./Judged";
 import { Badge } from "./states";
@@ -53,12 +53,19 @@ function Countdown({ until }: { until: string }) {
   );
 }
 
-type Props = { approval: Approval; isCurrent?: boolean; inInbox?: boolean };
+type Props = {
+  approval: Approval;
+  isCurrent?: boolean;
+  /** Its index in the inbox, if it is shown there. */
+  position?: number;
+};
 
-export function ApprovalCard({ approval, isCurrent, inInbox }: Props) {
+export function ApprovalCard({ approval, isCurrent, position }: Props) {
   const { id, about, subject, folder, judgement, sandbox } = approval;
   const note = useRef<HTMLInputElement>(null);
   const choose = (choice: Schema["Choice"]) => () => answer(id, choice, note.current?.value);
+  // It may just have taken another's place under the pointer.
+  const disabled = !useGlanced(`${id} ${position}`);
   const key = (name: string) => isCurrent && <kbd>{name}</kbd>;
   return (
     <article
@@ -70,7 +77,9 @@ export function ApprovalCard({ approval, isCurrent, inInbox }: Props) {
       <header class="row wrap">
         <strong>{VERBS[about]}?</strong>
         <Badge of={judgement.risk}>{judgement.risk} risk</Badge>
-        <span class="grow row small origin">{inInbox && <PlaceLink sandbox={sandbox} />}</span>
+        <span class="grow row small origin">
+          {position !== undefined && <PlaceLink sandbox={sandbox} />}
+        </span>
         <Countdown until={approval.expires_at} />
       </header>
       <div class="asked">
@@ -91,9 +100,13 @@ export function ApprovalCard({ approval, isCurrent, inInbox }: Props) {
           maxLength={1000}
         />
         <div class="row">
-          <Button run={choose("deny")}>Deny{key("N")}</Button>
-          <Button run={choose("sandbox")}>For this sandbox{key("S")}</Button>
-          <Button run={choose("once")} look="primary">
+          <Button run={choose("deny")} disabled={disabled}>
+            Deny{key("N")}
+          </Button>
+          <Button run={choose("sandbox")} disabled={disabled}>
+            For this sandbox{key("S")}
+          </Button>
+          <Button run={choose("once")} disabled={disabled} look="primary">
             Approve once{key("Y")}
           </Button>
         </div>

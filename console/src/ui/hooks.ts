@@ -56,6 +56,19 @@ export function useSettled<T>(value: T, delay: number) {
   return settled;
 }
 
+/** In ms. A key or click that was meant for one request must not answer the next. */
+export const GLANCE = 500;
+
+/** Whether what `key` names has been shown for long enough to be seen. */
+export function useGlanced(key: string) {
+  const [seen, setSeen] = useState<string>();
+  useEffect(() => {
+    const timer = setTimeout(() => setSeen(key), GLANCE);
+    return () => clearTimeout(timer);
+  }, [key]);
+  return seen === key;
+}
+
 const narrow = matchMedia("(max-width: 1000px)");
 /** Whether the chat is one of the tabs, as there is no room beside them. */
 export const isNarrow = signal(narrow.matches);

@@ -103,7 +103,7 @@ function Item({ place, said }: { place: Place; said: Said }) {
     case "message":
       return (
         <div class="message">
-          {step?.cut && (
+          {step?.cut && !place.log.isPartial && (
             <Button run={() => undoFrom(place, step)} icon="undo" label="Rewind to before this" />
           )}
           <p class="verbatim">{entry.text}</p>

@@ -2,7 +2,7 @@
 // pages are on host names of their own, and cannot navigate this one.
 
 import type { ComponentChildren } from "preact";
-import { useState } from "preact/hooks";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { api, body, inSandbox, ticketed } from "../api/client";
 import { hasComponent } from "../state/fleet";
 import { Button, Segments } from "../ui/controls";
@@ -17,11 +17,34 @@ const ALLOWED =
 /** The sandbox's browser listens there, and serves no page. */
 const DEVTOOLS_PORT = "9222";
 
-type FrameProps = { id: string; path: string; title: string; children?: ComponentChildren };
+type FrameProps = {
+  id: string;
+  path: string;
+  title: string;
+  needsStorage?: boolean;
+  children?: ComponentChildren;
+};
 
-function Frame({ id, path, title, children }: FrameProps) {
+function Frame({ id, path, title, needsStorage, children }: FrameProps) {
+  const frame = useRef<HTMLIFrameElement>(null);
+  // The server's page on the way to a preview says so.
+  const [lacksStorage, setLacksStorage] = useState(false);
+  useLayoutEffect(() => {
+    const hear = ({ source, data }: MessageEvent) => {
+      if (source === frame.current?.contentWindow && data === "belljar:no-storage") {
+        setLacksStorage(true);
+      }
+    };
+    addEventListener("message", hear);
+    return () => removeEventListener("message", hear);
+  }, []);
   const url = useLoad(path, () => ticketed(id, path));
   const apart = async () => void window.open(await ticketed(id, path), "_blank", "noreferrer");
+  const elsewhere = (
+    <Button run={apart} icon="external" look="primary">
+      Open {title}
+    </Button>
+  );
   return (
     <div class="fill">
       <div class="toolbar">
@@ -29,11 +52,23 @@ function Frame({ id, path, title, children }: FrameProps) {
         <Button run={url.reload} icon="reload" label="Reload" />
         <Button run={apart} icon="external" label="Open in a new tab" />
       </div>
-      <Await it={url}>
-        {(src) => (
-          <iframe key={src} {...{ src, title }} sandbox={ALLOWED} allow="clipboard-write" />
-        )}
-      </Await>
+      {needsStorage && lacksStorage ? (
+        <Empty icon="code" title={`${title} needs a tab of its own`} action={elsewhere}>
+          This browser blocks third-party cookies, and with them the storage that it needs here.
+        </Empty>
+      ) : (
+        <Await it={url}>
+          {(src) => (
+            <iframe
+              key={src}
+              ref={frame}
+              {...{ src, title }}
+              sandbox={ALLOWED}
+              allow="clipboard-write"
+            />
+          )}
+        </Await>
+      )}
     </div>
   );
 }
@@ -82,7 +117,7 @@ export function Previews({ id }: Place) {
 }
 
 const EDITORS = [
-  { component: "code-server", path: "/code-server/", title: "VS Code" },
+  { component: "code-server", path: "/code-server/", title: "VS Code", needsStorage: true },
   { component: "jupyterlab", path: "/jupyter", title: "JupyterLab" },
 ];
 
@@ -100,9 +135,8 @@ export function Editor({ id }: Place) {
   if (shown) {
     const options = installed.map((it) => [it.component, it.title] as const);
     return (
-      <Frame id={id} path={shown.path} title={shown.title}>
+      <Frame id={id} path={shown.path} title={shown.title} needsStorage={shown.needsStorage}>
         <Segments label="Editor" value={shown.component} {...{ options, choose }} />
-        <span class="muted small clip">Blank? Open it in a new tab</span>
       </Frame>
     );
   }

@@ -7,7 +7,7 @@ import { Button, Segments } from "../ui/controls";
 import { counted, duration, moment, summary, verdictOf, visible, words } from "../ui/format";
 import { useLoad } from "../ui/hooks";
 import { Judged } from "../ui/Judged";
-import { Await, Badge, Empty } from "../ui/states";
+import { Await, Badge, Empty, Loading } from "../ui/states";
 import { type Compared, Diff, patchOf } from "./Changes";
 import { fork, undoChanges, undoFrom } from "./history";
 import type { Place } from "./place";
@@ -43,7 +43,11 @@ export function StepView({ place, step }: { place: Place; step: Step }) {
           choose={setView}
         />
         <span class="grow" />
-        {rewound ? (
+        {place.log.isPartial ? (
+          <span class="muted small" role="status">
+            Reading earlier steps…
+          </span>
+        ) : rewound ? (
           <Badge>rewound</Badge>
         ) : (
           <div class="row tight">
@@ -63,6 +67,8 @@ export function StepView({ place, step }: { place: Place; step: Step }) {
       </div>
       {view === "details" ? (
         <Details step={step} showDiff={() => setView("step")} />
+      ) : place.log.isPartial && view === "all" ? (
+        <Loading />
       ) : (
         <StepDiff id={place.id} query={view === "step" ? own : soFar} revision={changes.length} />
       )}

@@ -150,7 +150,7 @@ export function Timeline(place: Place) {
           />
           <StepView {...{ place, step }} />
         </>
-      ) : log.isOpen.value ? (
+      ) : log.isOpen.value && !log.isPartial ? (
         <Empty
           icon="clock"
           title={filter === "steps" ? "Nothing has happened yet" : "No such steps"}

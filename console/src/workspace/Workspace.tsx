@@ -1,10 +1,9 @@
 // A conversation beside its sandbox's tabs, or a sandbox alone.
 
 import type { FunctionComponent } from "preact";
-import { useEffect, useMemo } from "preact/hooks";
 import { conversations, sandboxes } from "../state/fleet";
-import { Log } from "../state/log";
 import { route, to } from "../state/route";
+import { useLog } from "../state/useLog";
 import { Button } from "../ui/controls";
 import { isNarrow, useModule } from "../ui/hooks";
 import { Icon, type IconName } from "../ui/Icon";
@@ -47,13 +46,8 @@ export function Workspace() {
   const sandbox = sandboxes.value.find((it) => it.id === id);
   const feed = conversation
     ? `/api/conversations/${conversation.id}/events?follow=true`
-    : sandbox && `/api/events?follow=true&sandbox=${sandbox.id}`;
-  const log = useMemo(() => new Log(feed ?? ""), [feed]);
-  useEffect(() => {
-    const left = new AbortController();
-    if (feed) log.follow(left.signal);
-    return () => left.abort();
-  }, [log, feed]);
+    : sandbox && `/api/events?follow=true&limit=1000&sandbox=${sandbox.id}`;
+  const { whole, shown } = useLog(feed, id);
 
   if (!feed) {
     const home = (
@@ -67,7 +61,7 @@ export function Workspace() {
       </Empty>
     );
   }
-  const place = { id, sandbox, conversation, log };
+  const place = { id, sandbox, conversation, log: whole };
   const tabs = conversation && isNarrow.value ? [CHAT, ...TABS] : TABS;
   // Other agents run their commands in no shell that could be watched.
   const usual = conversation && conversation.agent !== "belljar" ? TIMELINE : TERMINAL;
@@ -78,7 +72,7 @@ export function Workspace() {
     <div class="workspace">
       <Header {...place} />
       <div class={isSplit ? "split" : "fill"}>
-        {isSplit && <Chat {...place} />}
+        {isSplit && <Chat {...place} log={shown} />}
         <section class="panes" aria-label="Sandbox">
           <Tabs label="Views" current={tab.name}>
             {tabs.map((it) => (
@@ -95,7 +89,7 @@ export function Workspace() {
           {tab.wakes && (sandbox?.state !== "running" || stopping.value === id) ? (
             <Stopped {...place} />
           ) : (
-            <tab.Pane {...place} />
+            <tab.Pane {...place} log={tab === CHAT || tab === TIMELINE ? shown : whole} />
           )}
           {!isSplit && tab !== CHAT && <Requests sandbox={id} isBrief={isNarrow.value} />}
         </section>

@@ -33,11 +33,13 @@ pub fn welcome(editor: &str, lab: &str, ports: &str) -> Response {
     page("Signed in to Belljar", &body, UNFRAMED, "no-referrer")
 }
 
-/// Goes to `url` at once. The fragment, which only the browser knows, goes along.
+/// Goes to `url` at once. The fragment, which only the browser knows, goes along. A page that
+/// frames this one is told if the browser denies it storage, without which VS Code stays blank.
 pub fn onward(url: &str) -> Response {
     let nonce = random_id(12);
     let body = format!(
         "<p><a href=\"{}\">Continue</a></p><script nonce={nonce}>\
+         try {{ localStorage }} catch {{ parent.postMessage('belljar:no-storage', '*') }}\
          location.replace(document.links[0].href + location.hash)</script>",
         escaped(url)
     );
