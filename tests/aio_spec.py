@@ -63,7 +63,8 @@ def faults(reply: httpx.Response, promised: dict[str, Any]) -> Iterator[str]:
 def observe(reply: httpx.Response) -> None:
     assert SPEC
     method = reply.request.method
-    if (path := find(method, reply.request.url.path)) is None:
+    is_preview = "x-aio-proxy-port" in reply.request.headers
+    if is_preview or (path := find(method, reply.request.url.path)) is None:
         return
     if reply.is_success:
         succeeded.write(f"{method} {path}\n".encode())

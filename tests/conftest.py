@@ -22,6 +22,7 @@ passes them to pytest: `scripts/test tests/test_auth.py -k ticket`. After that,
 
 import contextlib
 import os
+import signal
 
 import pytest
 
@@ -34,6 +35,9 @@ from own_network import pytest_runtest_protocol  # noqa: E402, F401
 from web import Web  # noqa: E402
 
 collect_ignore = [] if SPEC else ["test_aio_spec.py"]
+
+# A shell's background job ignores SIGINT, and so would every program that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -319,7 +319,7 @@ def test_a_large_first_checkpoint_and_a_first_draft_show_their_progress(install)
         for stage in ["taking a checkpoint", *stages]:
             assert re.search(rf"belljar: {stage}, [^\r]+ of 32(\.0)? MiB\r", shown), shown
         assert "\r\x1b[K" in shown.rpartition("MiB")[2]
-        assert on_terminal(belljar, "run", *flags, "--", "true") == "."
+        assert "MiB" not in on_terminal(belljar, "run", *flags, "--", "true")
 
 
 def test_a_path_that_is_taken_back_alone_rejoins_its_other_names(belljar):

@@ -235,6 +235,8 @@ impl Driver {
             None => Vec::new(),
         };
         self.capture(Occasion::default()).await?;
+        // A caller who asks often keeps the patrol from coming.
+        self.writes = self.census.writes().filter(|_| self.tracker.shared);
         let caches = self.workspace.caches();
         Ok(Settled { round: self.workspace.round, now: self.census.moment(), ended, caches })
     }
