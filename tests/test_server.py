@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 import socket
 from http.client import HTTPConnection
@@ -181,7 +180,7 @@ def test_a_large_upload_takes_little_memory(belljar, path_first):
         status = Path(f"/proc/{server.process.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10
 
-    content = (os.urandom(1 << 20) + b"\r\n--edg") * 100
+    content = (bytes(range(256)) * 4096 + b"\r\n--edg") * 100
     parts = [part("path", b"/workspace/big"), part("file", content, "ignored")]
     before = peak()
     body = form(*(parts if path_first else parts[::-1]))

@@ -37,6 +37,7 @@ class Spec(TypedDict, total=False):
     draft: bool
     template: str
     runtime: str
+    image: str
     policy: str | Mapping[str, Any]
     unattended: bool
     network: Literal["none", "allow-list", "public"]

@@ -1,7 +1,7 @@
 // Starting a conversation, or a sandbox without an agent.
 
 import { useState } from "preact/hooks";
-import { api, body, items, type Schema } from "../api/client";
+import { api, body, items } from "../api/client";
 import { refresh, server } from "../state/fleet";
 import { go, to } from "../state/route";
 import { Check, Form, Input, Select, type Values } from "../ui/controls";
@@ -38,7 +38,7 @@ function Start({ withAgent }: { withAgent?: boolean }) {
     const sandbox = {
       workspace: project || undefined,
       draft: !!value("draft"),
-      runtime: value("runtime") as Schema["Runtime"],
+      runtime: value("runtime"),
       policy: value("policy"),
       secrets: new FormData(form).getAll("secret").map(String),
     };
@@ -71,7 +71,7 @@ function Start({ withAgent }: { withAgent?: boolean }) {
                 hint={agent === "belljar" ? model.model : "It is installed on first use."}
               />
             )}
-            <Select label="Runtime" name="runtime" options={runtimes} />
+            <Select label="Runtime" name="runtime" options={runtimes.map((it) => it.name)} />
             <Select
               label="Policy"
               name="policy"

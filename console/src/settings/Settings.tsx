@@ -41,7 +41,7 @@ function Runtimes() {
   const checks = useLoad("", () => items(api.GET("/api/checks")));
   return (
     <>
-      <Section title="Runtimes" about={`This server offers: ${runtimes.join(", ")}.`}>
+      <Section title="Runtimes" about={`This server offers: ${runtimes.map((it) => it.name).join(", ")}.`}>
         <div class="card">
           <Await it={checks}>
             {(all) => (

@@ -22,6 +22,12 @@ pub struct SandboxOptions {
     /// A profile (dev, strict, read-only, off), a named policy or a policy file [default: dev]
     #[arg(short, long, visible_alias = "profile", value_name = "FILE|NAME", value_parser = policy)]
     policy: Option<PolicyChoice>,
+    /// Where it runs: native, docker, podman, kubernetes, host, or a name of yours [default: native]
+    #[arg(long, value_name = "NAME")]
+    runtime: Option<String>,
+    /// An OCI image in place of this machine's programs, such as python:3.12-slim
+    #[arg(long)]
+    image: Option<String>,
     /// Work on a private copy of the project, for `belljar apply` to bring back
     #[arg(long)]
     pub draft: bool,
@@ -93,6 +99,8 @@ impl SandboxOptions {
         Ok(SandboxSpec {
             env: self.variables.read(workspace.as_deref())?,
             workspace,
+            runtime: self.runtime,
+            image: self.image,
             draft: self.draft,
             template: self.template,
             policy: self.policy,

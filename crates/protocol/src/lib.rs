@@ -28,6 +28,7 @@ mod operation;
 pub mod permission;
 pub mod process;
 mod reply;
+pub mod runtime;
 pub mod sandbox;
 pub mod shell;
 pub mod skills;

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{AbsolutePath, ByteSize, Span, network::Published};
+use crate::{AbsolutePath, ByteSize, Span, network::Published, runtime::RuntimeKind};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -24,7 +24,10 @@ pub struct SandboxSpec {
     pub draft: bool,
     /// Start with the home and packages of this template, and without `workspace` its files too.
     pub template: Option<String>,
-    pub runtime: Option<Runtime>,
+    /// `native`, `docker`, `podman`, `kubernetes`, `host`, a configured runtime or a paired machine.
+    pub runtime: Option<String>,
+    /// An OCI image, such as `python:3.12-slim`.
+    pub image: Option<String>,
     pub policy: Option<PolicyChoice>,
     /// Deny at once whatever would need approval.
     pub unattended: Option<bool>,
@@ -68,13 +71,6 @@ impl SandboxSpec {
     pub fn mounted(&self) -> Option<&PathBuf> {
         self.workspace.as_ref().filter(|_| !self.draft)
     }
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Runtime {
-    /// Linux namespaces on this machine.
-    Native,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -162,7 +158,10 @@ pub struct SandboxInfo {
     pub workspace: Option<PathBuf>,
     /// Whether it has only a private view of `workspace`.
     pub draft: bool,
-    pub runtime: Runtime,
+    pub runtime: String,
+    /// Null if that runtime has left the settings.
+    pub runtime_kind: Option<RuntimeKind>,
+    pub image: Option<String>,
     pub policy: PolicyChoice,
     /// Null where the policy's `network.mode` holds.
     pub network: Option<Network>,

@@ -21,7 +21,7 @@ use tokio::{
     net::{UnixListener, UnixStream},
 };
 
-use crate::{door, owner::Owned};
+use crate::{door, owner::Owned, runtime::Stream};
 
 const CALL: u8 = b'c';
 const STOP: u8 = b's';
@@ -61,7 +61,7 @@ pub async fn stop(folder: &Path) {
 }
 
 /// Opens the HTTP/2 connection to a guest or an owner. It closes with its last sender and call.
-pub async fn handshake(stream: UnixStream) -> io::Result<SendRequest<Body>> {
+pub async fn handshake(stream: impl Stream) -> io::Result<SendRequest<Body>> {
     let (sender, connection) = wire::client(TokioExecutor::new())
         .handshake(TokioIo::new(stream))
         .await

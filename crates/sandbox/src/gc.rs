@@ -11,7 +11,7 @@ use belljar_store::{Role, SandboxRecord};
 use jiff::Timestamp;
 use tokio::time::timeout;
 
-use crate::{Manager, blocking, disk, drafts, native, project::Project};
+use crate::{Manager, blocking, disk, drafts, project::Project, runtime::native};
 
 /// Other processes make sandboxes too, and nothing announces theirs.
 const LONGEST_SLEEP: Duration = Duration::from_mins(1);

@@ -4,7 +4,7 @@ use std::{
     fs::File,
     future,
     ops::Deref,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, Mutex, MutexGuard, Weak},
     time::Duration,
 };
 
@@ -30,10 +30,10 @@ use crate::{
     guard::Guard,
     hub::{Hub, Means, config::Sources},
     lifecycle_hooks::{self, LifecycleHooks},
-    native::GuestProcess,
     network::{Listeners, Network},
     observe::Observer,
     project::Seat,
+    runtime::Running,
 };
 
 /// How often, within one idle timeout, the guest is asked whether commands still run.
@@ -76,7 +76,7 @@ pub struct Tenure {
     pub seat: Option<Seat>,
     pub listener: UnixListener,
     pub published: Listeners,
-    pub process: GuestProcess,
+    pub process: Box<dyn Running>,
     /// The guard's channel, without which nothing can run.
     pub channel: JoinHandle<()>,
     pub idle_timeout: Option<Duration>,
@@ -180,7 +180,7 @@ impl Owned {
     }
 
     /// Ends a sandbox that nobody has been told of, in place of [`Self::supervise`].
-    pub async fn abandon(&self, process: GuestProcess) {
+    pub async fn abandon(&self, process: Box<dyn Running>) {
         self.ask(Shutdown {}, SHUTDOWN_TIMEOUT).await;
         process.end().await;
         self.network.close().await;
@@ -216,7 +216,7 @@ impl Owned {
     }
 
     fn usage(&self) -> MutexGuard<'_, Usage> {
-        self.usage.lock().unwrap_or_else(PoisonError::into_inner)
+        belljar_protocol::lock(&self.usage)
     }
 }
 

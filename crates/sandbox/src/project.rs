@@ -12,7 +12,7 @@ use std::{
     time::SystemTime,
 };
 
-use crate::{Home, disk, layers, native::Storage};
+use crate::{Home, disk, layers, runtime::Storage};
 
 /// A link to the project's folder on the host. It is never followed to write.
 const ORIGIN: &str = "origin";

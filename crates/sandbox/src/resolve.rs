@@ -137,6 +137,7 @@ pub struct Resolved {
     pub workspace: Option<PathBuf>,
     pub writable_workspace: bool,
     pub draft: bool,
+    pub image: Option<String>,
     /// Only those that somebody asked for.
     pub limits: Limits,
     pub env: BTreeMap<String, String>,
@@ -180,6 +181,7 @@ impl Resolved {
             workspace: spec.workspace.clone(),
             writable_workspace: true,
             draft: spec.draft,
+            image: spec.image.clone(),
             limits: spec.limits.or(defaults.limits),
             env: passed.chain(defaults.env.clone()).chain(spec.env.clone()).collect(),
             secrets: spec.secrets.iter().chain(&defaults.secrets).cloned().collect(),

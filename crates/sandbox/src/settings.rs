@@ -16,12 +16,17 @@ use belljar_protocol::{
 };
 use serde::Deserialize;
 
-use crate::Home;
+use crate::{
+    Home,
+    runtime::{NATIVE, RuntimeSettings},
+};
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub sandbox: SandboxSettings,
+    /// By name.
+    pub runtimes: BTreeMap<String, RuntimeSettings>,
     pub server: ServerSettings,
     pub checkpoints: CheckpointSettings,
     pub agent: AgentSettings,
@@ -36,6 +41,8 @@ pub struct Settings {
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct SandboxSettings {
+    pub runtime: String,
+    pub image: Option<String>,
     pub policy: String,
     pub unattended: bool,
     pub approval_timeout: Span,
@@ -213,6 +220,8 @@ impl Default for LogSettings {
 impl Default for SandboxSettings {
     fn default() -> Self {
         Self {
+            runtime: NATIVE.into(),
+            image: None,
             policy: "dev".into(),
             unattended: false,
             approval_timeout: Span(Duration::from_mins(10)),

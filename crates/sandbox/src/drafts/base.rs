@@ -26,7 +26,7 @@ use rustix::fs::{
 use tokio::runtime::Handle;
 
 use super::{BASE, CACHES, LAYER, keeper::Keeper, progress::Writing, step};
-use crate::{Manager, checkpoints::draft, disk, native::host_id, project};
+use crate::{Manager, checkpoints::draft, disk, project, runtime::native::host_id};
 
 pub const FILES: &str = "files";
 /// Holds the tree, and is written last.

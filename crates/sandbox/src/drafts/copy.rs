@@ -27,7 +27,7 @@ use rustix::{
     io::Errno,
 };
 
-use crate::native::host_id;
+use crate::runtime::native::host_id;
 
 /// The kernel's limit, for one attribute and for a file's list of them.
 const MAX_ATTRIBUTE: usize = 64 << 10;

@@ -15,7 +15,7 @@ use belljar_protocol::{
 use belljar_store::{Role, SandboxRecord};
 
 use super::{BASE, CACHES, LAYER, copy, step};
-use crate::{Manager, checkpoints::draft, disk, native::host_id, project::Project};
+use crate::{Manager, checkpoints::draft, disk, project::Project, runtime::native::host_id};
 
 /// Where a new sandbox's home and packages come from, if not from a template.
 pub enum Seed {

@@ -9,15 +9,16 @@ use std::{
     collections::HashMap,
     env,
     path::PathBuf,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use belljar_protocol::{
     AnyOperation, Code, Error, Operation, Reply, Result,
     control::ShutdownReport,
     event::Detail,
-    random_id,
-    sandbox::{Labels, PolicyChoice, Runtime, SandboxInfo, SandboxSpec, State},
+    lock, random_id,
+    runtime::RuntimeInfo,
+    sandbox::{Labels, PolicyChoice, SandboxInfo, SandboxSpec, State},
     wire::{self, Body},
 };
 use belljar_store::{Role, SandboxRecord, Store};
@@ -35,11 +36,11 @@ use crate::{
     door::{self, Visit},
     drafts::{DraftProgress, Keepers, Seed},
     guard::{BELLJAR, policies},
-    native::Native,
     network,
     owner::{Lease, Owned},
     project,
     resolve::Protected,
+    runtime::{Driver, NATIVE, Runtimes},
 };
 
 const MAX_ACTOR: usize = 200;
@@ -60,7 +61,7 @@ pub(crate) struct Shared {
     pub(crate) budget: Budget,
     pub(crate) keepers: Keepers,
     pub(crate) draft_progress: DraftProgress,
-    native: Native,
+    runtimes: Runtimes,
     tools: ToolOperations,
     owned: Mutex<HashMap<String, Arc<Owned>>>,
     /// A sandbox with a lifetime was made.
@@ -82,7 +83,7 @@ impl Manager {
             store,
             protected: Protected::find(&home),
             budget: Budget::new(settings.budget.clone()),
-            native: Native::new(guest),
+            runtimes: Runtimes::new(guest, &settings),
             tools,
             keepers: Keepers::default(),
             draft_progress: DraftProgress::default(),
@@ -279,12 +280,16 @@ impl Manager {
 
     /// Where this machine enforces less than the defaults ask for.
     pub fn shortfalls(&self) -> Vec<String> {
-        self.0.native.warnings()
+        self.0.runtimes.native.warnings()
+    }
+
+    pub fn runtimes(&self) -> Vec<RuntimeInfo> {
+        self.0.runtimes.describe()
     }
 
     /// What this machine supports, short of starting a sandbox.
     pub fn examine(&self) -> Vec<Finding> {
-        let mut findings = self.0.native.examine(self.home(), &self.0.protected);
+        let mut findings = self.0.runtimes.native.examine(self.home(), &self.0.protected);
         findings.push(network::examine(self.settings()));
         findings.push(crate::components::examine(self.home()));
         findings
@@ -304,6 +309,9 @@ impl Manager {
         }
         let mut spec = self.0.protected.admit(spec)?;
         // Kept, as whoever resumes the sandbox may have another environment.
+        let defaults = &self.settings().sandbox;
+        self.0.runtimes.get(spec.runtime.get_or_insert_with(|| defaults.runtime.clone()))?;
+        spec.image = spec.image.or_else(|| defaults.image.clone());
         spec.policy = spec.policy.or_else(policies::from_environment);
         spec.network = spec.network.or(network::mode_from_environment()?);
         if spec.ssh_agent {
@@ -367,6 +375,7 @@ impl Manager {
     fn describe(&self, record: &SandboxRecord) -> SandboxInfo {
         let SandboxRecord { id, spec, .. } = record;
         let asked = spec.limits.or(self.settings().sandbox.limits);
+        let driver = self.0.runtimes.get(runtime_of(spec)).ok();
         SandboxInfo {
             id: id.clone(),
             state: if self.is_running(id) { State::Running } else { State::Stopped },
@@ -374,7 +383,9 @@ impl Manager {
             expires_at: record.expires_at(),
             workspace: spec.workspace.clone(),
             draft: spec.draft,
-            runtime: spec.runtime.unwrap_or(Runtime::Native),
+            runtime: runtime_of(spec).into(),
+            runtime_kind: driver.map(Driver::kind),
+            image: spec.image.clone(),
             policy: spec
                 .policy
                 .clone()
@@ -387,10 +398,10 @@ impl Manager {
             secrets: spec.secrets.clone(),
             agent: spec.agent.clone(),
             labels: spec.labels.clone(),
-            limits: self.0.native.limits(asked).into(),
+            limits: driver.map_or(asked, |driver| driver.limits(asked)),
             mounts: spec.mounts.clone(),
             volumes: spec.volumes.clone(),
-            warnings: self.shortfalls(),
+            warnings: driver.map(Driver::warnings).unwrap_or_default(),
         }
     }
 
@@ -404,6 +415,10 @@ impl Manager {
     }
 
     pub(crate) fn all_owned(&self) -> MutexGuard<'_, HashMap<String, Arc<Owned>>> {
-        self.0.owned.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.owned)
     }
+}
+
+fn runtime_of(spec: &SandboxSpec) -> &str {
+    spec.runtime.as_deref().unwrap_or(NATIVE)
 }

@@ -10,9 +10,10 @@ use belljar_store::{Role, SandboxRecord};
 use hyper::client::conn::http2::SendRequest;
 use tokio::{runtime::Handle, time::sleep};
 
-use super::Manager;
+use super::{Manager, runtime_of};
 use crate::{
-    blocking, control, disk, drafts::Seed, native, owner::Lease, project::Project, unavailable,
+    blocking, control, disk, drafts::Seed, owner::Lease, project::Project, runtime::native,
+    unavailable,
 };
 
 /// A lock without a listening owner is held for moments, by a process that starts, reaps or removes
@@ -66,6 +67,10 @@ impl Manager {
 
     pub(crate) fn erase_now(&self, id: &str, _lock: &File) -> Result<()> {
         if let Some(record) = self.store().sandbox(id)? {
+            // One that has left the settings must not keep its sandboxes from being deleted.
+            if let Ok(driver) = self.0.runtimes.get(runtime_of(&record.spec)) {
+                driver.discard(id, &self.folder(id))?;
+            }
             self.store().remove_sandbox(id)?;
             self.record_change(&record, "deleted");
             // A project's checkpoints outlast the sandbox, and `gc` sees to their pins.

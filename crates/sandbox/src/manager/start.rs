@@ -9,18 +9,18 @@ use belljar_store::{Role, SandboxRecord};
 use jiff::Timestamp;
 use tokio::runtime::Handle;
 
-use super::Manager;
+use super::{Manager, runtime_of};
 use crate::{
     Agent, control,
     guard::{Guard, approvals::Approvals, policies::Source},
     hub::{Means, config::Sources},
     lifecycle_hooks::{self, LifecycleHooks},
-    native::{Launch, Started, Storage},
     network::{Authority, Interception, Listeners, Network, trust::Trust},
     observe::Observer,
     owner::{Lease, Owned, Tenure},
     project::Project,
     resolve::Resolved,
+    runtime::{Launch, Started, Storage},
     secrets::Lent,
     unavailable,
 };
@@ -61,7 +61,7 @@ impl Manager {
             Storage { home: folder.join("home"), layer_stores: vec![folder.join("layers")] };
         let lasting = record.role == Role::Lasting;
         let hidden = policy.current(&recorder).hidden().to_vec();
-        let Started { process, stream, private_folders } = self.0.native.start(&Launch {
+        let launch = Launch {
             id,
             folder: &folder,
             storage: seat.as_ref().map_or(&own_storage, |seat| &seat.storage),
@@ -76,7 +76,9 @@ impl Manager {
             git_credentials: secrets.lent.git_settings(),
             tracker: self.tracker_config(record),
             resumable: lasting,
-        })?;
+        };
+        let Started { process, stream, cgroup, private_folders } =
+            self.0.runtimes.start(runtime_of(&record.spec), &launch)?;
         let guest = match Handle::current().block_on(control::handshake(stream)) {
             Ok(guest) => guest,
             Err(error) => {
@@ -92,9 +94,9 @@ impl Manager {
         let access = resolved.network.clone();
         let network =
             Network::new(guard.clone(), guest.clone(), access, secrets, self.settings(), &folder);
-        let channel = guard.serve(guest.clone(), network.clone(), self.0.native.guest.companion);
+        let channel = guard.serve(guest.clone(), network.clone(), self.0.runtimes.guest.companion);
         let checkpoints = self.start_checkpoints(record, &resolved, &hidden, &guard, &guest);
-        let (cgroup, observer) = (process.cgroup().clone(), Observer::new(&folder));
+        let observer = Observer::new(&folder);
         let means = Means { guest, guard, network, folder };
         let servers = Sources::new(self.home(), &resolved, record.spec.mcp_servers.clone());
         let owned = Owned::new(means, servers, checkpoints, cgroup, hooks, observer, disabled);
@@ -146,7 +148,7 @@ impl Manager {
     }
 
     fn check_memory(&self) -> Result<()> {
-        if self.settings().budget.memory.is_some() && !self.0.native.measures_memory() {
+        if self.settings().budget.memory.is_some() && !self.0.runtimes.native.measures_memory() {
             return Err(Error::unavailable(
                 "budget.memory cannot be enforced without a delegated cgroup; see `belljar doctor`",
             ));

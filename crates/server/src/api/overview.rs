@@ -4,7 +4,8 @@ use axum::{Json, extract::State};
 use belljar_protocol::{
     Error,
     Method::Get,
-    sandbox::{Page, PolicyChoice, Runtime},
+    runtime::RuntimeInfo,
+    sandbox::{Page, PolicyChoice},
 };
 use belljar_sandbox::{Agent, COMPONENTS, Check, Finding, default_policy};
 use schemars::JsonSchema;
@@ -39,7 +40,7 @@ struct ServerInfo {
     /// The folder under which callers may mount.
     projects: Option<String>,
     agents: Vec<String>,
-    runtimes: Vec<Runtime>,
+    runtimes: Vec<RuntimeInfo>,
     components: Vec<ComponentInfo>,
 }
 
@@ -79,7 +80,7 @@ async fn describe(State(app): app::State, Admin { manager, .. }: Admin) -> Json<
         default_policy: default_policy(manager.settings()),
         projects: app.projects.folder().map(|folder| folder.display().to_string()),
         agents: Agent::names(manager.settings()),
-        runtimes: vec![Runtime::Native],
+        runtimes: manager.runtimes(),
         components: components.collect(),
     })
 }

@@ -13,30 +13,19 @@ mod limits;
 mod process;
 mod toolchains;
 
-use std::{
-    fs,
-    os::unix::fs::lchown,
-    path::{Path, PathBuf},
-    sync::OnceLock,
-};
+use std::{path::Path, sync::OnceLock};
 
-use belljar_linux::{Step, cgroup::Cgroup, jail::Jail, mount_table};
+use belljar_linux::{cgroup::Cgroup, jail::Jail, mount_table};
 use belljar_protocol::{
-    AbsolutePath, Error, Result, USER_ID, WORKSPACE, control::GuestConfig, random_id,
-    sandbox::Limits, tracker::TrackerConfig,
+    Error, Result, USER_ID, control::GuestConfig, random_id, runtime::RuntimeKind, sandbox::Limits,
 };
 pub use diagnosis::{Check, Finding};
 pub use executable::GuestExecutable;
-pub use process::{GuestProcess, left_traces, reap};
-use tokio::net::UnixStream;
+pub use process::{left_traces, reap};
 
 use self::{launcher::Launcher, layout::Layout, limits::InForce, toolchains::Toolchains};
-use crate::{
-    network::trust::Trust,
-    resolve::{Protected, Resolved},
-    settings::SandboxSettings,
-    unavailable,
-};
+use super::{Driver, Launch, Started};
+use crate::{Home, resolve::Protected, unavailable};
 
 /// What the workload is on the host when root starts it. No account database hands out this range.
 const UNPRIVILEGED_ID: u32 = 0x7000_0000;
@@ -45,80 +34,10 @@ const UNPRIVILEGED_ID: u32 = 0x7000_0000;
 const DRAFT_GIT: &str = "[core]\n\tcheckStat = minimal\n\ttrustctime = false\n";
 
 pub struct Native {
-    pub guest: &'static GuestExecutable,
+    guest: &'static GuestExecutable,
     cgroup: OnceLock<Cgroup>,
     /// For sandboxes without a project.
     git_settings: OnceLock<String>,
-}
-
-/// Host folders for what a sandbox writes outside its workspace.
-pub struct Storage {
-    pub home: PathBuf,
-    /// See [`Jail::layer_stores`].
-    pub layer_stores: Vec<PathBuf>,
-}
-
-pub struct Launch<'a> {
-    pub id: &'a str,
-    /// The sandbox's own folder in the state.
-    pub folder: &'a Path,
-    pub storage: &'a Storage,
-    pub volumes: &'a Path,
-    pub components: &'a Path,
-    pub resolved: &'a Resolved,
-    pub settings: &'a SandboxSettings,
-    pub protected: &'a Protected,
-    /// Patterns of workspace paths to cover.
-    pub hidden: &'a [String],
-    pub trust: &'a Trust,
-    pub agent: Option<&'a crate::Agent>,
-    /// Settings by which git offers the placeholders of secrets.
-    pub git_credentials: String,
-    pub tracker: Option<TrackerConfig>,
-    pub resumable: bool,
-}
-
-pub struct Started {
-    pub process: GuestProcess,
-    pub stream: UnixStream,
-    /// Folders outside the home where what the workload installs stays in the sandbox.
-    pub private_folders: Vec<String>,
-}
-
-impl Launch<'_> {
-    fn own_workspace(&self) -> PathBuf {
-        self.folder.join("workspace")
-    }
-
-    /// Each with its place in the sandbox, unless the creator has put something else there.
-    fn agent_folders(&self) -> Vec<(PathBuf, PathBuf)> {
-        let all =
-            self.agent.iter().flat_map(|agent| agent.folders(self.volumes, &self.storage.home));
-        all.filter(|(_, place)| self.resolved.targets().all(|target| **target != **place)).collect()
-    }
-
-    fn make_folders(&self) -> Result<()> {
-        let volumes = self.resolved.volumes.iter().map(|volume| self.volumes.join(&volume.name));
-        let workspace = self.resolved.workspace.is_none().then(|| self.own_workspace());
-        let storage = [self.storage.home.clone(), self.storage.layer_stores[0].clone()];
-        let agents = self.agent_folders().into_iter().map(|(folder, _)| folder);
-        for folder in volumes.chain(workspace).chain(storage).chain(agents) {
-            fs::create_dir_all(&folder)
-                .and_then(|()| host_id().map_or(Ok(()), |id| lchown(&folder, Some(id), Some(id))))
-                .step(|| format!("make {}", folder.display()))
-                .map_err(unavailable)?;
-        }
-        Ok(())
-    }
-
-    fn host_folders(&self) -> Vec<AbsolutePath> {
-        let workspace = self.resolved.workspace.as_ref().and(WORKSPACE.parse().ok());
-        let workspace =
-            workspace.filter(|_| self.resolved.writable_workspace && !self.resolved.draft);
-        let writable =
-            self.resolved.mounts.iter().filter(|mount| mount.writable && mount.source.is_dir());
-        workspace.into_iter().chain(writable.map(|mount| mount.target.clone())).collect()
-    }
 }
 
 impl Native {
@@ -126,20 +45,33 @@ impl Native {
         Self { guest, cgroup: OnceLock::new(), git_settings: OnceLock::new() }
     }
 
-    pub fn limits(&self, asked: Limits) -> InForce {
-        InForce::new(asked)
-    }
-
     pub fn measures_memory(&self) -> bool {
         self.cgroup().memory.is_some()
     }
 
-    pub fn warnings(&self) -> Vec<String> {
+    fn cgroup(&self) -> &Cgroup {
+        self.cgroup.get_or_init(|| Cgroup::delegated(&mount_table::read().unwrap_or_default()))
+    }
+}
+
+impl Driver for Native {
+    fn kind(&self) -> RuntimeKind {
+        RuntimeKind::Native
+    }
+
+    fn limits(&self, asked: Limits) -> Limits {
+        InForce::new(asked).into()
+    }
+
+    fn examine(&self, home: &Home, protected: &Protected) -> Vec<Finding> {
+        self.findings(home, protected)
+    }
+
+    fn warnings(&self) -> Vec<String> {
         limits::shortfall(self.cgroup()).into_iter().collect()
     }
 
-    /// Blocks until the guest is ready, or has failed.
-    pub fn start(&self, launch: &Launch<'_>) -> Result<Started> {
+    fn start(&self, launch: &Launch<'_>) -> Result<Started> {
         let resolved = launch.resolved;
         if let Finding { detail, remedy: Some(remedy), .. } = diagnosis::kernel() {
             return Err(Error::unavailable(format_args!("{detail}; {remedy}")));
@@ -197,11 +129,8 @@ impl Native {
         let (process, stream) = launcher.finish(&config)?;
         let private_folders =
             toolchains.views.iter().map(|view| view.path.display().to_string()).collect();
-        Ok(Started { process, stream, private_folders })
-    }
-
-    fn cgroup(&self) -> &Cgroup {
-        self.cgroup.get_or_init(|| Cgroup::delegated(&mount_table::read().unwrap_or_default()))
+        let (process, stream) = (Box::new(process), Box::new(stream));
+        Ok(Started { process, stream, cgroup: jail.cgroup, private_folders })
     }
 }
 

@@ -9,6 +9,7 @@ use std::{
 
 use belljar_linux::{Step, cgroup::Cgroup};
 use belljar_protocol::{Result, wire};
+use futures_util::future::BoxFuture;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions},
@@ -16,7 +17,7 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 use tokio::io::unix::AsyncFd;
 
-use crate::unavailable;
+use crate::{runtime::Running, unavailable};
 
 /// In a sandbox's folder while it runs: one line of JSON for each [`Trace`].
 const TRACES: &str = "running";
@@ -36,29 +37,28 @@ enum Trace {
 
 pub struct GuestProcess {
     pidfd: AsyncFd<OwnedFd>,
-    cgroup: Cgroup,
     folder: PathBuf,
 }
 
 impl GuestProcess {
     #[expect(deprecated, reason = "unsound only for a type that can change its descriptor")]
-    pub fn new(pidfd: OwnedFd, cgroup: Cgroup, folder: PathBuf) -> io::Result<Self> {
-        Ok(Self { pidfd: AsyncFd::new(pidfd)?, cgroup, folder })
+    pub fn new(pidfd: OwnedFd, folder: PathBuf) -> io::Result<Self> {
+        Ok(Self { pidfd: AsyncFd::new(pidfd)?, folder })
     }
+}
 
-    pub fn cgroup(&self) -> &Cgroup {
-        &self.cgroup
-    }
-
-    pub async fn exited(&self) {
-        self.pidfd.readable().await.ok();
+impl Running for GuestProcess {
+    fn exited(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async { drop(self.pidfd.readable().await) })
     }
 
     /// The kernel ends all other processes of the sandbox before it reports the guest's end.
-    pub async fn end(self) {
-        process::pidfd_send_signal(&self.pidfd, Signal::KILL).ok();
-        self.exited().await;
-        kill_and_reap(Some(self.pidfd.get_ref()), &self.folder);
+    fn end(self: Box<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            process::pidfd_send_signal(&self.pidfd, Signal::KILL).ok();
+            self.exited().await;
+            kill_and_reap(Some(self.pidfd.get_ref()), &self.folder);
+        })
     }
 }
 

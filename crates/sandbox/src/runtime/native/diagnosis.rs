@@ -40,7 +40,7 @@ impl Finding {
         Self { topic, check: Check::Good, detail: detail.into(), remedy: None }
     }
 
-    fn lacking(
+    pub fn lacking(
         topic: &'static str,
         check: Check,
         detail: impl Into<String>,
@@ -51,7 +51,7 @@ impl Finding {
 }
 
 impl Native {
-    pub fn examine(&self, home: &Home, protected: &Protected) -> Vec<Finding> {
+    pub(super) fn findings(&self, home: &Home, protected: &Protected) -> Vec<Finding> {
         let cgroup = self.cgroup();
         let controller = |topic, present: bool, without: &str| match (present, cgroup.unified) {
             (true, unified) => {

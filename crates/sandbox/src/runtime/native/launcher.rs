@@ -92,10 +92,7 @@ impl Launcher {
             stream.set_nonblocking(true)?;
             let pidfd = self.guest.as_ref().ok_or(rustix::io::Errno::MFILE)?.try_clone()?;
             tokio::spawn(log(pipe::Receiver::from_owned_fd(self.report.try_clone()?.into())?));
-            Ok((
-                GuestProcess::new(pidfd, self.cgroup.clone(), self.folder.clone())?,
-                UnixStream::from_std(stream)?,
-            ))
+            Ok((GuestProcess::new(pidfd, self.folder.clone())?, UnixStream::from_std(stream)?))
         };
         let connected = connect().step(|| "connect to the guest").map_err(unavailable)?;
         self.finished = true;

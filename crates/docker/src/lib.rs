@@ -1,0 +1,1 @@
+//! Starts a guest in a Docker or Podman container.

@@ -1,0 +1,117 @@
+//! The places where a sandbox can run. A runtime only starts a guest and hands back a byte stream.
+
+mod launch;
+pub mod native;
+mod needs;
+mod settings;
+
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use belljar_linux::cgroup::Cgroup;
+use belljar_protocol::{
+    Error, Result,
+    runtime::{RuntimeInfo, RuntimeKind, TABLE},
+    sandbox::Limits,
+};
+use futures_util::future::BoxFuture;
+pub use launch::{Launch, Storage};
+pub use settings::RuntimeSettings;
+use tokio::io::{AsyncRead, AsyncWrite};
+
+use self::native::Native;
+use crate::{Finding, GuestExecutable, Home, Settings, resolve::Protected};
+
+pub const NATIVE: &str = "native";
+
+/// Every method may block.
+pub trait Driver: Send + Sync {
+    fn kind(&self) -> RuntimeKind;
+
+    /// Returns once the guest is ready. A failed start leaves nothing running.
+    fn start(&self, launch: &Launch<'_>) -> Result<Started>;
+
+    /// `asked`, with the defaults that this runtime enforces.
+    fn limits(&self, asked: Limits) -> Limits;
+
+    /// Where it enforces less than the defaults ask for. It costs no call to anything.
+    fn warnings(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// Deletes what it keeps outside the folder of a sandbox that has stopped.
+    fn discard(&self, _id: &str, _folder: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    fn examine(&self, home: &Home, protected: &Protected) -> Vec<Finding>;
+}
+
+/// A guest that has started.
+pub trait Running: Send + Sync {
+    fn exited(&self) -> BoxFuture<'_, ()>;
+
+    /// Returns once no process of the sandbox is left.
+    fn end(self: Box<Self>) -> BoxFuture<'static, ()>;
+}
+
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
+
+pub struct Started {
+    pub process: Box<dyn Running>,
+    pub stream: Box<dyn Stream>,
+    /// The default, where the sandbox is in no group of the owner's making.
+    pub cgroup: Cgroup,
+    /// Folders outside the home where what the workload installs stays in the sandbox.
+    pub private_folders: Vec<String>,
+}
+
+/// By name.
+pub struct Runtimes {
+    pub guest: &'static GuestExecutable,
+    pub native: Arc<Native>,
+    drivers: BTreeMap<String, Arc<dyn Driver>>,
+}
+
+impl Runtimes {
+    /// It reaches out to nothing: a driver connects on first use.
+    pub fn new(guest: &'static GuestExecutable, settings: &Settings) -> Self {
+        let native = Arc::new(Native::new(guest));
+        let driver = |settings: RuntimeSettings| -> Arc<dyn Driver> {
+            match settings {
+                RuntimeSettings::Native {} => native.clone(),
+            }
+        };
+        let all = RuntimeSettings::built_in().into_iter().chain(settings.runtimes.clone());
+        let drivers = all.map(|(name, settings)| (name, driver(settings))).collect();
+        Self { guest, native, drivers }
+    }
+
+    pub fn get(&self, name: &str) -> Result<&dyn Driver> {
+        self.drivers.get(name).map(Arc::as_ref).ok_or_else(|| {
+            let names: Vec<_> = self.drivers.keys().map(String::as_str).collect();
+            let cause = format!("there is no runtime {name:?}; choose {}", names.join(", "));
+            Error::invalid("runtime", cause)
+        })
+    }
+
+    /// Refuses a sandbox that asks for what its runtime lacks.
+    pub fn start(&self, name: &str, launch: &Launch<'_>) -> Result<Started> {
+        let driver = self.get(name)?;
+        needs::check(name, driver.kind(), launch)?;
+        driver.start(launch)
+    }
+
+    pub fn describe(&self) -> Vec<RuntimeInfo> {
+        let describe = |(name, driver): (&String, &Arc<dyn Driver>)| {
+            let (kind, all) = (driver.kind(), TABLE.iter().map(|row| row.capability));
+            RuntimeInfo {
+                name: name.clone(),
+                kind,
+                capabilities: all.filter(|it| kind.has(*it)).collect(),
+            }
+        };
+        self.drivers.iter().map(describe).collect()
+    }
+}
