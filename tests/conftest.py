@@ -26,7 +26,7 @@ import signal
 
 import pytest
 
-pytest.register_assert_rewrite("desk", "harness", "web")
+pytest.register_assert_rewrite("conformance", "desk", "harness", "web")
 
 from aio_spec import SPEC, pytest_terminal_summary, replies_fit_aio_spec  # noqa: E402, F401
 from desk import desk, shared_desk  # noqa: E402, F401

@@ -1,8 +1,6 @@
 //! The guest's life: it serves its owner until it is told to end, or loses it.
 
-use std::{
-    cell::OnceCell, convert::Infallible, io, os::unix::net, rc::Rc, sync::Arc, time::Duration,
-};
+use std::{cell::OnceCell, convert::Infallible, fs::File, io, rc::Rc, sync::Arc, time::Duration};
 
 use belljar_protocol::{
     Error, Reply, Result,
@@ -11,7 +9,7 @@ use belljar_protocol::{
 };
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use tokio::{net::UnixStream, task::LocalSet};
+use tokio::{net::unix::pipe, task::LocalSet};
 
 use crate::{
     bash::Bash,
@@ -42,7 +40,8 @@ struct Guest {
     ended: OnceCell<ShutdownReport>,
 }
 
-pub fn run(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce()) -> Result<()> {
+/// `stream` is what it reads and what it writes: two pipes, or one socket.
+pub fn run(config: GuestConfig, stream: [&File; 2], ready: impl FnOnce()) -> Result<()> {
     if config.resumable {
         // `run` has no use for the shell, so a machine without it is still of use.
         shell::configured_dialect(&config)?;
@@ -59,7 +58,7 @@ pub fn run(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce()) -
     served
 }
 
-async fn serve(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce()) -> Result<()> {
+async fn serve(config: GuestConfig, stream: [&File; 2], ready: impl FnOnce()) -> Result<()> {
     let failed = |error| Error::unavailable(format_args!("the guest cannot start: {error}"));
     let guard = Guard::new();
     let git_guard = GitGuard::start(&config.host_folders, guard.reports.clone()).map_err(failed)?;
@@ -101,8 +100,7 @@ async fn serve(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce(
     guest.services.iter().for_each(|service| service.clone().register(&mut routes));
     let routes = Rc::new(routes);
 
-    stream.set_nonblocking(true).map_err(failed)?;
-    let stream = TokioIo::new(UnixStream::from_std(stream).map_err(failed)?);
+    let stream = TokioIo::new(attach(stream).map_err(failed)?);
     let service = service_fn(move |request: http::Request<_>| {
         let routes = routes.clone();
         async move { Ok::<_, Infallible>(routes.answer(request.map(wire::incoming)).await) }
@@ -112,6 +110,16 @@ async fn serve(config: GuestConfig, stream: net::UnixStream, ready: impl FnOnce(
     wire::server(ThisThread).serve_connection(stream, service).await.ok();
     guest.end();
     Ok(())
+}
+
+fn attach(
+    [input, output]: [&File; 2],
+) -> io::Result<tokio::io::Join<pipe::Receiver, pipe::Sender>> {
+    for end in [input, output] {
+        rustix::io::ioctl_fionbio(end, true)?;
+    }
+    let input = pipe::Receiver::from_file_unchecked(input.try_clone()?)?;
+    Ok(tokio::io::join(input, pipe::Sender::from_file_unchecked(output.try_clone()?)?))
 }
 
 impl Guest {

@@ -7,6 +7,7 @@ mod bash;
 mod checks;
 mod code;
 mod companion;
+mod contained;
 mod context;
 mod editors;
 mod files;
@@ -31,9 +32,9 @@ mod usage;
 mod workload;
 
 use std::{
-    fs,
+    fs::{self, File},
     io::{self, Write},
-    os::{fd::AsFd, unix::net::UnixStream},
+    os::fd::AsFd,
     process::ExitCode,
 };
 
@@ -49,6 +50,9 @@ use belljar_protocol::{
 };
 
 fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|mode| mode == "contained") {
+        return contained::main();
+    }
     match launch() {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
@@ -62,7 +66,7 @@ fn main() -> ExitCode {
 fn launch() -> Result<()> {
     let read_instructions = || -> io::Result<(_, (Jail, Vec<String>))> {
         descriptors::close_inherited()?;
-        let mut stream = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+        let mut stream = File::from(io::stdin().as_fd().try_clone_to_owned()?);
         let instructions = Startup::decode(&mut stream)?;
         Ok((stream, instructions))
     };
@@ -78,7 +82,7 @@ fn launch() -> Result<()> {
             rustix::thread::set_name(c"belljar-guest").ok();
             let config: GuestConfig = Startup::decode(&mut stream).map_err(Error::unavailable)?;
             fs::write(GIT_SETTINGS, &config.git_settings).map_err(Error::unavailable)?;
-            lifecycle::run(config, stream, || report(&Startup::Ready))?;
+            lifecycle::run(config, [&stream, &stream], || report(&Startup::Ready))?;
         }
     }
     Ok(())

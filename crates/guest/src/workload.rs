@@ -83,7 +83,8 @@ impl Workload {
         network: Rc<Network>,
     ) -> io::Result<Rc<Self>> {
         // A core limit of one byte also keeps dumps from the host's crash handler.
-        let mut limits = vec![(Resource::Nproc, config.max_processes), (Resource::Core, 1)];
+        let mut limits = vec![(Resource::Core, 1)];
+        limits.extend(config.max_processes.map(|most| (Resource::Nproc, most)));
         limits.extend(config.max_process_memory.map(|bytes| (Resource::Data, bytes)));
         let workload = Rc::new_cyclic(|workload| Self {
             companion: Companion::new(workload.clone()),

@@ -8,7 +8,9 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{AbsolutePath, Error, operation::operations, tracker::TrackerConfig, wire};
+use crate::{
+    AbsolutePath, Error, operation::operations, places::Places, tracker::TrackerConfig, wire,
+};
 
 operations! {
     /// Tell whether a command that a caller started is still running.
@@ -17,7 +19,7 @@ operations! {
     "control.shutdown": Shutdown => ShutdownReport, Changes, Json;
 }
 
-/// What a starting guest prints, a line each.
+/// What a starting guest says: a line each from a jail, or else one [encoded](Self::encode).
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Startup {
     /// The id, on the host, of the sandbox's first process.
@@ -68,10 +70,28 @@ pub struct GuestConfig {
     pub ssh_agent: bool,
     /// `None` turns checkpoints off.
     pub tracker: Option<TrackerConfig>,
-    /// The most processes and threads of the workload.
-    pub max_processes: u64,
+    /// The most processes and threads of the workload, where the kernel counts them per sandbox.
+    pub max_processes: Option<u64>,
     /// A bound on each process's memory, where no cgroup bounds their sum.
     pub max_process_memory: Option<u64>,
+    /// `None` in Belljar's own jail.
+    pub contained: Option<Contained>,
+}
+
+/// In a contained guest's `PATH`, this entry stands for the image's own.
+pub const IMAGE_PATH: &str = "$PATH";
+
+/// For a guest that something else confines. The variables that it was started with, which are the
+/// image's, lie below [`GuestConfig::env`].
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Contained {
+    pub places: Places,
+    /// Texts to write at the start, by path.
+    pub files: BTreeMap<String, String>,
+    /// False where the user has chosen a kernel that lacks seccomp's user notification.
+    pub exec_gate: bool,
+    /// Whether loopback, `/tmp` and the list of processes are those of the owner's machine.
+    pub shares_machine: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -26,6 +26,7 @@ pub mod network;
 pub mod observe;
 mod operation;
 pub mod permission;
+pub mod places;
 pub mod process;
 mod reply;
 pub mod runtime;
@@ -46,7 +47,7 @@ pub use reply::Reply;
 pub use subject::{Guarded, Subject, Touch};
 pub use values::{AbsolutePath, ByteSize, Seconds, Span, random_id};
 
-/// Where the workspace is, in every sandbox.
+/// Where the workspace is, unless the runtime has other [`places`].
 pub const WORKSPACE: &str = "/workspace";
 /// The workload's `$HOME`.
 pub const HOME: &str = "/home/agent";

@@ -23,6 +23,9 @@ pub enum RuntimeKind {
 #[serde(rename_all = "snake_case")]
 pub enum Capability {
     Isolation,
+    ExecGate,
+    TransparentNetwork,
+    NestedSandboxes,
     Image,
     Project,
     Mounts,
@@ -60,6 +63,9 @@ pub const TABLE: &[Row] = {
     }
     &[
         row(Isolation, "isolation", &[Native, Docker, Kubernetes, Remote]),
+        row(ExecGate, "exec gate", &[Native, Docker, Kubernetes, Remote, Host]),
+        row(TransparentNetwork, "network without proxy variables", &[Native, Remote]),
+        row(NestedSandboxes, "nested sandboxes", &[Native, Remote]),
         row(Image, "images", &[Native, Docker, Kubernetes, Remote]),
         row(Project, "mounted project", &[Native, Docker, Host]),
         row(Mounts, "mounts", &[Native, Docker]),

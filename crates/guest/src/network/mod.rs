@@ -26,6 +26,7 @@ use belljar_protocol::{
         ConnectPort, JoinConnection, Outlet, RESOLVER, SSH_AGENT_SOCKET, Socket, Traffic, Wish,
         carry,
     },
+    places::here,
     wire::{self, Body},
 };
 use http::Response;
@@ -73,7 +74,8 @@ impl Network {
     pub fn start(guard: Rc<Guard>, config: &GuestConfig) -> io::Result<Rc<Self>> {
         let (resolver, host_ports) = capabilities::with(Power::BindLowPorts, || {
             let reserved = config.host_ports.iter().map(|port| Ok((*port, reserve(*port)?)));
-            (std::net::UdpSocket::bind((RESOLVER, dns::PORT)), reserved.collect::<io::Result<_>>())
+            let resolver = || std::net::UdpSocket::bind((RESOLVER, dns::PORT));
+            (config.contained.is_none().then(resolver), reserved.collect::<io::Result<_>>())
         })?;
         let network = Rc::new(Self {
             guard,
@@ -83,11 +85,13 @@ impl Network {
             awaited: RefCell::default(),
             told: RefCell::default(),
         });
-        let resolver = resolver?;
-        resolver.set_nonblocking(true)?;
-        spawn_local(network.clone().serve_names(UdpSocket::from_std(resolver)?));
+        if let Some(resolver) = resolver.transpose()? {
+            resolver.set_nonblocking(true)?;
+            spawn_local(network.clone().serve_names(UdpSocket::from_std(resolver)?));
+        }
         if config.ssh_agent {
-            spawn_local(network.clone().serve_ssh_agent(UnixListener::bind(SSH_AGENT_SOCKET)?));
+            let listener = UnixListener::bind(here().in_run(SSH_AGENT_SOCKET))?;
+            spawn_local(network.clone().serve_ssh_agent(listener));
         }
         Ok(network)
     }

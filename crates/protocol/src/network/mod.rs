@@ -20,8 +20,8 @@ operations! {
 
 /// Where the guest answers DNS queries.
 pub const RESOLVER: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 53);
-/// Where the guest listens for the user's SSH agent.
-pub const SSH_AGENT_SOCKET: &str = "/run/ssh-agent.sock";
+/// Where the guest listens for the user's SSH agent, in [`Places::run`](crate::places::Places).
+pub const SSH_AGENT_SOCKET: &str = "ssh-agent.sock";
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct JoinConnection {

@@ -79,6 +79,13 @@ impl Trust {
         self.bundle.clone().or_else(system_bundle)
     }
 
+    /// For a system with a bundle of its own: all that is trusted, if the host adds anything, and
+    /// the variables that must name it.
+    pub fn additions(&self) -> Option<(String, &'static [&'static str])> {
+        let roots = self.roots().filter(|_| self.env.len() > ALWAYS_SET.len())?;
+        Some((certificates(&String::from_utf8_lossy(&fs::read(roots).ok()?)), VARIABLES))
+    }
+
     /// With one more authority, in a bundle that is kept in `folder`, one sandbox's own.
     pub fn adding(self, certificate: &str, folder: &Path) -> Result<Self> {
         let roots = self.roots().and_then(|file| fs::read(file).ok()).unwrap_or_default();

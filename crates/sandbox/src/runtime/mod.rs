@@ -1,5 +1,9 @@
 //! The places where a sandbox can run. A runtime only starts a guest and hands back a byte stream.
 
+#[allow(dead_code)]
+pub mod contained;
+mod environment;
+mod git_identity;
 mod launch;
 pub mod native;
 mod needs;

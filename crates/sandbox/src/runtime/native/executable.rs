@@ -15,7 +15,7 @@ use belljar_protocol::Result;
 use crate::unavailable;
 
 pub struct GuestExecutable {
-    bytes: &'static [u8],
+    pub(crate) bytes: &'static [u8],
     /// Sent to a guest that asks for it.
     pub(crate) companion: &'static [u8],
     loading: Mutex<()>,

@@ -3,10 +3,8 @@
 //! It describes a sandbox as a [`Jail`], starts the guest in it, and hands back a byte stream.
 
 mod diagnosis;
-mod environment;
 mod etc;
 mod executable;
-mod git_identity;
 mod launcher;
 mod layout;
 mod limits;
@@ -24,7 +22,7 @@ pub use executable::GuestExecutable;
 pub use process::{left_traces, reap};
 
 use self::{launcher::Launcher, layout::Layout, limits::InForce, toolchains::Toolchains};
-use super::{Driver, Launch, Started};
+use super::{Driver, Launch, Started, environment, git_identity};
 use crate::{Home, resolve::Protected, unavailable};
 
 /// What the workload is on the host when root starts it. No account database hands out this range.
@@ -114,7 +112,7 @@ impl Driver for Native {
                     .get_or_init(|| git_identity::settings(Path::new("/"), &writable))
                     .clone(),
             } + &launch.git_credentials,
-            env: environment::for_workload(launch, &toolchains),
+            env: environment::on_machine(launch, &toolchains.path, toolchains.env.clone()),
             shell: resolved.shell.clone(),
             max_sessions: launch.settings.max_sessions,
             resumable: launch.resumable,
@@ -123,8 +121,9 @@ impl Driver for Native {
             host_ports: resolved.network.host_ports.clone(),
             ssh_agent: resolved.network.ssh_agent,
             tracker: launch.tracker.clone(),
-            max_processes: limits.processes,
+            max_processes: Some(limits.processes),
             max_process_memory: jail.cgroup.memory.is_none().then_some(limits.memory),
+            contained: None,
         };
         let (process, stream) = launcher.finish(&config)?;
         let private_folders =
