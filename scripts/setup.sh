@@ -27,9 +27,10 @@ need_packages() {
         apt-get install -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# Unpacks a package into target/servers unless the program is there. Installing it would start it.
+# Unpacks a package into target/servers, or the folder given, unless the program is there.
+# Installing it would start it.
 need_server() {
-    local package=$1 program=$2 folder=$CARGO_TARGET_DIR/servers
+    local package=$1 program=$2 folder=${3:-$CARGO_TARGET_DIR/servers}
     compgen -G "/$program" >/dev/null || compgen -G "$folder/$program" >/dev/null && return
     as_root apt-get update -qq >&2
     dependencies() { apt-cache depends "$package" | sed -n "s/^ *Depends: \($1\)$/\1/p"; }
@@ -39,6 +40,16 @@ need_server() {
     need_packages $(dependencies 'lib.*')
     mkdir -p "$folder"
     (cd "$folder" && apt-get download -qq "$package" >&2 && dpkg -x ./*.deb . && rm ./*.deb)
+}
+
+# What tests/slow/engines.py and images.py run. The benchmarks use them too.
+need_engines() {
+    local folder=$CARGO_TARGET_DIR/bench/engines
+    need_packages busybox conmon debootstrap iproute2 iptables rootlesskit runc runsc uidmap
+    need_server containerd usr/bin/containerd "$folder"
+    need_server docker.io usr/sbin/dockerd "$folder"
+    need_server podman usr/bin/podman "$folder"
+    need_server golang-github-containers-common usr/share/containers/seccomp.json "$folder"
 }
 
 rust_is_at_least() {
