@@ -23,7 +23,7 @@ const MAX_NAME: usize = 64;
 pub struct Definition {
     #[serde(default)]
     pub description: String,
-    #[serde(default = "yes")]
+    #[serde(default = "belljar_protocol::yes")]
     pub enabled: bool,
     pub trigger: Trigger,
     /// The agent's task, in which `{{ name }}` stands for a part of the event.
@@ -52,10 +52,6 @@ pub struct Definition {
     pub reply: Reply,
     #[serde(default)]
     pub tokens: Tokens,
-}
-
-fn yes() -> bool {
-    true
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -16,7 +16,7 @@ mod services;
 mod sources;
 mod template;
 
-use belljar_protocol::{Error, Result};
+use belljar_protocol::blocking;
 use belljar_sandbox::Manager;
 
 pub use self::{
@@ -37,10 +37,4 @@ impl Automations {
     pub fn new(manager: Manager) -> Self {
         Self { manager }
     }
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::failed)?
 }

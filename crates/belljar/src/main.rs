@@ -2,6 +2,7 @@
 
 mod approval;
 mod changes;
+mod colour;
 mod commands;
 mod env_file;
 mod options;

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, rc::Rc};
 
 use belljar_protocol::{
-    Error, Operation, Reply, Result,
+    Error, Operation, Result, Serves,
     wire::{self, Body},
 };
 use bytes::BytesMut;
@@ -15,20 +15,8 @@ type Handler = Box<dyn Fn(BytesMut, Body) -> LocalBoxFuture<'static, Result<Resp
 #[derive(Default)]
 pub struct Routes(HashMap<&'static str, Handler>);
 
-impl Routes {
-    /// Serves an operation whose answer is one [`Reply`].
-    pub fn json<S: 'static, O: Operation>(
-        &mut self,
-        service: &Rc<S>,
-        serve: impl AsyncFn(&Rc<S>, O) -> Result<Reply<O::Output>> + Copy + 'static,
-    ) {
-        self.streaming(service, async move |service, operation, _| {
-            Ok(wire::json_response(&serve(service, operation).await?))
-        });
-    }
-
-    /// Serves an operation that reads streamed input or writes its own answer.
-    pub fn streaming<S: 'static, O: Operation>(
+impl Serves for Routes {
+    fn streaming<S: 'static, O: Operation>(
         &mut self,
         service: &Rc<S>,
         serve: impl AsyncFn(&Rc<S>, O, Body) -> Result<Response<Body>> + Copy + 'static,
@@ -40,7 +28,9 @@ impl Routes {
         });
         self.0.insert(O::INFO.name, handler);
     }
+}
 
+impl Routes {
     /// The work runs to its end even if the caller hangs up, so that no action stops half way.
     pub async fn answer(&self, request: Request<Body>) -> Result<Response<Body>> {
         let name = wire::name(&request);

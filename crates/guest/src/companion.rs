@@ -13,7 +13,7 @@ use std::{
 
 use belljar_linux::sealed;
 use belljar_protocol::{
-    Error, Info, Operation, Reply, Result, Visitor, WORKSPACE,
+    Error, Info, Operation, Reply, Result, Serves, Visitor, WORKSPACE,
     companion::{InstallCompanion, NAME, SERVES},
     guard::Report,
     visit_operations,

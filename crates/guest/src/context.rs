@@ -9,7 +9,7 @@ use std::{
 };
 
 use belljar_protocol::{
-    COMPONENTS, Error, Reply, USER, WORKSPACE,
+    COMPONENTS, Error, Reply, Serves, USER, WORKSPACE,
     code::KERNEL_COMPONENT,
     context::{
         ContextDetail, ContextReply, GetContext, Interpreter, Interpreters, System, Tool, ToolGroup,

@@ -3,7 +3,7 @@
 use std::{cell::OnceCell, convert::Infallible, fs::File, io, rc::Rc, sync::Arc, time::Duration};
 
 use belljar_protocol::{
-    Error, Reply, Result,
+    Error, Reply, Result, Serves,
     control::{Activity, GetActivity, GuestConfig, Shutdown, ShutdownReport},
     wire::{self, ThisThread},
 };

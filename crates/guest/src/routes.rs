@@ -3,7 +3,7 @@
 use std::{collections::HashMap, rc::Rc, sync::Arc};
 
 use belljar_protocol::{
-    Error, Info, Operation, Reply, Result, Subject,
+    Error, Info, Operation, Result, Serves, Subject,
     guard::Pass,
     wire::{self, Body},
 };
@@ -36,26 +36,8 @@ pub struct Routes {
     pub git_guard: Option<Arc<GitGuard>>,
 }
 
-impl Routes {
-    pub fn new(guard: Rc<Guard>) -> Self {
-        Self { handlers: HashMap::new(), guard, git_guard: None }
-    }
-
-    /// Serves an operation whose answer is one [`Reply`].
-    pub fn json<S: 'static, O: Operation>(
-        &mut self,
-        service: &Rc<S>,
-        serve: impl AsyncFn(&Rc<S>, O) -> Result<Reply<O::Output>> + Copy + 'static,
-    ) {
-        self.streaming(service, async move |service, operation, _| {
-            Ok(wire::json_response(&serve(service, operation).await?))
-        });
-    }
-
-    /// Serves an operation that reads streamed input or writes its own answer.
-    ///
-    /// `serve` runs to its end even if the caller hangs up, so that no action stops half way.
-    pub fn streaming<S: 'static, O: Operation>(
+impl Serves for Routes {
+    fn streaming<S: 'static, O: Operation>(
         &mut self,
         service: &Rc<S>,
         serve: impl AsyncFn(&Rc<S>, O, Body) -> Result<Response<Body>> + Copy + 'static,
@@ -63,6 +45,12 @@ impl Routes {
         self.with_pass(service, async move |service, operation, input, _| {
             serve(service, operation, input).await
         });
+    }
+}
+
+impl Routes {
+    pub fn new(guard: Rc<Guard>) -> Self {
+        Self { handlers: HashMap::new(), guard, git_guard: None }
     }
 
     /// Serves an operation that runs a command or program. An error ends its action.

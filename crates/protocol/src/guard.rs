@@ -2,7 +2,7 @@
 //!
 //! The guest reports and asks; the owner decides and records.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use http::HeaderMap;
 use schemars::JsonSchema;
@@ -22,6 +22,8 @@ operations! {
 pub const MAX_LINE: usize = 16 << 20;
 /// The most bytes of a command's output that are reported: its start and its end.
 pub const MAX_OUTPUT: usize = 32 << 10;
+/// How long a repeated call waits for the one that it joined. Common clients give up later.
+pub const LONGEST_JOIN: Duration = Duration::from_secs(25);
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct GuardChannel {}

@@ -16,6 +16,7 @@ pub mod editor;
 mod error;
 pub mod event;
 pub mod file;
+pub mod format;
 pub mod frame;
 pub mod guard;
 pub mod hub;
@@ -31,9 +32,11 @@ pub mod process;
 mod reply;
 pub mod runtime;
 pub mod sandbox;
+mod serves;
 pub mod shell;
 pub mod skills;
 mod subject;
+mod tasks;
 pub mod tracker;
 mod values;
 pub mod verdict;
@@ -44,8 +47,10 @@ pub use error::{Code, Error, Result};
 pub use locks::lock;
 pub use operation::{AnyOperation, Effect, Info, Method, Operation, Route, Shape, Visitor};
 pub use reply::Reply;
+pub use serves::Serves;
 pub use subject::{Guarded, Subject, Touch};
-pub use values::{AbsolutePath, ByteSize, Seconds, Span, random_id};
+pub use tasks::blocking;
+pub use values::{AbsolutePath, ByteSize, Seconds, Span, random_id, yes};
 
 /// Where the workspace is, unless the runtime has other [`places`].
 pub const WORKSPACE: &str = "/workspace";
@@ -57,6 +62,8 @@ pub const COMPONENTS: &str = "/var/opt/belljar";
 pub const USER: &str = "agent";
 /// The workload's user and group id.
 pub const USER_ID: u32 = 1000;
+/// As many symbolic links as the kernel follows in one path.
+pub const MAX_LINKS: usize = 40;
 
 /// Shows `visitor` every declared operation.
 pub fn visit_operations(visitor: &mut impl Visitor) {

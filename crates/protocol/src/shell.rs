@@ -77,16 +77,12 @@ pub struct ShellExec {
     /// Seconds after which to kill the command and every process that it started.
     pub hard_timeout: Option<Seconds>,
     /// Keep only the start and end of output beyond 30,000 characters.
-    #[serde(default = "yes")]
+    #[serde(default = "crate::yes")]
     pub truncate: bool,
     /// Answer with server-sent events. The server sets it from the `Accept` header.
     #[serde(default)]
     #[schemars(skip)]
     pub as_events: bool,
-}
-
-fn yes() -> bool {
-    true
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -5,6 +5,11 @@ use std::{borrow::Cow, fmt, ops::Deref, path::Path, str::FromStr, time::Duration
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+/// For `#[serde(default = ..)]`.
+pub fn yes() -> bool {
+    true
+}
+
 /// `bytes` random bytes from the kernel, in hexadecimal.
 pub fn random_id(bytes: usize) -> String {
     let mut random = vec![0; bytes];

@@ -1,7 +1,10 @@
 //! The one way by which an operation reaches a sandbox, whoever asked for it: judge, record,
 //! forward, record.
 
-use std::sync::Arc;
+use std::{
+    collections::HashMap,
+    sync::{Arc, LazyLock},
+};
 
 use belljar_protocol::{
     AnyOperation, Code, Effect, Error, Operation, Reply, Result, Shape, Visitor,
@@ -35,16 +38,15 @@ pub async fn pass(
     operation: AnyOperation,
     input: Option<Body>,
 ) -> Result<Response<Body>> {
-    if let Some(answer) = crate::hub::rejoin(&visit, &operation) {
-        return Ok(answer);
-    }
     let info = operation.info;
     let (pass, ends_here) =
         match visit.lease.guard.admit(visit.lease.guest(), &visit.actor, &operation).await? {
             Admission::Free => (None, false),
             Admission::Command(pass) => (Some(pass), false),
             Admission::Call(pass) => (Some(pass), true),
-            Admission::Stopped(answer) => return Ok(answer),
+            Admission::Answered(answer) => {
+                return Ok(Stay { lease: visit.lease, action: None }.during(answer));
+            }
         };
     let mut stay = Stay {
         lease: visit.lease.clone(),
@@ -76,13 +78,7 @@ pub async fn pass(
     if !matches!(info.shape, Shape::Json | Shape::Upload) {
         stay.end("completed", String::new());
     }
-    Ok(answer.map(|body| {
-        let observed = body.map_frame(move |frame| {
-            frame.data_ref().into_iter().for_each(|start| stay.end_by_reply(start));
-            frame
-        });
-        observed.boxed_unsync()
-    }))
+    Ok(stay.during(answer))
 }
 
 /// A call in progress.
@@ -93,6 +89,16 @@ struct Stay {
 }
 
 impl Stay {
+    fn during(mut self, answer: Response<Body>) -> Response<Body> {
+        answer.map(|body| {
+            let observed = body.map_frame(move |frame| {
+                frame.data_ref().into_iter().for_each(|start| self.end_by_reply(start));
+                frame
+            });
+            observed.boxed_unsync()
+        })
+    }
+
     fn end(&mut self, status: &str, output: String) {
         if let Some(action) = self.action.take() {
             self.lease
@@ -133,27 +139,36 @@ pub async fn send_to_owner(
 
 /// [`pass`], for a call that another process sent to this owner.
 pub async fn pass_on(lease: Lease, request: Request<Body>) -> Result<Response<Body>> {
-    struct Reader {
-        name: String,
-        read: Option<fn(BytesMut) -> Result<AnyOperation>>,
-    }
-    impl Visitor for Reader {
-        fn visit<O: Operation>(&mut self) {
-            if O::INFO.name == self.name {
-                self.read = Some(|line| wire::parameters::<O>(line).map(O::into));
-            }
-        }
-    }
-
-    let mut reader = Reader { name: wire::name(&request).into(), read: None };
-    visit_operations(&mut reader);
-    let unknown =
-        || Error::not_found(format_args!("the sandbox's owner has no operation {}", reader.name));
-    let read = reader.read.ok_or_else(unknown)?;
+    let name = wire::name(&request);
+    let unknown = || Error::not_found(format_args!("the sandbox's owner has no operation {name}"));
+    let read = Readers::find(name).ok_or_else(unknown)?;
     let actor = request.headers().get(ACTOR).map_or(&b""[..], HeaderValue::as_bytes);
     let visit = Visit { lease, actor: String::from_utf8_lossy(actor).into(), action: None };
     let (line, input) = wire::split(request.into_body()).await?;
     pass(visit, read(line)?, Some(input)).await
+}
+
+type Reader = fn(BytesMut) -> Result<AnyOperation>;
+
+/// What reads each operation's parameters, by its name.
+#[derive(Default)]
+struct Readers(HashMap<&'static str, Reader>);
+
+impl Readers {
+    fn find(name: &str) -> Option<Reader> {
+        static ALL: LazyLock<Readers> = LazyLock::new(|| {
+            let mut all = Readers::default();
+            visit_operations(&mut all);
+            all
+        });
+        ALL.0.get(name).copied()
+    }
+}
+
+impl Visitor for Readers {
+    fn visit<O: Operation>(&mut self) {
+        self.0.insert(O::INFO.name, |line| wire::parameters::<O>(line).map(O::into));
+    }
 }
 
 /// An owner's own business with its guest, which is neither judged nor recorded. Calls go out in

@@ -20,6 +20,7 @@ mod lifecycle_hooks;
 mod manager;
 mod network;
 mod observe;
+pub mod outbound;
 mod owner;
 mod project;
 mod resolve;
@@ -46,16 +47,9 @@ pub use secrets::placeholder as secret_placeholder;
 pub use settings::{Prices, ServerSettings, Settings};
 pub use switches::{Disabled, ToolOperations};
 
-use belljar_protocol::{Error, Result};
+use belljar_protocol::{Error, blocking};
 
 /// For a step that failed before anything ran in a sandbox.
 fn unavailable(error: belljar_linux::Error) -> Error {
     Error::unavailable(error)
-}
-
-/// Runs `work` off the event threads, and to its end even if the caller goes away.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::failed)?
 }

@@ -187,7 +187,7 @@ impl Resolved {
             secrets: spec.secrets.iter().chain(&defaults.secrets).cloned().collect(),
             mounts,
             volumes: spec.volumes.iter().chain(shared).cloned().collect(),
-            policy: spec.policy.clone().unwrap_or_else(|| policies::default_choice(settings)),
+            policy: policies::chosen(spec.policy.as_ref(), settings),
             approval_timeout: (!spec.unattended.unwrap_or(defaults.unattended))
                 .then_some(defaults.approval_timeout.0),
             network: Access::new(spec, settings)?,

@@ -201,7 +201,7 @@ pub struct LogSettings {
     pub max_size: ByteSize,
     pub max_age: Span,
     #[serde(deserialize_with = "crate::audit::collector_url")]
-    pub otlp_endpoint: Option<http::Uri>,
+    pub otlp_endpoint: Option<reqwest::Url>,
     #[serde(deserialize_with = "crate::audit::collector_headers")]
     pub otlp_headers: http::HeaderMap,
 }

@@ -10,7 +10,7 @@ use belljar_protocol::{
     Error, Result,
     conversation::{Delta, Entry, Usage},
 };
-use belljar_sandbox::{Manager, Prices};
+use belljar_sandbox::{Manager, Prices, outbound};
 use futures_util::StreamExt;
 use genai::{
     Client,
@@ -20,7 +20,7 @@ use genai::{
         StopReason, StreamEnd, ToolCall,
     },
 };
-use reqwest::{Url, redirect};
+use reqwest::Url;
 use serde_json::Value;
 use tokio::time::sleep;
 
@@ -28,7 +28,7 @@ use super::{
     provider::{self, Target},
     retry::Failure,
 };
-use crate::{Turn, is_on_loopback, milliseconds};
+use crate::{Turn, milliseconds};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// A local model can be silent for minutes while it reads a long prompt.
@@ -253,24 +253,14 @@ fn mark_for_cache(request: &mut ChatRequest) {
 /// Conversations share their connections.
 fn http_client(url: &Url) -> Result<reqwest::Client> {
     static CLIENTS: [OnceLock<reqwest::Client>; 4] = [const { OnceLock::new() }; 4];
-    let is_local = is_on_loopback(url);
+    let is_local = outbound::is_on_loopback(url);
     let is_plain = url.scheme() == "http";
     let kept = &CLIENTS[usize::from(is_local) * 2 + usize::from(is_plain)];
     if let Some(client) = kept.get() {
         return Ok(client.clone());
     }
-    // A redirect would take the key along.
-    let mut builder = reqwest::Client::builder()
-        .redirect(redirect::Policy::none())
-        .connect_timeout(CONNECT_TIMEOUT)
-        .read_timeout(SILENCE_TIMEOUT);
-    if is_local {
-        builder = builder.no_proxy();
-    }
-    if is_plain {
-        // Reading the system's certificates takes longer than starting a sandbox.
-        builder = builder.tls_certs_only([]);
-    }
+    let builder =
+        outbound::client_for(url).connect_timeout(CONNECT_TIMEOUT).read_timeout(SILENCE_TIMEOUT);
     let client = builder.build().map_err(Error::unavailable)?;
     Ok(kept.get_or_init(|| client).clone())
 }

@@ -2,13 +2,14 @@
 
 use std::{
     fs::File,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use belljar_protocol::{
     Result,
     conversation::{Delta, Entry, Status},
     event::Detail,
+    lock,
     sandbox::SandboxSpec,
 };
 use belljar_sandbox::{Manager, Recorder};
@@ -87,11 +88,11 @@ impl Live {
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     pub fn swap_driver(&self, driver: Option<Box<dyn Driver>>) -> Option<Box<dyn Driver>> {
-        std::mem::replace(&mut self.driver.lock().unwrap_or_else(PoisonError::into_inner), driver)
+        std::mem::replace(&mut lock(&self.driver), driver)
     }
 
     pub fn emit(&self, entry: Entry) -> Result<()> {

@@ -16,7 +16,7 @@ use std::{
 };
 
 use belljar_protocol::{
-    Error, Result,
+    Error, Result, blocking,
     conversation::{Budget, Conversation, Entry, Status, Stop},
     lock,
 };
@@ -218,10 +218,4 @@ fn check_message(field: &str, text: &str) -> Result<()> {
 fn title_of(text: &str) -> String {
     let line = text.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or_default();
     redacted(&line.to_owned()).chars().take(MAX_TITLE).collect()
-}
-
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::failed)?
 }

@@ -11,13 +11,13 @@ use belljar_protocol::{
     sandbox::{PolicyChoice, SandboxSpec},
     wire,
 };
-use belljar_sandbox::{Manager, secret_placeholder};
+use belljar_sandbox::{Manager, outbound, secret_placeholder};
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Job;
-use crate::{Definition, event::Event, place::is_repository, services::is_loopback};
+use crate::{Definition, event::Event, place::is_repository};
 
 /// Begins the name of each branch that Belljar pushes.
 pub const OWN_BRANCHES: &str = "belljar/";
@@ -168,7 +168,8 @@ impl Job {
             policy: policy.as_object().cloned().map(PolicyChoice::Inline),
             unattended: Some(true),
             host_ports: Vec::from_iter(
-                port.filter(|_| is_loopback(&remote)).and_then(|it| it.try_into().ok()),
+                port.filter(|_| outbound::is_on_loopback(&remote))
+                    .and_then(|it| it.try_into().ok()),
             ),
             secrets: Vec::from_iter(token.cloned()),
             labels: self.labels(),

@@ -5,13 +5,13 @@ pub mod linear;
 pub mod slack;
 pub mod text;
 
-use std::{error::Error as _, net::IpAddr, sync::OnceLock, time::Duration};
+use std::{sync::OnceLock, time::Duration};
 
 use belljar_protocol::{Error, Result};
-use belljar_sandbox::Manager;
+use belljar_sandbox::{Manager, outbound};
 use http::{HeaderMap, Method, StatusCode, header::AUTHORIZATION};
 use jiff::Timestamp;
-use reqwest::{Client, Url, redirect};
+use reqwest::{Client, Url};
 use serde_json::Value;
 use tokio::{
     sync::Mutex,
@@ -232,8 +232,7 @@ impl Api<'_> {
             request = request.header("content-type", "application/json; charset=utf-8").json(body);
         }
         let lost = |error: reqwest::Error| {
-            let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
-            let cause = cause.map_or_else(|| error.to_string(), ToString::to_string);
+            let cause = outbound::root_cause(error);
             Fault::Unsure(Error::failed(format_args!("{url} did not answer: {cause}")))
         };
         let response = request.send().await.map_err(lost)?;
@@ -249,18 +248,11 @@ impl Service {
         if let Some(client) = self.client.get() {
             return Ok(client);
         }
-        let builder = Client::builder().user_agent("belljar").timeout(PATIENCE);
-        let builder = builder.redirect(redirect::Policy::none());
-        let is_local = Url::parse(&self.url).is_ok_and(|url| is_loopback(&url));
-        let client = if is_local { builder.no_proxy() } else { builder }.build();
+        let url = Url::parse(&self.url).map_err(|error| Error::invalid(&self.url, error))?;
+        let client = outbound::client_for(&url).user_agent("belljar").timeout(PATIENCE).build();
         let client = client.map_err(Error::unavailable)?;
         Ok(self.client.get_or_init(|| client))
     }
-}
-
-pub fn is_loopback(url: &Url) -> bool {
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
 async fn back_off(tries: &mut u32) {

@@ -10,6 +10,7 @@ use belljar_sandbox::{Manager, PatchStyle};
 
 use crate::{
     changes::{self, Place},
+    colour,
     terminal::{self, printable},
 };
 
@@ -95,11 +96,11 @@ impl<W: Write> Write for Shown<W> {
                 let line = String::from_utf8_lossy(&self.line);
                 self.in_hunk = line.starts_with("@@") || self.in_hunk && !line.starts_with("diff ");
                 let colour = match line.chars().next() {
-                    _ if !self.in_hunk => "1",
-                    Some('@') => "36",
-                    Some('+') => "32",
-                    Some('-') => "31",
-                    _ => "0",
+                    _ if !self.in_hunk => colour::BOLD,
+                    Some('@') => colour::CYAN,
+                    Some('+') => colour::GREEN,
+                    Some('-') => colour::RED,
+                    _ => colour::PLAIN,
                 };
                 let text = line
                     .trim_end_matches('\r')
@@ -108,7 +109,7 @@ impl<W: Write> Write for Shown<W> {
                     .collect::<Vec<_>>()
                     .join("\t");
                 match self.colour {
-                    true => writeln!(self.out, "\x1b[{colour}m{text}\x1b[0m")?,
+                    true => writeln!(self.out, "{}", colour::paint(colour, &text))?,
                     false => writeln!(self.out, "{text}")?,
                 }
                 self.line.clear();

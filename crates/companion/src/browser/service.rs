@@ -2,7 +2,7 @@
 
 use std::{rc::Rc, time::Duration};
 
-use belljar_protocol::{Error, Reply, Result, Seconds, browser::*, wire};
+use belljar_protocol::{Error, Reply, Result, Seconds, Serves, browser::*, wire};
 use serde_json::json;
 
 use super::{

@@ -18,7 +18,7 @@ use std::{
 };
 
 use belljar_protocol::{
-    Code, Error, Reply, Result,
+    Code, Error, Reply, Result, Serves,
     companion::CONVERT,
     convert::{ConvertDocument, ConvertToMarkdown, Document, Parts, Source},
     wire,

@@ -14,7 +14,7 @@ mod screen;
 use std::{net::Ipv4Addr, rc::Rc};
 
 use belljar_protocol::{
-    Code, Error, Reply, Result,
+    Code, Error, Reply, Result, Serves,
     desktop::{
         BrowserInfo, ConfigureDisplay, ConnectDevTools, ConnectVnc, GetBrowserInfo, PerformAction,
         PerformedReply, TakeScreenshot,

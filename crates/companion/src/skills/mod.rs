@@ -11,7 +11,7 @@ use std::{
 };
 
 use belljar_protocol::{
-    Error, Operation, Reply, Result,
+    Error, Operation, Reply, Result, Serves,
     skills::*,
     wire::{self, Body},
 };

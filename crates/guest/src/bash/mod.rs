@@ -8,7 +8,7 @@ mod sessions;
 use std::{cell::RefCell, io, rc::Rc, time::Duration};
 
 use belljar_protocol::{
-    AbsolutePath, Error, Reply, Result, WORKSPACE,
+    AbsolutePath, Error, Reply, Result, Serves, WORKSPACE,
     bash::{
         BashCloseSession, BashCommandInfo, BashCreateSession, BashExec, BashExecResult, BashKill,
         BashOutput, BashOutputResult, BashSessionInfo, BashSessionStatus, BashSessions, BashWrite,

@@ -7,7 +7,7 @@ use std::{
 };
 
 use belljar_protocol::{
-    AbsolutePath, Error, Reply, Result,
+    AbsolutePath, Error, Reply, Result, Serves,
     code::{CellOutput, CodeExecute, CodeResult, Language, jupyter::*, node::*},
     wire::{self, Body},
 };

@@ -3,7 +3,7 @@
 use std::{path::Path, rc::Rc, time::Duration};
 
 use belljar_protocol::{
-    Error, Reply, Result, WORKSPACE,
+    Error, Reply, Result, Serves, WORKSPACE,
     code::{
         CellTimeout, CodeInfo, GetCodeInfo, Language, LanguageInfo, NodePackages, Package,
         PythonPackages,

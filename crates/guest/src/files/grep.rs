@@ -15,6 +15,7 @@ use std::{
 use belljar_protocol::{
     Error, Reply,
     file::{FileErrorType, FileGrep, FileSearch, FileSearched, GrepMatch, GrepMatches},
+    lock,
 };
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{
@@ -152,10 +153,9 @@ impl Survey {
     }
 
     fn work(survey: &Mutex<Self>, call: &FileGrep, matcher: &RegexMatcher) {
-        let lock = || survey.lock().unwrap_or_else(PoisonError::into_inner);
         let max_size = call.max_file_size.map_or(DEFAULT_MAX_FILE_SIZE, |size| size.0);
         let mut searcher = searcher().multi_line(call.multiline).build();
-        let mut next = lock().next_file(call);
+        let mut next = lock(survey).next_file(call);
         while let Some((path, wanted)) = next {
             let mut count = 0;
             let searched = place::open_listed(&path).and_then(|(file, metadata)| {
@@ -167,7 +167,7 @@ impl Survey {
                     .then(|| searcher.search_file(matcher, &file, counter))
                     .transpose()
             });
-            let mut survey = lock();
+            let mut survey = lock(survey);
             match searched {
                 Ok(Some(())) => survey.searched += 1,
                 Ok(None) => survey.too_large += 1,

@@ -20,7 +20,7 @@ use std::rc::Rc;
 
 use belljar_linux::capabilities::{self, Power};
 use belljar_protocol::{
-    AbsolutePath, Error, Operation, Reply,
+    AbsolutePath, Operation, Reply, Serves,
     file::{FileEdit, Outcome},
 };
 
@@ -93,7 +93,7 @@ impl Files {
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::failed)?
+    belljar_protocol::blocking(|| Ok(work())).await?
 }
 
 /// Lets a file that is being put in place get there, and starts no other. For just before exit.

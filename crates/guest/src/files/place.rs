@@ -15,15 +15,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use belljar_protocol::MAX_LINKS;
 use rustix::{
     fs::{
         CWD, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, mkdirat, openat2, readlinkat,
     },
     io::Errno,
 };
-
-/// As many as the kernel follows.
-pub const MAX_LINKS: usize = 40;
 
 pub fn open_at(folder: impl AsFd, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
     // `openat2` refuses a mode, or flags, that would have no effect.

@@ -11,11 +11,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use belljar_protocol::MAX_LINKS;
 use rustix::fs::{
     CWD, Dir, FileType, Mode, OFlags, RenameFlags, ResolveFlags, openat2, renameat_with,
 };
 
-use crate::files::place::{self, MAX_LINKS, Parents, Place, Stamp, existing, identity, path_of};
+use crate::files::place::{self, Parents, Place, Stamp, existing, identity, path_of};
 
 /// Ends the name of what was held back, or is followed by a number.
 const HELD: &str = ".belljar-held";

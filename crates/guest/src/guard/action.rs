@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use belljar_protocol::guard::{Decision, Ending, Pass, Report};
+use belljar_protocol::guard::{Decision, Ending, LONGEST_JOIN, Pass, Report};
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, timeout},
@@ -23,8 +23,6 @@ const SYNTAX_ERROR: i32 = 2;
 pub const REFUSED_HINT: &str = "No part of the command ran. The output says why.";
 /// An answer that comes this soon spares the caller a second call.
 const PROMPTLY: Duration = Duration::from_millis(300);
-/// Below the time after which common clients give up on a call.
-const LONGEST_JOIN: Duration = Duration::from_secs(25);
 
 pub struct Action {
     pub(super) guard: Rc<Guard>,

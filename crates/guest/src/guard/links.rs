@@ -6,11 +6,9 @@ use std::{
 };
 
 use belljar_linux::capabilities::{self, Power};
-use belljar_protocol::{Error, Reply, Result, guard::ResolveLinks};
+use belljar_protocol::{Error, MAX_LINKS, Reply, Result, guard::ResolveLinks};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use tokio::task::spawn_blocking;
-
-use crate::files::place::MAX_LINKS;
 
 pub async fn resolve(ResolveLinks { paths }: ResolveLinks) -> Result<Reply<Vec<String>>> {
     let at_once = paths.iter().all(|(path, _)| is_cached_without_links(path.as_ref()));

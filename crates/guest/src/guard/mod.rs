@@ -15,7 +15,7 @@ use std::{
 };
 
 use belljar_protocol::{
-    Error, Result,
+    Error, Result, Serves,
     guard::{Decision, GuardChannel, MAX_LINE, Report, Ruling},
     wire::{self, Body},
 };

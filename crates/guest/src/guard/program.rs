@@ -12,14 +12,12 @@ use std::{
 };
 
 use belljar_linux::gate::Memory;
-use belljar_protocol::{WORKSPACE, guard::Process};
+use belljar_protocol::{MAX_LINKS, WORKSPACE, guard::Process};
 use rustix::{
     fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2, readlinkat, stat},
     io::Errno,
     process::Pid,
 };
-
-use crate::files::place::MAX_LINKS;
 
 /// The kernel's own limits.
 const MAX_PATH: usize = 4095;

@@ -19,7 +19,7 @@ use belljar_linux::{
     network::{OWN_ADDRESS, reserve},
 };
 use belljar_protocol::{
-    Error, Result,
+    Error, Result, Serves,
     control::GuestConfig,
     guard::Report,
     network::{

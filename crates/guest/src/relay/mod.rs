@@ -15,7 +15,7 @@ use std::{
 };
 
 use belljar_protocol::{
-    Error, Result, WORKSPACE,
+    Error, Result, Serves, WORKSPACE,
     frame::{self, Control, Frame},
     hub::RunServer,
     process::{ProcessRun, Terminal},

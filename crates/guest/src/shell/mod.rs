@@ -31,7 +31,7 @@ use std::{
 };
 
 use belljar_protocol::{
-    AbsolutePath, Error, Reply, Result, WORKSPACE,
+    AbsolutePath, Error, Reply, Result, Serves, WORKSPACE,
     guard::Pass,
     shell::*,
     wire::{self, Body},

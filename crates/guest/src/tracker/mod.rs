@@ -29,7 +29,7 @@ use std::{
 
 use belljar_protocol::wrapper::Wrapper;
 use belljar_protocol::{
-    Error, Reply, Result, WORKSPACE,
+    Error, Reply, Result, Serves, WORKSPACE,
     control::GuestConfig,
     draft::GetTimes,
     guard::{Process, Report},

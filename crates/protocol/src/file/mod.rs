@@ -114,7 +114,3 @@ impl<const MIN: usize, const MAX: usize, const DEFAULT: usize> JsonSchema
         json_schema!({ "type": "integer", "minimum": MIN, "maximum": MAX })
     }
 }
-
-fn yes() -> bool {
-    true
-}

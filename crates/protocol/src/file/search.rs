@@ -62,7 +62,7 @@ pub struct FileGrep {
     /// Search only files of this ripgrep type, such as `py` or `rust`.
     #[serde(rename = "type")]
     pub file_type: Option<String>,
-    #[serde(default = "super::yes")]
+    #[serde(default = "crate::yes")]
     pub recursive: bool,
 }
 
@@ -116,10 +116,10 @@ pub struct FileGlob {
     #[serde(default)]
     pub include_hidden: bool,
     /// Leave folders out.
-    #[serde(default = "super::yes")]
+    #[serde(default = "crate::yes")]
     pub files_only: bool,
     /// Add sizes and times.
-    #[serde(default = "super::yes")]
+    #[serde(default = "crate::yes")]
     pub include_metadata: bool,
     #[serde(default)]
     pub max_results: Within<1, 50_000, 5000>,

@@ -12,14 +12,14 @@ pub struct FileList {
     #[serde(default)]
     pub recursive: bool,
     /// List names that start with a dot.
-    #[serde(default = "super::yes")]
+    #[serde(default = "crate::yes")]
     pub show_hidden: bool,
     /// Of the files, list only those with one of these extensions, such as `.py`.
     #[serde(default)]
     pub file_types: Vec<String>,
     /// The levels that a recursive listing covers; 1 is the folder's own entries.
     pub max_depth: Option<usize>,
-    #[serde(default = "super::yes")]
+    #[serde(default = "crate::yes")]
     pub include_size: bool,
     #[serde(default)]
     pub include_permissions: bool,
@@ -70,7 +70,7 @@ pub struct ListedFile {
 pub struct FileStat {
     pub path: AbsolutePath,
     /// Describe what a symbolic link leads to.
-    #[serde(default = "super::yes")]
+    #[serde(default = "crate::yes")]
     pub follow_symlinks: bool,
 }
 

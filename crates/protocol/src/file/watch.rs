@@ -10,7 +10,7 @@ use crate::AbsolutePath;
 pub struct WatchCreate {
     /// A folder or one file.
     pub path: AbsolutePath,
-    #[serde(default = "super::yes")]
+    #[serde(default = "crate::yes")]
     pub recursive: bool,
     /// Globs of files and folders to leave out. A list given here replaces the default one.
     #[serde(default = "usual_clutter")]

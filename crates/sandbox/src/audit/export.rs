@@ -5,15 +5,15 @@ use std::{collections::BTreeMap, fs::File, sync::Arc, thread, time::Duration};
 
 use belljar_protocol::{Error, Result};
 use belljar_store::Selection;
-use http::{HeaderMap, HeaderName, HeaderValue, Uri, header::RETRY_AFTER};
-use serde::{Deserialize, Deserializer, de::Error as _};
-use ureq::{
-    Agent,
-    tls::{RootCerts, TlsConfig},
+use http::{
+    HeaderMap, HeaderName, HeaderValue,
+    header::{CONTENT_TYPE, RETRY_AFTER},
 };
+use reqwest::{Client, Url};
+use serde::{Deserialize, Deserializer, de::Error as _};
 
 use super::{EventQuery, Log, otlp};
-use crate::Manager;
+use crate::{Manager, outbound};
 
 const CURSOR: &str = "otlp";
 const BATCH: usize = 500;
@@ -34,10 +34,16 @@ impl From<Error> for Outage {
     }
 }
 
+struct Collector {
+    client: Client,
+    url: Url,
+}
+
 impl Manager {
-    /// Sends what the collector has not got yet, and returns how many events that were. Blocks.
-    pub fn export_log(&self) -> Result<usize> {
-        self.0.log.export(&agent()).map_err(|outage| outage.error)
+    /// Sends what the collector has not got yet, and returns how many events that were.
+    pub async fn export_log(&self) -> Result<usize> {
+        let log = &self.0.log;
+        log.export(&log.collector()?).await.map_err(|outage| outage.error)
     }
 }
 
@@ -47,7 +53,12 @@ impl Log {
             let log = self.clone();
             self.exporter.call_once(|| {
                 thread::spawn(move || {
-                    if let Err(error) = log.keep_exporting() {
+                    let runtime =
+                        tokio::runtime::Builder::new_current_thread().enable_all().build();
+                    let ended = runtime
+                        .map_err(Error::unavailable)
+                        .and_then(|runtime| runtime.block_on(log.keep_exporting()));
+                    if let Err(error) = ended {
                         tracing::warn!("the audit log is not being exported: {error}");
                     }
                 });
@@ -60,15 +71,22 @@ impl Log {
             && self.store.cursor(CURSOR).ok() < self.store.last_seq().ok()
     }
 
-    fn keep_exporting(&self) -> std::io::Result<()> {
-        let runtime = tokio::runtime::Builder::new_current_thread().build()?;
-        let (mut changes, agent, mut wait) = (self.head.watch()?, agent(), GATHER);
+    fn collector(&self) -> Result<Collector> {
+        let unset = || Error::invalid("log.otlp_endpoint", "it is not set in belljar.toml");
+        let url = self.settings.otlp_endpoint.clone().ok_or_else(unset)?;
+        let client = outbound::client_for(&url).default_headers(self.settings.otlp_headers.clone());
+        Ok(Collector { client: client.timeout(TIMEOUT).build().map_err(Error::unavailable)?, url })
+    }
+
+    async fn keep_exporting(&self) -> Result<()> {
+        let mut changes = self.head.watch().map_err(Error::unavailable)?;
+        let (collector, mut wait) = (self.collector()?, GATHER);
         loop {
             changes.mark_unchanged();
-            match self.export(&agent) {
+            match self.export(&collector).await {
                 Ok(_) => {
                     wait = GATHER;
-                    runtime.block_on(changes.changed()).map_err(std::io::Error::other)?;
+                    changes.changed().await.map_err(Error::unavailable)?;
                 }
                 Err(Outage { error, retry_after }) => {
                     if wait == GATHER {
@@ -77,13 +95,11 @@ impl Log {
                     wait = (wait * 2).min(LONGEST_WAIT).max(retry_after);
                 }
             }
-            thread::sleep(wait);
+            tokio::time::sleep(wait).await;
         }
     }
 
-    fn export(&self, agent: &Agent) -> Result<usize, Outage> {
-        let unset = || Error::invalid("log.otlp_endpoint", "it is not set in belljar.toml");
-        let endpoint = self.settings.otlp_endpoint.as_ref().ok_or_else(unset)?;
+    async fn export(&self, collector: &Collector) -> Result<usize, Outage> {
         let lock = File::create(self.folder.join("log-export.lock"));
         let _alone =
             lock.and_then(|file| file.lock().map(|()| file)).map_err(Error::unavailable)?;
@@ -93,7 +109,7 @@ impl Log {
             let selection = Selection { after, ..Selection::default() };
             let page = self.page(&EventQuery { selection, text: None, limit: BATCH })?;
             if !page.events.is_empty() {
-                self.send(agent, endpoint, &otlp::request(&page.events))?;
+                collector.send(otlp::request(&page.events)).await?;
                 self.store.set_cursor(CURSOR, page.next)?;
                 sent += page.events.len();
             }
@@ -102,19 +118,20 @@ impl Log {
             }
         }
     }
+}
 
-    fn send(&self, agent: &Agent, endpoint: &Uri, body: &[u8]) -> Result<(), Outage> {
+impl Collector {
+    async fn send(&self, body: Vec<u8>) -> Result<(), Outage> {
         let failed = |cause: &dyn std::fmt::Display| {
-            let host = endpoint.host().unwrap_or_default();
+            let host = self.url.host_str().unwrap_or_default();
             Error::unavailable(format_args!("the collector at {host} failed: {cause}"))
         };
-        let mut request = agent.post(endpoint).content_type("application/x-protobuf");
-        for (name, value) in &self.settings.otlp_headers {
-            request = request.header(name, value);
-        }
-        let mut reply = request.send(body).map_err(|error| failed(&error))?;
+        let request =
+            self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/x-protobuf");
+        let reply = request.body(body).send().await;
+        let mut reply = reply.map_err(|error| failed(&outbound::root_cause(error)))?;
         // Read, so that the connection can be used again.
-        _ = reply.body_mut().read_to_vec();
+        while let Ok(Some(_)) = reply.chunk().await {}
         if reply.status().is_success() {
             return Ok(());
         }
@@ -124,23 +141,12 @@ impl Log {
     }
 }
 
-fn agent() -> Agent {
-    Agent::config_builder()
-        .timeout_global(Some(TIMEOUT))
-        .http_status_as_error(false)
-        // A redirect would turn the POST into a GET, whose success says nothing.
-        .max_redirects(0)
-        .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
-        .build()
-        .into()
-}
-
 /// A collector's base URL, or the whole one for logs.
-pub fn collector_url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Uri>, D::Error> {
+pub fn collector_url<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Url>, D::Error> {
     let text = String::deserialize(deserializer)?;
     let base = text.trim().trim_end_matches('/').trim_end_matches("/v1/logs");
-    match format!("{base}/v1/logs").parse::<Uri>() {
-        Ok(url) if matches!(url.scheme_str(), Some("http" | "https")) && url.query().is_none() => {
+    match format!("{base}/v1/logs").parse::<Url>() {
+        Ok(url) if matches!(url.scheme(), "http" | "https") && url.query().is_none() => {
             Ok(Some(url))
         }
         _ => Err(D::Error::custom("expected a URL such as http://localhost:4318")),

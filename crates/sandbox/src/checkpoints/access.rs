@@ -115,7 +115,7 @@ impl Manager {
     }
 
     fn is_read_only(&self, choice: Option<PolicyChoice>) -> bool {
-        let choice = choice.unwrap_or_else(|| policies::default_choice(self.settings()));
+        let choice = policies::chosen(choice.as_ref(), self.settings());
         policies::load(self.home(), &choice).is_ok_and(|policy| policy.is_read_only())
     }
 

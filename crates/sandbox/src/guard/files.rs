@@ -10,7 +10,7 @@ use belljar_protocol::{
     AnyOperation, Code, Error, Reply, Result, Shape, Touch,
     approval::About,
     file::{FileError, FileErrorType},
-    guard::{Ending, Pass, ResolveLinks},
+    guard::{Ending, LONGEST_JOIN, Pass, ResolveLinks},
     verdict::Judgement,
     wire::{self, Body},
 };
@@ -24,9 +24,6 @@ use super::{
     words,
 };
 use crate::door;
-
-/// How long a repeated call waits for the answer; below the timeout of AIO's clients.
-const JOIN_PATIENCE: Duration = Duration::from_secs(25);
 
 /// Why a call does not run now.
 pub(super) struct Stop {
@@ -87,7 +84,7 @@ impl Guard {
         );
         let reply =
             FileError { retryable: waiting, ..error }.into_reply::<()>().with_hint(Some(reason));
-        Ok(Admission::Stopped(wire::json_response(&reply)))
+        Ok(Admission::Answered(wire::json_response(&reply)))
     }
 
     /// A script that later commands will source is judged as sourcing it now.
@@ -162,7 +159,7 @@ impl Guard {
             (Asked::Granted, _) => return Ok(()),
             (Asked::Refused(reason), _) => (reason, false),
             (Asked::Waiting(request), joined) => {
-                let patience = if joined { JOIN_PATIENCE } else { Duration::ZERO };
+                let patience = if joined { LONGEST_JOIN } else { Duration::ZERO };
                 let outcome = timeout(patience, request.outcome()).await;
                 match outcome.map(|outcome| (outcome, self.approvals.use_up(identity))) {
                     Ok((Ok(()), true)) => return Ok(()),

@@ -6,6 +6,7 @@ pub mod approvals;
 mod channel;
 mod commands;
 mod files;
+pub mod follow;
 pub mod named;
 pub mod permission;
 pub mod policies;
@@ -30,6 +31,7 @@ use hyper::client::conn::http2::SendRequest;
 use self::{
     actions::{Action, Actions, Call},
     approvals::Approvals,
+    follow::Followed,
     policies::Source,
 };
 use crate::{Agent, audit::Recorder};
@@ -48,6 +50,8 @@ pub struct Guard {
     /// The one that the sandbox was made for.
     agent: Option<Agent>,
     actions: Mutex<Actions>,
+    /// Calls of tools whose callers were told to come back, oldest first.
+    left: Mutex<Vec<Followed>>,
 }
 
 pub enum Admission {
@@ -57,8 +61,8 @@ pub enum Admission {
     Command(Pass),
     /// Any other action. The door reports its end.
     Call(Pass),
-    /// The policy stopped it, and this is the answer.
-    Stopped(Response<Body>),
+    /// Nothing is to run: the policy stopped it, or it joined a call that goes on.
+    Answered(Response<Body>),
 }
 
 impl Guard {
@@ -76,6 +80,7 @@ impl Guard {
             scope,
             agent,
             actions: Mutex::default(),
+            left: Mutex::default(),
         })
     }
 
@@ -92,7 +97,7 @@ impl Guard {
 
     /// An error means that the action must not run.
     pub async fn admit(
-        &self,
+        self: &Arc<Self>,
         guest: SendRequest<Body>,
         actor: &Arc<str>,
         operation: &AnyOperation,
@@ -118,7 +123,10 @@ impl Guard {
                 self.admit_command(call(), words::shell_text(&argv), &[], Some(&argv))
             }
             Subject::Sourced(path) => self.admit_sourced(operation, call(), path).await,
-            Subject::Tool(tool) => self.admit_tool_call(call(), tool).await,
+            Subject::Tool(tool) => match self.rejoin(actor, tool) {
+                Some(answer) => Ok(Admission::Answered(answer)),
+                None => self.admit_tool_call(call(), tool).await,
+            },
             Subject::Files(touched) => {
                 let touched = self.follow_links(guest, touched).await?;
                 self.admit_file_call(operation, call(), touched).await

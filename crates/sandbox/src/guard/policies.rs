@@ -28,6 +28,11 @@ pub fn default_choice(settings: &Settings) -> PolicyChoice {
     from_environment().unwrap_or_else(|| PolicyChoice::Named(settings.sandbox.policy.clone()))
 }
 
+/// The policy that `given` names, or else the default.
+pub fn chosen(given: Option<&PolicyChoice>, settings: &Settings) -> PolicyChoice {
+    given.cloned().unwrap_or_else(|| default_choice(settings))
+}
+
 enum Origin {
     Profile(Profile),
     Text(String),

@@ -15,13 +15,11 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{
-    follow::{Call, failure},
-    notes::Notes,
-    server::Server,
-    step::Step,
+use super::{notes::Notes, server::Server, step::Step};
+use crate::{
+    door::Visit,
+    guard::follow::{Followed, failure},
 };
-use crate::door::Visit;
 
 /// Below the minute after which most clients give up.
 const START_PATIENCE: Duration = Duration::from_secs(30);
@@ -41,7 +39,8 @@ pub async fn call(visit: Visit, call: CallTool) -> Result<Response<Body>> {
     let server = server.inspect_err(|error| end(&visit, "failed", error.to_string()))?;
     let ((updates, receiver), (waiting, waits)) =
         (mpsc::channel(UNSENT_UPDATES), watch::channel(None));
-    let answer = Call::new(&visit, &call, receiver, waits).answer(visit.lease.clone());
+    let answer =
+        Followed::new(&visit.actor, &call, receiver, waits).answer(visit.lease.guard.clone());
     tokio::spawn(async move {
         let result = carry_out(&visit, server, call, &updates, waiting).await;
         let result = result.unwrap_or_else(|cause| failure(&cause));

@@ -6,7 +6,6 @@ mod call;
 pub mod config;
 mod connection;
 mod file;
-mod follow;
 mod notes;
 mod program;
 mod remote;
@@ -29,8 +28,8 @@ use belljar_protocol::{
 use futures_util::future::join_all;
 use hyper::client::conn::http2::SendRequest;
 
-pub use self::{call::call, follow::rejoin};
-use self::{config::Sources, follow::Call, server::Server};
+pub use self::call::call;
+use self::{config::Sources, server::Server};
 use crate::{door::Visit, guard::Guard, network::Network};
 
 /// What it takes to reach a server.
@@ -46,14 +45,12 @@ pub struct Hub {
     means: Arc<Means>,
     sources: Sources,
     servers: Mutex<BTreeMap<String, Arc<Server>>>,
-    /// Calls whose callers were told to come back, oldest first.
-    left: Mutex<Vec<Call>>,
 }
 
 impl Hub {
     /// Nothing is read or started before the first call.
     pub fn new(means: Means, sources: Sources) -> Self {
-        Self { means: means.into(), sources, servers: Mutex::default(), left: Mutex::default() }
+        Self { means: means.into(), sources, servers: Mutex::default() }
     }
 
     /// A server whose definition has changed or gone ends once its calls have.

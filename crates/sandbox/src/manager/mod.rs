@@ -351,8 +351,7 @@ impl Manager {
 
     /// Accepts a policy file that the sandbox could write, or warns that it has changed since.
     fn admit_policy(&self, spec: &SandboxSpec) -> Result<Option<String>> {
-        let choice =
-            spec.policy.clone().unwrap_or_else(|| policies::default_choice(self.settings()));
+        let choice = policies::chosen(spec.policy.as_ref(), self.settings());
         let mounts = spec
             .mounts
             .iter()
@@ -386,10 +385,7 @@ impl Manager {
             runtime: runtime_of(spec).into(),
             runtime_kind: driver.map(Driver::kind),
             image: spec.image.clone(),
-            policy: spec
-                .policy
-                .clone()
-                .unwrap_or_else(|| policies::default_choice(self.settings())),
+            policy: policies::chosen(spec.policy.as_ref(), self.settings()),
             network: network::mode(spec, self.settings()).unwrap_or_default(),
             host_ports: spec.host_ports.clone(),
             publish: spec.publish.clone(),

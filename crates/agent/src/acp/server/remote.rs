@@ -10,14 +10,13 @@ use std::{
 };
 
 use belljar_protocol::{Code, Error, Result, conversation::Update, event::Event, sandbox::Page};
+use belljar_sandbox::outbound;
 use futures_util::{StreamExt, stream, stream::BoxStream};
 use reqwest::{Client, Method, RequestBuilder, Response, Url};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use sse_stream::{Sse, SseStream};
 use tokio::{sync::Mutex, time::sleep};
-
-use crate::is_on_loopback;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Long enough for a server to restart, after which its turns go on.
@@ -37,8 +36,7 @@ impl Remote {
     pub fn new(url: &str, key: &str) -> Result<Self> {
         let base = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let base = base.ok_or_else(|| Error::invalid("url", "expected http[s]://host[:port]"))?;
-        let client = Client::builder().connect_timeout(CONNECT_TIMEOUT);
-        let client = if is_on_loopback(&base) { client.no_proxy() } else { client };
+        let client = outbound::client_for(&base).connect_timeout(CONNECT_TIMEOUT);
         Ok(Self {
             client: client.build().map_err(Error::unavailable)?,
             base,

@@ -10,6 +10,7 @@ use belljar_protocol::{
 use crate::{
     approval::{answered, state},
     changes::{WORDS, one_line},
+    colour::{self, BOLD, DIM, GREEN, PLAIN, RED, YELLOW},
     terminal::{duration, printable},
 };
 
@@ -17,12 +18,6 @@ use crate::{
 const OUTCOME_LINES: usize = 6;
 const LONGEST_LINE: usize = 160;
 const CHANGED_PATHS: usize = 5;
-const PLAIN: &str = "0";
-const BOLD: &str = "1";
-const DIM: &str = "2";
-const RED: &str = "31";
-const GREEN: &str = "32";
-const YELLOW: &str = "33";
 
 #[derive(Default)]
 pub struct Transcript {
@@ -196,7 +191,7 @@ impl Transcript {
         }
         (self.has_begun, self.is_within_line) = (true, !text.ends_with('\n'));
         match self.colour && colour != PLAIN {
-            true => self.text += &format!("\x1b[{colour}m{text}\x1b[0m"),
+            true => self.text += &colour::paint(colour, &text),
             false => self.text += &text,
         }
     }

@@ -21,6 +21,7 @@ use serde_json::Value;
 use crate::{
     approval::{answered, state},
     changes::counted,
+    colour::{self, DIM, PLAIN, RED, YELLOW},
     terminal::{duration, printable, shell_words},
 };
 
@@ -29,10 +30,6 @@ const LONGEST_SUBJECT: usize = 300;
 /// When following, so many unfinished actions are looked after.
 const MAX_OPEN: usize = 1000;
 const INDENT: &str = "              ";
-const DIM: &str = "2";
-const RED: &str = "31";
-const YELLOW: &str = "33";
-const PLAIN: &str = "0";
 
 pub struct Style {
     pub colour: bool,
@@ -157,7 +154,7 @@ impl Lines {
 
     fn paint(&self, colour: &str, text: &str) -> String {
         let text = printable(text);
-        if self.style.colour { format!("\x1b[{colour}m{text}\x1b[0m") } else { text }
+        if self.style.colour { colour::paint(colour, &text) } else { text }
     }
 }
 

@@ -133,7 +133,7 @@ pub async fn run(manager: &Manager, args: &Args) -> Result<()> {
     if args.verify {
         return verify(manager, args);
     } else if args.export {
-        return Ok(writeln!(io::stdout(), "Sent {} events.", manager.export_log()?)?);
+        return Ok(writeln!(io::stdout(), "Sent {} events.", manager.export_log().await?)?);
     }
     let mut changes = args.follow.then(|| manager.watch_log()).transpose()?;
     let mut query =

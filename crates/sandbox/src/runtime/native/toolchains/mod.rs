@@ -240,9 +240,8 @@ impl Search<'_> {
 
     /// Follows the links in `path` and notes each, so that the same path works in the sandbox.
     fn resolve(&mut self, path: &Path) -> Option<PathBuf> {
-        const MAX_LINKS: usize = 40;
         let (mut resolved, mut rest) = (PathBuf::new(), path.to_owned());
-        for _ in 0..MAX_LINKS {
+        for _ in 0..belljar_protocol::MAX_LINKS {
             let mut parts = rest.components();
             let target = loop {
                 match parts.next() {

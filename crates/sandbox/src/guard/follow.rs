@@ -1,11 +1,12 @@
 //! Answers a tool's caller. One whose server waits for a person is told so, and the call goes on
 //! until a repeat takes it up again.
 
-use std::{future::pending, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
 use belljar_protocol::{
-    AnyOperation, Subject,
+    guard::LONGEST_JOIN,
     hub::{CallTool, CallUpdate},
+    lock,
     wire::{self, Body},
 };
 use futures_util::stream;
@@ -16,20 +17,17 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::lock;
-use crate::{door::Visit, owner::Lease};
+use super::Guard;
 
 /// An answer that comes this soon spares the caller a second call.
 const PROMPTLY: Duration = Duration::from_secs(1);
-/// Below the time after which common clients give up on a call.
-const LONGEST_JOIN: Duration = Duration::from_secs(25);
 /// Later, the same call is no repeat of one that has ended.
 const KEPT_FOR: Duration = Duration::from_mins(30);
 const MAX_LEFT: usize = 16;
 const COME_BACK: &str = "The call goes on. Repeat this exact call for its result; it runs once.";
 
 /// The caller's end of a call. Dropping it cancels the call.
-pub struct Call {
+pub struct Followed {
     identity: blake3::Hash,
     updates: mpsc::Receiver<CallUpdate>,
     waiting: watch::Receiver<Option<String>>,
@@ -37,19 +35,19 @@ pub struct Call {
     told: Option<(String, Instant)>,
 }
 
-impl Call {
+impl Followed {
     pub fn new(
-        visit: &Visit,
+        actor: &str,
         call: &CallTool,
         updates: mpsc::Receiver<CallUpdate>,
         waiting: watch::Receiver<Option<String>>,
     ) -> Self {
-        Self { identity: identity(visit, call), updates, waiting, told: None }
+        Self { identity: identity(actor, call), updates, waiting, told: None }
     }
 
-    pub fn answer(self, lease: Lease) -> Response<Body> {
-        let lines = stream::unfold(Some((self, lease)), async |state| {
-            let (mut call, lease) = state?;
+    pub fn answer(self, guard: Arc<Guard>) -> Response<Body> {
+        let lines = stream::unfold(Some((self, guard)), async |state| {
+            let (mut call, guard) = state?;
             let known = call.told.as_ref().map(|(text, _)| text.as_str());
             let next = tokio::select! {
                 biased;
@@ -57,18 +55,18 @@ impl Call {
                 text = keeps_waiting(&mut call.waiting, known) => Err(text),
             };
             let (update, state) = match next {
-                Ok(update) => (update, Some((call, lease))),
-                Err(text) => (call.leave(&lease, text), None),
+                Ok(update) => (update, Some((call, guard))),
+                Err(text) => (call.leave(&guard, text), None),
             };
             Some((Ok([wire::to_json(&update), b"\n".into()].concat().into()), state))
         });
         wire::response("application/jsonl", wire::streamed(lines))
     }
 
-    fn leave(mut self, lease: &Lease, text: String) -> CallUpdate {
+    fn leave(mut self, guard: &Guard, text: String) -> CallUpdate {
         let result = failure(&format!("{text}\n{COME_BACK}"));
         self.told = Some((text, Instant::now()));
-        let mut left = lock(&lease.hub.left);
+        let mut left = lock(&guard.left);
         if left.len() == MAX_LEFT {
             left.remove(0);
         }
@@ -81,16 +79,20 @@ impl Call {
     }
 }
 
-/// The answer to `operation`, if it repeats a call that was left. Nothing runs anew, so the guard
-/// has nothing to judge.
-pub fn rejoin(visit: &Visit, operation: &AnyOperation) -> Option<Response<Body>> {
-    let mut left = lock(&visit.lease.hub.left);
-    left.retain(|call| !call.is_forgotten());
-    let subject = (!left.is_empty()).then(|| operation.parameters.subject());
-    let Some(Subject::Tool(repeat)) = subject else { return None };
-    let wanted = identity(visit, repeat);
-    let first = left.extract_if(.., |call| call.identity == wanted).next()?;
-    Some(first.answer(visit.lease.clone()))
+impl Guard {
+    /// The answer to `repeat`, if its caller left the same call. Nothing runs anew then, so there
+    /// is nothing to judge.
+    pub(super) fn rejoin(
+        self: &Arc<Self>,
+        actor: &str,
+        repeat: &CallTool,
+    ) -> Option<Response<Body>> {
+        let mut left = lock(&self.left);
+        left.retain(|call| !call.is_forgotten());
+        let wanted = (!left.is_empty()).then(|| identity(actor, repeat))?;
+        let first = left.extract_if(.., |call| call.identity == wanted).next()?;
+        Some(first.answer(self.clone()))
+    }
 }
 
 /// MCP's result of a call that failed.
@@ -98,8 +100,8 @@ pub fn failure(cause: &str) -> Value {
     json!({ "content": [{ "type": "text", "text": cause }], "isError": true })
 }
 
-fn identity(visit: &Visit, call: &CallTool) -> blake3::Hash {
-    blake3::hash(&wire::to_json(&(&*visit.actor, call)))
+fn identity(actor: &str, call: &CallTool) -> blake3::Hash {
+    blake3::hash(&wire::to_json(&(actor, call)))
 }
 
 /// Returns what the call waits for, once a caller who has heard of `known` should be answered.
