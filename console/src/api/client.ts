@@ -97,8 +97,7 @@ export async function signIn(proof: { code: string } | { key: string }) {
 }
 
 export async function signOut() {
-  keep(null);
-  await api.DELETE("/api/session");
+  await api.DELETE("/api/session").finally(() => keep(null));
 }
 
 export const messageOf = (error: unknown) => (error instanceof Error ? error.message : `${error}`);

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use belljar_protocol::{
     Code, Error, Result,
     conversation::Budget,
+    format::Version,
     sandbox::{PolicyChoice, SandboxSpec},
 };
 use schemars::JsonSchema;
@@ -21,6 +22,9 @@ const MAX_NAME: usize = 64;
 #[serde(deny_unknown_fields)]
 #[schemars(rename = "AutomationDefinition")]
 pub struct Definition {
+    /// The format of this file.
+    #[serde(default)]
+    pub version: Version,
     #[serde(default)]
     pub description: String,
     #[serde(default = "belljar_protocol::yes")]

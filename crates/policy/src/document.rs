@@ -6,6 +6,7 @@ use std::{
     str::FromStr,
 };
 
+use belljar_protocol::format::{Version, Versioned};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -87,6 +88,8 @@ impl fmt::Display for Profile {
 #[serde(deny_unknown_fields, default)]
 #[schemars(title = "Belljar policy")]
 pub struct Document {
+    /// The format of this file.
+    pub version: Version,
     /// The profile whose rules follow these, and so decide what these do not.
     pub extends: Profile,
     /// The first rule that matches decides.
@@ -178,6 +181,10 @@ pub fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T, LoadError> {
     let text = text.trim_start_matches('\u{feff}');
     let options = serde_saphyr::options! { strict_booleans: true };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        if let Some(cause) = serde_saphyr::from_str(text).ok().and_then(Versioned::too_new) {
+            let line = text.lines().position(|line| line.starts_with("version")).unwrap_or(0);
+            return LoadError::at(text, line + 1, 1, cause.to_string());
+        }
         let number = |n: u64| usize::try_from(n).unwrap_or(1).max(1);
         let (line, column) =
             error.location().map_or((1, 1), |at| (number(at.line()), number(at.column())));

@@ -17,10 +17,10 @@ mod shell;
 mod syntax;
 mod text;
 
-use belljar_protocol::hub::CallTool;
 pub use belljar_protocol::verdict::{
     EffectKind, JudgedCommand, JudgedEffect, Judgement, Risk, Verdict,
 };
+use belljar_protocol::{format::Version, hub::CallTool};
 pub use coverage::covers;
 use document::Document;
 pub use document::{LoadError, Profile, from_yaml};
@@ -70,7 +70,7 @@ impl Policy {
     }
 
     fn new(document: Document) -> Self {
-        let Document { extends, mut rules, programs, hide, network } = document;
+        let Document { version: Version, extends, mut rules, programs, hide, network } = document;
         let off = extends == Profile::Off && rules.is_empty();
         let base = extends.document();
         rules.extend(base.rules);

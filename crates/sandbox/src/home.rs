@@ -10,8 +10,12 @@ use std::{
 
 use belljar_linux::Step;
 use belljar_protocol::{Error, Result};
+use belljar_store::Format;
 
 use crate::unavailable;
+
+/// Of all that the state folder holds. Raise it for any change that an earlier Belljar would misread.
+const FORMAT: Format = Format(1);
 
 #[derive(Debug, Clone)]
 pub struct Home {
@@ -27,6 +31,7 @@ impl Home {
         let state = make_private(&state)
             .step(|| format!("keep Belljar's state in {}", state.display()))
             .map_err(unavailable)?;
+        FORMAT.mark(&state);
         Ok(Self { state, config, components })
     }
 
@@ -43,6 +48,9 @@ impl Home {
             Some(home) => (home.clone(), home),
             None => (xdg("XDG_STATE_HOME", ".local/state")?, xdg("XDG_CONFIG_HOME", ".config")?),
         };
+        FORMAT.check(&state).map_err(|error| {
+            Error::unavailable(format_args!("cannot use {}: {error}", state.display()))
+        })?;
         let components = variable("BELLJAR_COMPONENTS").unwrap_or_else(|| state.join("components"));
         let [config, components] = [config, components].map(|path| resolve_existing(&path));
         Ok(Self { state, config, components })

@@ -12,6 +12,7 @@ use std::{
 use belljar_protocol::{
     ByteSize, Code, Error, Result, Span,
     conversation::{self, Mode},
+    format::{Version, Versioned},
     sandbox::{Limits, Mount, Network, Volume},
 };
 use serde::Deserialize;
@@ -24,6 +25,7 @@ use crate::{
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    pub version: Version,
     pub sandbox: SandboxSettings,
     /// By name.
     pub runtimes: BTreeMap<String, RuntimeSettings>,
@@ -279,7 +281,10 @@ impl Settings {
             Error::new(Code::Invalid, format_args!("{}: {cause}", path.display()))
         };
         match fs::read_to_string(&path) {
-            Ok(text) => toml::from_str(&text).map_err(|error| invalid(&error)),
+            Ok(text) => toml::from_str(&text).map_err(|error| {
+                let too_new = toml::from_str(&text).ok().and_then(Versioned::too_new);
+                too_new.map_or_else(|| invalid(&error), |cause| invalid(&cause))
+            }),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
             Err(error) => Err(invalid(&error)),
         }

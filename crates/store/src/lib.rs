@@ -5,10 +5,12 @@ mod automations;
 pub mod content;
 mod conversations;
 mod events;
+mod format;
 mod journal;
 mod keys;
 mod sandboxes;
 mod secrets;
+mod sessions;
 
 use std::{
     path::{Path, PathBuf},
@@ -18,9 +20,10 @@ use std::{
 };
 
 pub use automations::{Enqueued, RunRecord, Stage};
-use belljar_protocol::{Error, Result, lock};
+use belljar_protocol::{Error, Result, format::TooNew, lock};
 pub use conversations::ConversationRecord;
 pub use events::{Header, Limits, Link, NewEvent, Selection, StoredEvent, Verification};
+pub use format::Format;
 use jiff::Timestamp;
 pub use keys::Key;
 use rusqlite::{Connection, Row, TransactionBehavior, config::DbConfig, types::Type};
@@ -43,17 +46,10 @@ impl Store {
             Error::unavailable(format_args!("cannot open {}: {cause}", path.display()))
         };
         let mut connection = connect(path).map_err(|error| failed(&error))?;
-        match migrate(&mut connection).map_err(|error| failed(&error))? {
-            version if version > MIGRATIONS.len() => Err(failed(&format_args!(
-                "a newer Belljar wrote it (format {version}; this one reads up to {})",
-                MIGRATIONS.len()
-            ))),
-            _ => Ok(Self {
-                connection: Mutex::new(connection),
-                spare: Mutex::default(),
-                path: path.into(),
-            }),
-        }
+        let found = version(&connection).map_err(|error| failed(&error))?;
+        TooNew::check(found as u64, MIGRATIONS.len() as u64).map_err(|error| failed(&error))?;
+        migrate(&mut connection, found).map_err(|error| failed(&error))?;
+        Ok(Self { connection: Mutex::new(connection), spare: Mutex::default(), path: path.into() })
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
@@ -99,13 +95,11 @@ fn connect(path: &Path) -> rusqlite::Result<Connection> {
     Ok(connection)
 }
 
-/// Returns the version that the database had.
-fn migrate(connection: &mut Connection) -> rusqlite::Result<usize> {
-    let version = |connection: &Connection| {
-        connection
-            .pragma_query_value(None, "user_version", |row| row.get::<_, u16>(0).map(usize::from))
-    };
-    let found = version(connection)?;
+fn version(connection: &Connection) -> rusqlite::Result<usize> {
+    connection.pragma_query_value(None, "user_version", |row| row.get::<_, u16>(0).map(usize::from))
+}
+
+fn migrate(connection: &mut Connection, found: usize) -> rusqlite::Result<()> {
     if found < MIGRATIONS.len() {
         // Lets retention give space back. It takes effect only before the first table.
         connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
@@ -120,9 +114,9 @@ fn migrate(connection: &mut Connection) -> rusqlite::Result<usize> {
     // SQLite refuses this at once, without waiting, if another process is changing the mode.
     match connection.pragma_update(None, "journal_mode", "WAL") {
         Err(error) if error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy) => {
-            Ok(found)
+            Ok(())
         }
-        result => result.map(|()| found),
+        result => result,
     }
 }
 
@@ -149,5 +143,5 @@ fn a_newer_format_is_refused() {
     let path = folder.path().join("db");
     Store::open(&path).unwrap().with(|db| db.pragma_update(None, "user_version", 999)).unwrap();
     let error = Store::open(&path).err().unwrap();
-    assert!(error.message.contains("a newer Belljar wrote it"), "{error}");
+    assert!(error.message.contains("needs a newer Belljar"), "{error}");
 }

@@ -6,12 +6,16 @@ use std::{
     sync::{Arc, PoisonError},
 };
 
-use belljar_protocol::{Error, Result, event::Detail, sandbox::SandboxSpec};
-use belljar_store::{Header, NewEvent, SandboxRecord};
+use belljar_protocol::{
+    Error, Result,
+    event::{Detail, Event},
+    sandbox::SandboxSpec,
+};
+use belljar_store::{Header, NewEvent, SandboxRecord, Selection};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::{Log, redact};
+use super::{EventQuery, Log, redact};
 use crate::Manager;
 
 /// Replacing a shorter secret would garble ordinary words, and so give it away.
@@ -57,13 +61,17 @@ impl Recorder {
         self.log.queue(self.event(actor, action, &detail));
     }
 
-    /// The first `limit` events of any sandbox that `selection` names. Blocks.
-    pub(crate) fn read(
-        &self,
-        selection: belljar_store::Selection,
-        limit: usize,
-    ) -> Result<Vec<belljar_protocol::event::Event>> {
-        Ok(self.log.page(&super::EventQuery { selection, text: None, limit })?.events)
+    /// Visits every event that `selection` names, of any sandbox. Blocks.
+    pub(crate) fn each(&self, selection: Selection, mut visit: impl FnMut(Event)) -> Result<()> {
+        let mut query = EventQuery { selection, text: None, limit: usize::MAX };
+        loop {
+            let page = self.log.page(&query)?;
+            page.events.into_iter().for_each(&mut visit);
+            if page.is_last {
+                return Ok(());
+            }
+            query.selection.after = Some(page.next);
+        }
     }
 
     /// `value` as JSON, without the secrets that were registered.

@@ -5,7 +5,7 @@ use std::{borrow::Cow, sync::LazyLock};
 
 use regex::{Captures, Regex};
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 pub const MASK: &str = "[redacted]";
 
@@ -67,16 +67,17 @@ pub fn redacted<T: Serialize + DeserializeOwned>(value: &T) -> T {
 
 pub fn in_value(value: &mut Value) {
     match value {
-        Value::String(text) => in_text(text, false),
+        Value::String(text) => in_text(text, None),
         Value::Array(items) => {
             in_arguments(items);
             items.iter_mut().for_each(in_value);
         }
         Value::Object(fields) => {
+            let programs = fields.contains_key("subject").then(|| programs_of(fields));
             for (name, value) in fields {
                 match value {
                     Value::String(_) if is_secret_name(name) => *value = MASK.into(),
-                    Value::String(text) if name == "subject" => in_text(text, true),
+                    Value::String(text) if name == "subject" => in_text(text, programs.as_deref()),
                     _ => in_value(value),
                 }
             }
@@ -98,19 +99,36 @@ fn secret<'a>(found: &Captures<'a>) -> Option<regex::Match<'a>> {
     found.iter().skip(1).flatten().next()
 }
 
-/// What seems a quoted secret can be commands: `echo 'token='; rm x; echo 'a'`. In a text that is
-/// `to_approve`, only its first word is hidden.
-fn in_text(text: &mut String, to_approve: bool) {
+/// What the policy found that a request would run.
+fn programs_of(request: &Map<String, Value>) -> Vec<String> {
+    let commands = request.get("judgement").and_then(|it| it["commands"].as_array());
+    let names = commands.into_iter().flatten().filter_map(|command| command["argv"][0].as_str());
+    names.map(str::to_owned).collect()
+}
+
+/// How much of a `secret` in a request may be hidden. What seems one can be commands, as in
+/// `echo 'token='; rm x; echo 'a'`, or in lines that look like a key's.
+fn harmless_part<'a>(secret: &'a str, is_quoted: bool, programs: &[String]) -> &'a str {
+    let ends_word = |c: char| c.is_whitespace() || ";&|<>()`$".contains(c);
+    let part = if is_quoted { secret.split(ends_word).next().unwrap_or("") } else { secret };
+    let part = part.split("${").next().unwrap_or("");
+    let is_program = |word| programs.iter().any(|program| program == word);
+    let is_unparsed = programs.is_empty() && part.contains('\n');
+    if is_unparsed || part.split_whitespace().any(is_program) { "" } else { part }
+}
+
+/// `programs` is given for the subject of a request for approval.
+fn in_text(text: &mut String, programs: Option<&[String]>) {
     for pattern in &*PATTERNS {
         let hide = |found: &Captures<'_>| {
             let whole = found.get_match();
             let Some(secret) = secret(found) else { return whole.as_str().to_owned() };
             let before = &text[whole.start()..secret.start()];
-            let ends_word = |c: char| c.is_whitespace() || ";&|<>()`$".contains(c);
-            let cut = secret.as_str().find(ends_word);
-            let cut = cut.filter(|_| to_approve && before.ends_with(['"', '\'']));
-            let end = secret.start() + cut.unwrap_or(secret.len());
-            [before, MASK, &text[end..whole.end()]].concat()
+            let hidden = programs.map_or(secret.as_str(), |programs| {
+                harmless_part(secret.as_str(), before.ends_with(['"', '\'']), programs)
+            });
+            let mask = if hidden.is_empty() { "" } else { MASK };
+            [before, mask, &text[secret.start() + hidden.len()..whole.end()]].concat()
         };
         if let Cow::Owned(hidden) = pattern.replace_all(text, hide) {
             *text = hidden;
@@ -157,6 +175,8 @@ fn in_arguments(items: &mut [Value]) {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
@@ -209,13 +229,20 @@ mod tests {
     #[test]
     fn nothing_hides_a_command_from_its_approver() {
         for (subject, shown) in [
-            ("echo 'token='; rm x; echo 'a'", "echo 'token='§; rm x; echo 'a'"),
+            ("echo 'token='; rm x; echo 'a'", "echo 'token='; rm x; echo 'a'"),
             (r#"eval token="1 rm x""#, r#"eval token="§ rm x""#),
             ("login --password 'hunter2'", "login --password '§'"),
+            ("eval token=1${IFS}rm${IFS}x", "eval token=§${IFS}rm${IFS}x"),
+            ("exec -a token: rm x", "exec -a token: rm x"),
+            ("echo PRIVATE KEY-----\n/tmp/a\nrm x", "echo PRIVATE KEY-----\n/tmp/a\nrm x"),
+            ("echo 'PRIVATE KEY-----\nMIIE\nAb=\n-'", "echo 'PRIVATE KEY-----§-'"),
         ] {
-            let request = redacted(&serde_json::json!({ "subject": subject }));
+            let judgement = json!({ "commands": [{ "argv": ["rm"] }, { "argv": ["/tmp/a"] }] });
+            let request = redacted(&json!({ "subject": subject, "judgement": judgement }));
             assert_eq!(request["subject"], shown.replace('§', MASK));
         }
+        let unparsed = json!({ "subject": "/tmp/a\n-----END PRIVATE KEY )" });
+        assert_eq!(redacted(&unparsed), unparsed);
     }
 
     #[test]

@@ -16,7 +16,7 @@ use jiff::Timestamp;
 use super::journal::Record;
 use crate::Recorder;
 
-const MAX_EVENTS: usize = 10_000;
+const MAX_EFFECTS: usize = 10_000;
 const MAX_PATHS: usize = 10_000;
 const MAX_SENSITIVE: usize = 100;
 
@@ -139,11 +139,13 @@ pub fn irreversible(
             kinds: vec!["connection".into(), "signature".into()],
             since: Some(since),
             until: until.map(|until| until.as_millisecond() + 1),
-            newest_first: true,
             ..Selection::default()
         };
-        let events = recorder.read(selection, MAX_EVENTS)?;
-        effects.extend(events.iter().filter_map(|event| event.detail.irreversible()));
+        recorder.each(selection, |event| {
+            if effects.len() < MAX_EFFECTS {
+                effects.extend(event.detail.irreversible());
+            }
+        })?;
     }
     Ok(effects.into_iter().collect())
 }

@@ -65,13 +65,16 @@ impl Credentials {
                     name: format!("key:{}", key.id),
                     sandbox: Some(key.sandbox),
                     key_id: Some(key.id),
+                    session: None,
                     by_ticket: false,
                     disable: key.disable,
                 });
             }
         }
-        if self.sessions.admits(headers) {
-            return Ok(unrestricted("console".into()));
+        if let Some(id) = self.sessions.presented(headers)
+            && store.has_session(&id)?
+        {
+            return Ok(Caller { session: Some(id), ..unrestricted("console".into()) });
         }
         if let Some(ticket) = in_query("ticket") {
             match self.tickets.holder(&ticket) {
@@ -91,7 +94,14 @@ impl Caller {
 }
 
 fn unrestricted(name: String) -> Caller {
-    Caller { name, sandbox: None, key_id: None, by_ticket: false, disable: Vec::new() }
+    Caller {
+        name,
+        sandbox: None,
+        key_id: None,
+        session: None,
+        by_ticket: false,
+        disable: Vec::new(),
+    }
 }
 
 /// A bearer token, or the password of Basic authentication.

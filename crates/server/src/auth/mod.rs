@@ -42,6 +42,8 @@ pub struct Caller {
     sandbox: Option<String>,
     /// The scoped key behind the call. Its tickets end when it is revoked.
     key_id: Option<String>,
+    /// The console's sign-in behind the call. Its tickets end with it too.
+    session: Option<String>,
     by_ticket: bool,
     /// What that key switches off.
     disable: Vec<String>,
@@ -74,6 +76,9 @@ impl Caller {
     }
 
     pub fn is_revoked(&self, store: &Store) -> Result<bool> {
+        if let Some(id) = &self.session {
+            return Ok(!store.has_session(id)?);
+        }
         let (Some(sandbox), Some(id)) = (&self.sandbox, &self.key_id) else { return Ok(false) };
         Ok(store.keys(sandbox)?.iter().all(|key| key.id != *id))
     }
@@ -104,7 +109,8 @@ impl Caller {
         let sandbox = sandbox.map(str::to_owned);
         let name = format!("ticket:{}", self.name);
         let (key_id, disable) = (self.key_id.clone(), self.disable.clone());
-        let holder = Self { name, sandbox, key_id, by_ticket: true, disable };
+        let holder =
+            Self { name, sandbox, key_id, session: self.session.clone(), by_ticket: true, disable };
         Ok(app.credentials.tickets.issue(&holder))
     }
 }

@@ -39,20 +39,19 @@ impl Sessions {
         Self { secret, link: LinkCode::new() }
     }
 
-    pub fn admits(&self, headers: &HeaderMap) -> bool {
-        let token = || {
-            let (expiry, signature) = headers.get(HEADER)?.to_str().ok()?.split_once('.')?;
-            Some((expiry.parse().ok()?, blake3::Hash::from_hex(signature).ok()?))
-        };
-        token().is_some_and(|(expiry, signature)| {
-            Timestamp::now().as_second() < expiry
-                && cookies::ours(headers).any(|cookie| self.sign(cookie, expiry) == signature)
-        })
+    /// The id of the sign-in whose two halves are in `headers`. It may have ended.
+    pub fn presented(&self, headers: &HeaderMap) -> Option<String> {
+        let token = blake3::Hash::from_hex(headers.get(HEADER)?.as_bytes()).ok()?;
+        cookies::ours(headers).any(|cookie| self.token(cookie) == token).then(|| id_of(token))
     }
 
-    fn sign(&self, cookie: &str, expiry: i64) -> blake3::Hash {
-        blake3::keyed_hash(&self.secret, format!("{expiry}.{cookie}").as_bytes())
+    fn token(&self, cookie: &str) -> blake3::Hash {
+        blake3::keyed_hash(&self.secret, cookie.as_bytes())
     }
+}
+
+fn id_of(token: blake3::Hash) -> String {
+    blake3::hash(token.as_bytes()).to_string()
 }
 
 /// For the link that `serve` prints.
@@ -66,13 +65,9 @@ pub fn add_routes(endpoints: &mut Endpoints) {
         `X-Belljar-Session`.";
     let endpoint = Endpoint::new("auth.sign_in", Method::Post, PATH, about).keyless();
     endpoints.add(endpoint.parameters::<SignIn>().reply::<Session>(), begin);
-    let endpoint = Endpoint::new("auth.sign_out", Method::Delete, PATH, "Remove that cookie.");
-    endpoints.add(
-        endpoint.keyless().status(StatusCode::NO_CONTENT),
-        async |State(app): app::State, headers: HeaderMap| {
-            (StatusCode::NO_CONTENT, [(SET_COOKIE, cookie(&app, &headers, "", Duration::ZERO))])
-        },
-    );
+    let about = "End that sign-in, and the tickets that it made.";
+    let endpoint = Endpoint::new("auth.sign_out", Method::Delete, PATH, about);
+    endpoints.add(endpoint.keyless().status(StatusCode::NO_CONTENT), end);
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -105,10 +100,20 @@ async fn begin(State(app): app::State, headers: HeaderMap, body: Body) -> Answer
     if !is_valid {
         return Err(Error::new(Code::Unauthorized, refusal).into());
     }
-    let (value, expiry) = (random_id(32), (Timestamp::now() + LIFETIME).as_second());
-    let token = format!("{expiry}.{}", sessions.sign(&value, expiry));
+    let value = random_id(32);
+    let token = sessions.token(&value);
+    app.manager.store().add_session(&id_of(token), Timestamp::now() + LIFETIME)?;
+    let token = token.to_string();
     let cookie = [(SET_COOKIE, cookie(&app, &headers, &value, LIFETIME))];
     Ok((cookie, [(CACHE_CONTROL, "no-store")], Json(Session { token })).into_response())
+}
+
+async fn end(State(app): app::State, headers: HeaderMap) -> Answer {
+    if let Some(id) = app.credentials.sessions.presented(&headers) {
+        app.manager.store().remove_session(&id)?;
+    }
+    let cookie = [(SET_COOKIE, cookie(&app, &headers, "", Duration::ZERO))];
+    Ok((StatusCode::NO_CONTENT, cookie).into_response())
 }
 
 fn cookie(app: &App, headers: &HeaderMap, value: &str, lifetime: Duration) -> String {

@@ -64,6 +64,7 @@ mod tests {
             name: "someone".into(),
             sandbox: Some("one".into()),
             key_id: None,
+            session: None,
             by_ticket: true,
             disable: Vec::new(),
         }

@@ -18,7 +18,9 @@ use belljar_protocol::tracker::CHUNK;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{Hash, Node, Objects, Tree, damaged, objects::Extent};
+use crate::Format;
 
+const FORMAT: Format = Format(1);
 const JOURNAL: &str = "journal";
 const SYNCED: &str = "synced";
 
@@ -126,6 +128,10 @@ impl<E: Serialize + DeserializeOwned> History<E> {
                 break lock;
             }
         };
+        FORMAT.check(folder).map_err(|error| {
+            io::Error::other(format!("cannot open {}: {error}", folder.display()))
+        })?;
+        FORMAT.mark(folder);
         recover(folder)?;
         let journal = open(&folder.join(JOURNAL))?;
         let (entries, extent, read) = read_lines(&journal, 0)?;

@@ -15,6 +15,11 @@ CREATE TABLE keys (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX keys_by_sandbox ON keys (sandbox);
 
+CREATE TABLE sessions (
+    id TEXT PRIMARY KEY,
+    expires_at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
 CREATE TABLE secrets (
     name TEXT PRIMARY KEY,
     hosts TEXT NOT NULL,

@@ -1,0 +1,32 @@
+//! The console's sign-ins. An id opens nothing by itself.
+
+use belljar_protocol::Result;
+use jiff::Timestamp;
+
+use crate::Store;
+
+impl Store {
+    /// Also forgets those that have expired.
+    pub fn add_session(&self, id: &str, expires_at: Timestamp) -> Result<()> {
+        self.with(|db| {
+            db.execute("DELETE FROM sessions WHERE expires_at <= ?", [now()])?;
+            db.execute("INSERT INTO sessions VALUES (?, ?)", (id, expires_at.as_millisecond()))
+                .map(drop)
+        })
+    }
+
+    pub fn has_session(&self, id: &str) -> Result<bool> {
+        self.with(|db| {
+            db.prepare_cached("SELECT 1 FROM sessions WHERE id = ? AND expires_at > ?")?
+                .exists((id, now()))
+        })
+    }
+
+    pub fn remove_session(&self, id: &str) -> Result<()> {
+        self.with(|db| db.execute("DELETE FROM sessions WHERE id = ?", [id]).map(drop))
+    }
+}
+
+fn now() -> i64 {
+    Timestamp::now().as_millisecond()
+}
