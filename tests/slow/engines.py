@@ -66,7 +66,7 @@ class Namespaces:
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as cleanup:
             self.folder = Path(tempfile.mkdtemp(prefix="engine-"))
-            cleanup.callback(subprocess.run, ["rm", "-rf", "--one-file-system", self.folder])
+            cleanup.callback(subprocess.check_call, ["rm", "-rf", "--one-file-system", str(self.folder)])
             self.folder.chmod(0o755)
             self._start(cleanup)
             wait_for(self._has_started)
@@ -160,8 +160,8 @@ class Engine(Namespaces):
 
     def docker(self, *args: str | Path, **options: Any) -> str:
         """Runs `docker ARGS`, requires success, and returns its standard output."""
-        defaults = {"env": {"PATH": PATH}, "timeout": PATIENCE, "text": True}
-        done = subprocess.run([*self.client, *args], capture_output=True, **(defaults | options))
+        options = {"env": {"PATH": PATH}, "timeout": PATIENCE, "text": True, **options}
+        done = subprocess.run([*self.client, *args], capture_output=True, **options)
         assert done.returncode == 0, done.stderr
         return str(done.stdout)
 

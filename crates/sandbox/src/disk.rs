@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File, Permissions, TryLockError},
     io,
-    os::unix::fs::{MetadataExt, PermissionsExt},
+    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
     path::{Path, PathBuf},
 };
 
@@ -25,6 +25,14 @@ pub fn open_folder(folder: &Path) -> io::Result<File> {
     match open() {
         Err(error) if matches!(error.kind(), NotFound | AlreadyExists) => open(),
         opened => opened,
+    }
+}
+
+/// The random text that is kept at `path`, made on first use. As a link, it appears whole.
+pub fn token(path: &Path) -> io::Result<String> {
+    match symlink(belljar_protocol::random_id(6), path) {
+        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => Err(error),
+        _ => Ok(fs::read_link(path)?.display().to_string()),
     }
 }
 

@@ -9,12 +9,15 @@ use belljar_linux::Step;
 use belljar_protocol::{Error, Result};
 use belljar_store::{Role, SandboxRecord};
 use jiff::Timestamp;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::{Manager, blocking, disk, drafts, project::Project, runtime::native};
 
 /// Other processes make sandboxes too, and nothing announces theirs.
 const LONGEST_SLEEP: Duration = Duration::from_mins(1);
+
+/// How often runtimes are asked for what they keep of deleted sandboxes.
+const SWEEP_PERIOD: Duration = Duration::from_hours(1);
 
 const ORPHAN_LIFETIME: Duration = Duration::from_hours(30 * 24);
 
@@ -36,6 +39,23 @@ pub struct Collected {
 impl Manager {
     /// Reaps what killed owners left, and deletes sandboxes as they expire. Never returns.
     pub async fn maintain(&self) {
+        tokio::join!(self.reap_forever(), self.sweep_forever());
+    }
+
+    async fn sweep_forever(&self) {
+        loop {
+            let manager = self.clone();
+            blocking(move || Ok(manager.sweep_runtimes(false))).await.ok();
+            sleep(SWEEP_PERIOD).await;
+        }
+    }
+
+    fn sweep_runtimes(&self, dry_run: bool) -> Vec<String> {
+        let exists = |id: &str| Ok(self.store().sandbox(id)?.is_some());
+        self.0.runtimes.collect(self.home(), &exists, dry_run)
+    }
+
+    async fn reap_forever(&self) {
         loop {
             let next = self.reap(None).await.unwrap_or_else(|error| {
                 tracing::warn!("{error}");
@@ -125,6 +145,9 @@ impl Manager {
                 })?;
             }
         }
+
+        let swept = self.sweep_runtimes(options.dry_run).into_iter();
+        collector.collected.extend(swept.map(|what| Collected { what, bytes: 0 }));
 
         if !options.dry_run {
             self.release_effects()?;

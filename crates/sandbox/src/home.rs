@@ -12,7 +12,7 @@ use belljar_linux::Step;
 use belljar_protocol::{Error, Result};
 use belljar_store::Format;
 
-use crate::unavailable;
+use crate::{disk, project::digest, unavailable};
 
 /// Of all that the state folder holds. Raise it for any change that an earlier Belljar would misread.
 const FORMAT: Format = Format(1);
@@ -60,6 +60,15 @@ impl Home {
         &self.state
     }
 
+    /// Twelve hexadecimal digits, for labelling what is kept elsewhere. They differ from those of
+    /// any other state folder, a copy of this one included.
+    pub fn identity(&self) -> Result<String> {
+        let token = disk::token(&self.state.join("identity"))
+            .step(|| "name the state folder")
+            .map_err(unavailable)?;
+        Ok(digest(&self.state.join(token)))
+    }
+
     /// What `belljar setup` installs, a folder each.
     pub fn components(&self) -> &Path {
         &self.components
@@ -97,7 +106,7 @@ impl Home {
 
     /// The file in which the built-in agent keeps its notes on a project.
     pub fn notes(&self, project: &Path) -> PathBuf {
-        self.state.join("notes").join(crate::project::digest(project) + ".md")
+        self.state.join("notes").join(digest(project) + ".md")
     }
 
     pub(crate) fn histories(&self) -> PathBuf {

@@ -61,7 +61,7 @@ pub(crate) struct Shared {
     pub(crate) budget: Budget,
     pub(crate) keepers: Keepers,
     pub(crate) draft_progress: DraftProgress,
-    runtimes: Runtimes,
+    pub(crate) runtimes: Runtimes,
     tools: ToolOperations,
     owned: Mutex<HashMap<String, Arc<Owned>>>,
     /// A sandbox with a lifetime was made.

@@ -47,6 +47,18 @@ pub trait Driver: Send + Sync {
         Ok(())
     }
 
+    /// Deletes, unless `dry_run`, and names what it keeps elsewhere for sandboxes that no longer
+    /// `exist`. Only what carries [`Home::identity`] counts. A sandbox is recorded before it
+    /// starts, so list first and ask afterwards. A runtime that was never used calls nothing.
+    fn collect(
+        &self,
+        _home: &Home,
+        _exists: &dyn Fn(&str) -> Result<bool>,
+        _dry_run: bool,
+    ) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     fn examine(&self, home: &Home, protected: &Protected) -> Vec<Finding>;
 }
 
@@ -105,6 +117,26 @@ impl Runtimes {
         let driver = self.get(name)?;
         needs::check(name, driver.kind(), launch)?;
         driver.start(launch)
+    }
+
+    /// See [`Driver::collect`]. One that cannot be reached does not hold up the others.
+    pub fn collect(
+        &self,
+        home: &Home,
+        exists: &dyn Fn(&str) -> Result<bool>,
+        dry_run: bool,
+    ) -> Vec<String> {
+        let mut collected = Vec::new();
+        for (name, driver) in &self.drivers {
+            match driver.collect(home, exists, dry_run) {
+                Ok(found) => collected.extend(found),
+                Err(error) => tracing::warn!("runtime {name}: {error}"),
+            }
+        }
+        // Two runtimes can lead to one place.
+        collected.sort();
+        collected.dedup();
+        collected
     }
 
     pub fn describe(&self) -> Vec<RuntimeInfo> {
