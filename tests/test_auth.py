@@ -46,7 +46,9 @@ def new_key(sandbox):
     return reply.json()
 
 
-def test_every_route_needs_the_key(server, sandbox):
+def test_every_route_needs_the_key(install):
+    server = install(settings="[server]\nfailed_sign_ins_per_minute = 0").serve()
+    sandbox = server.create()
     for method, path, per_sandbox in routes(server):
         for base in [server.url, sandbox.url] if per_sandbox else [server.url]:
             for key in (None, "wrong", server.key[:-1], server.key + "0"):

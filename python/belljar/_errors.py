@@ -77,6 +77,7 @@ BY_CODE: dict[str, type[BelljarError]] = {
     "io_error": FailedError,
     "not_found": NotFoundError,
     "permission_denied": ForbiddenError,
+    "rate_limited": UnavailableError,
     "too_large": InvalidError,
     "unauthorized": UnauthorizedError,
     "unavailable": UnavailableError,

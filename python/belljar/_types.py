@@ -16,6 +16,7 @@ class Limits(TypedDict, total=False):
     cpus: float
     processes: int
     scratch: int | str
+    disk: int | str
 
 
 class Mount(TypedDict):

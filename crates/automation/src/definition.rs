@@ -290,3 +290,15 @@ pub fn check_name(field: &str, name: &str) -> Result<()> {
 fn require(holds: bool, field: &str, cause: &str) -> Result<()> {
     holds.then_some(()).ok_or_else(|| Error::invalid(field, cause))
 }
+
+#[test]
+fn fuzz_a_refusal_gives_a_cause() {
+    let seeds = [
+        "trigger: { source: cron, schedule: '30 2 * * MON-FRI', timezone: Europe/Berlin }\ncommand: make\n",
+        include_str!("../../../examples/automations/repair-check.yaml"),
+    ];
+    belljar_fuzz::text(&seeds, |text| {
+        let checked = Definition::from_yaml(text).and_then(|definition| definition.check());
+        assert!(checked.err().is_none_or(|error| !error.message.is_empty()));
+    });
+}

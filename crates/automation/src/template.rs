@@ -60,3 +60,11 @@ fn an_events_text_is_not_expanded() {
     assert_eq!(render(template, &event), "{{ sender }} 1, x x {{ .Id }} {{");
     assert!(check("prompt", "{{ titel }}").is_err());
 }
+
+#[test]
+fn fuzz_only_variables_are_replaced() {
+    belljar_fuzz::text(&["a {{ text }}{{{payload.é.0}}} {{ .Id }} {{ {{x}} }} {{"], |template| {
+        let rendered = render(template, &Event::default());
+        assert!(names(template).next().is_some() || rendered == template);
+    });
+}

@@ -92,6 +92,18 @@ fn quoted<'a>(
     bail!("the quote is never closed")
 }
 
+#[test]
+fn fuzz_line_ends_and_a_byte_order_mark_change_nothing() {
+    let seeds = ["# keys\nexport A=1\n\n B = two words # note\nC=\"x\\\"y\\n\" # c\nD='a\né'\nE="];
+    belljar_fuzz::text(&seeds, |text| {
+        let clean = text.replace('\r', "");
+        assert_eq!(
+            parse(&format!("\u{feff}{}", clean.replace('\n', "\r\n"))).ok(),
+            parse(&clean).ok()
+        );
+    });
+}
+
 #[cfg(test)]
 mod tests {
     use super::parse;

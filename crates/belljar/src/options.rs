@@ -72,6 +72,9 @@ pub struct SandboxOptions {
     /// The size of /tmp [default: half of the memory]
     #[arg(long, value_name = "SIZE")]
     scratch: Option<ByteSize>,
+    /// The most that it writes to a disk [default: nine tenths of what is free]
+    #[arg(long, value_name = "SIZE")]
+    disk: Option<ByteSize>,
     /// Leave paths out of checkpoints, in the syntax of .gitignore
     #[arg(long, value_name = "PATTERN")]
     exclude: Vec<String>,
@@ -95,7 +98,7 @@ pub struct Variables {
 
 impl SandboxOptions {
     pub fn into_spec(self, workspace: Option<PathBuf>) -> Result<SandboxSpec> {
-        let Self { memory, cpus, processes, scratch, .. } = self;
+        let Self { memory, cpus, processes, scratch, disk, .. } = self;
         Ok(SandboxSpec {
             env: self.variables.read(workspace.as_deref())?,
             workspace,
@@ -110,7 +113,7 @@ impl SandboxOptions {
             publish: self.publish,
             ssh_agent: self.ssh_agent,
             secrets: self.secrets,
-            limits: Limits { memory, cpus, processes, scratch },
+            limits: Limits { memory, cpus, processes, scratch, disk },
             labels: self.labels.into_iter().collect(),
             mounts: self.mounts,
             volumes: self.volumes,

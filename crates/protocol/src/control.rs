@@ -15,6 +15,8 @@ use crate::{
 operations! {
     /// Tell whether a command that a caller started is still running.
     "control.activity": GetActivity => Activity, Reads, Json;
+    /// Kill the processes that write, as the sandbox has reached its disk limit.
+    "control.stop_writing": StopWriting => (), Reads, Json;
     /// End every process, save what a resumed sandbox needs, and exit.
     "control.shutdown": Shutdown => ShutdownReport, Changes, Json;
 }
@@ -104,6 +106,14 @@ pub struct Activity {
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Shutdown {}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct StopWriting {
+    /// For the callers whose commands are running.
+    pub reason: String,
+    /// In bytes.
+    pub written: u64,
+}
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct ShutdownReport {

@@ -17,6 +17,9 @@ pub struct Error {
     /// The parameter at fault, such as `limits.memory`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub field: Option<String>,
+    /// With [`Code::RateLimited`], in seconds.
+    #[serde(skip)]
+    pub retry_after: Option<u32>,
 }
 
 /// The stable part of an error.
@@ -32,6 +35,8 @@ pub enum Code {
     NotFound,
     Conflict,
     TooLarge,
+    /// Nothing ran, as the key has called too often.
+    RateLimited,
     /// Nothing ran: the machine lacks room or a feature, or the sandbox could not start.
     Unavailable,
     /// The action may have begun, so clients must not repeat it blindly.
@@ -39,7 +44,7 @@ pub enum Code {
 }
 
 impl Code {
-    /// Only `Unavailable` has a status that AIO's TypeScript SDK retries.
+    /// Only `RateLimited` and `Unavailable` have a status that AIO's TypeScript SDK retries.
     pub fn status(self) -> StatusCode {
         match self {
             Self::Invalid => StatusCode::UNPROCESSABLE_ENTITY,
@@ -49,6 +54,7 @@ impl Code {
             Self::NotFound => StatusCode::NOT_FOUND,
             Self::Conflict => StatusCode::CONFLICT,
             Self::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::RateLimited => StatusCode::TOO_MANY_REQUESTS,
             Self::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
             Self::Failed => StatusCode::FAILED_DEPENDENCY,
         }
@@ -57,7 +63,7 @@ impl Code {
 
 impl Error {
     pub fn new(code: Code, message: impl Display) -> Self {
-        Self { code, message: message.to_string(), field: None }
+        Self { code, message: message.to_string(), field: None, retry_after: None }
     }
 
     pub fn invalid(field: impl Into<String>, message: impl Display) -> Self {
@@ -96,6 +102,9 @@ impl<E: Display> From<serde_path_to_error::Error<E>> for Error {
         if let Some(rest) = message.strip_prefix("missing field `") {
             path.extend(rest.split('`').next().map(str::to_owned));
         }
-        Self { code: Code::Invalid, message, field: (!path.is_empty()).then(|| path.join(".")) }
+        Self {
+            field: (!path.is_empty()).then(|| path.join(".")),
+            ..Self::new(Code::Invalid, message)
+        }
     }
 }

@@ -18,8 +18,11 @@ pub mod event;
 pub mod file;
 pub mod format;
 pub mod frame;
+#[cfg(test)]
+mod fuzz;
 pub mod guard;
 pub mod hub;
+pub mod json;
 mod keys;
 pub mod lifecycle;
 mod locks;

@@ -36,6 +36,7 @@ pub enum Capability {
     CpuLimit,
     ProcessLimit,
     ScratchLimit,
+    DiskLimit,
 }
 
 impl RuntimeKind {
@@ -76,6 +77,7 @@ pub const TABLE: &[Row] = {
         row(CpuLimit, "processor limit", &[Native, Docker, Kubernetes, Remote]),
         row(ProcessLimit, "process limit", &[Native, Docker, Remote]),
         row(ScratchLimit, "limit on /tmp", &[Native, Docker, Kubernetes, Remote]),
+        row(DiskLimit, "disk limit", &[Native, Remote]),
     ]
 };
 

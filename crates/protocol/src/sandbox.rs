@@ -115,6 +115,8 @@ pub struct Limits {
     pub processes: Option<u64>,
     /// The size of `/tmp`, and of `/dev/shm`.
     pub scratch: Option<ByteSize>,
+    /// The size of the files that it makes or changes on one of the host's disks while it runs.
+    pub disk: Option<ByteSize>,
 }
 
 impl Limits {
@@ -124,6 +126,7 @@ impl Limits {
             cpus: self.cpus.or(other.cpus),
             processes: self.processes.or(other.processes),
             scratch: self.scratch.or(other.scratch),
+            disk: self.disk.or(other.disk),
         }
     }
 }

@@ -102,6 +102,7 @@ no_subject!(
     context::GetContext,
     control::GetActivity,
     control::Shutdown,
+    control::StopWriting,
     draft::GetTimes,
     file::WatchEvents,
     file::WatchList,

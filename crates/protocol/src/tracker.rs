@@ -3,13 +3,16 @@
 //! The guest knows which paths changed and reads them. The owner hashes and keeps them. Paths are
 //! bytes, relative to the workspace, which is the empty path.
 
-use std::io;
+use std::{fmt, io};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use http_body_util::BodyExt;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{self, DeserializeOwned, SeqAccess, Visitor},
+};
 pub use serde_bytes::ByteBuf;
 use tokio_util::{codec::LengthDelimitedCodec, io::StreamReader};
 
@@ -154,6 +157,7 @@ pub struct Busy {
 pub enum Author {
     /// Nobody of this guest's, as it has only begun. `recent` changed after [`Start::interrupted`].
     Earlier {
+        #[serde(deserialize_with = "paths")]
         recent: Vec<ByteBuf>,
     },
     Step(Step),
@@ -164,6 +168,30 @@ pub enum Author {
         vetted: bool,
     },
     Restore,
+}
+
+/// An empty path takes one byte in a frame, and 24 in memory.
+fn paths<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<ByteBuf>, D::Error> {
+    struct Paths;
+    impl<'de> Visitor<'de> for Paths {
+        type Value = Vec<ByteBuf>;
+
+        fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+            write!(formatter, "at most {MAX_FILES} paths")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+            let mut paths = Vec::new();
+            while let Some(path) = items.next_element()? {
+                if paths.len() == MAX_FILES {
+                    return Err(de::Error::invalid_length(MAX_FILES + 1, &self));
+                }
+                paths.push(path);
+            }
+            Ok(paths)
+        }
+    }
+    deserializer.deserialize_seq(Paths)
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -17,7 +17,7 @@ use tokio_util::{
     io::StreamReader,
 };
 
-use crate::{AnyOperation, Code, Error, Operation, Result};
+use crate::{AnyOperation, ByteSize, Code, Error, Operation, Result, json::check_values};
 
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
 
@@ -120,8 +120,11 @@ pub fn read_json_lines<T: DeserializeOwned>(
     max_line: usize,
 ) -> impl Stream<Item = io::Result<T>> + Send + Unpin {
     let lines = LinesCodec::new_with_max_length(max_line);
-    FramedRead::with_capacity(StreamReader::new(body.into_data_stream()), lines, 512)
-        .map(|line| Ok(serde_json::from_str(&line.map_err(io::Error::other)?)?))
+    FramedRead::with_capacity(StreamReader::new(body.into_data_stream()), lines, 512).map(|line| {
+        let line = line.map_err(io::Error::other)?;
+        check_values(line.as_bytes()).map_err(io::Error::other)?;
+        Ok(serde_json::from_str(&line)?)
+    })
 }
 
 /// The name of the operation that `request` carries.
@@ -130,7 +133,12 @@ pub fn name<B>(request: &Request<B>) -> &str {
 }
 
 /// Splits a call's body into its [`parameters`] and its streamed input.
-pub async fn split(mut body: Body) -> Result<(BytesMut, Body)> {
+pub async fn split(body: Body) -> Result<(BytesMut, Body)> {
+    split_within(body, MAX_JSON).await
+}
+
+/// [`split`], for parameters of at most `limit` bytes.
+pub async fn split_within(mut body: Body, limit: usize) -> Result<(BytesMut, Body)> {
     let mut line = BytesMut::new();
     while let Some(frame) = body.frame().await {
         let Ok(mut chunk) = frame.map_err(Error::failed)?.into_data() else { continue };
@@ -138,8 +146,13 @@ pub async fn split(mut body: Body) -> Result<(BytesMut, Body)> {
             line.extend_from_slice(&chunk.split_to(end + 1));
             return Ok((line, prefixed(chunk, body)));
         }
-        if line.len() + chunk.len() > MAX_JSON {
-            return Err(Error::new(Code::TooLarge, "the parameters are too large"));
+        if line.len() + chunk.len() > limit {
+            let limit = ByteSize(limit as u64).rounded();
+            let cause = format!(
+                "the call is over {limit}, the most that this sandbox's memory takes \
+                 (limits.memory); an upload can be of any size"
+            );
+            return Err(Error::new(Code::TooLarge, cause));
         }
         line.extend_from_slice(&chunk);
     }
@@ -179,7 +192,9 @@ pub async fn read_json<T: DeserializeOwned>(body: Body) -> Result<T> {
         Error::failed(format_args!("the sandbox's answer could not be read: {cause}"))
     };
     let bytes = Limited::new(body, MAX_JSON).collect().await.map_err(|error| unreadable(&error))?;
-    serde_json::from_slice(&bytes.to_bytes()).map_err(|error| unreadable(&error))
+    let bytes = bytes.to_bytes();
+    check_values(&bytes).map_err(|error| unreadable(&error))?;
+    serde_json::from_slice(&bytes).map_err(|error| unreadable(&error))
 }
 
 pub fn to_json(value: &impl Serialize) -> Vec<u8> {

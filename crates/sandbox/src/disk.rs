@@ -41,17 +41,28 @@ pub fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// Bytes on disk, as far as the tree can be read.
-pub fn size(root: &Path) -> u64 {
-    let (mut bytes, mut pending) = (0, vec![root.to_owned()]);
-    while let Some(path) = pending.pop() {
-        let Ok(found) = path.symlink_metadata() else { continue };
-        bytes += found.blocks() * 512 / if found.is_dir() { 1 } else { found.nlink().max(1) };
-        if found.is_dir() {
-            pending.extend(children(&path));
+/// All that can be read of a tree.
+pub fn walk(root: &Path) -> impl Iterator<Item = fs::Metadata> + use<> {
+    let mut pending = vec![root.to_owned()];
+    std::iter::from_fn(move || {
+        loop {
+            let path = pending.pop()?;
+            let Ok(found) = path.symlink_metadata() else { continue };
+            if found.is_dir() {
+                pending.extend(children(&path));
+            }
+            return Some(found);
         }
-    }
-    bytes
+    })
+}
+
+/// The bytes on disk that fall to one of a file's names.
+pub fn share(found: &fs::Metadata) -> u64 {
+    found.blocks() * 512 / if found.is_dir() { 1 } else { found.nlink().max(1) }
+}
+
+pub fn size(root: &Path) -> u64 {
+    walk(root).map(|found| share(&found)).sum()
 }
 
 /// Removes a tree that nothing is using, whatever its modes and depth.

@@ -69,8 +69,8 @@ pub async fn pass(
     };
     let answer = answer.map_err(|mut error| {
         stay.end("failed", error.to_string());
-        // Clients retry "unavailable", and a recorded action must run at most once.
-        if error.code == Code::Unavailable && pass.is_some() {
+        // Clients retry these, and a recorded action must run at most once.
+        if matches!(error.code, Code::RateLimited | Code::Unavailable) && pass.is_some() {
             error.code = Code::Failed;
         }
         error

@@ -56,6 +56,11 @@ impl Home {
         Ok(Self { state, config, components })
     }
 
+    #[cfg(test)]
+    pub(crate) fn in_folder(folder: &Path) -> Self {
+        Self { state: folder.into(), config: folder.into(), components: folder.join("components") }
+    }
+
     pub fn state(&self) -> &Path {
         &self.state
     }

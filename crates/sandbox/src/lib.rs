@@ -8,6 +8,7 @@ mod checkpoints;
 mod components;
 mod control;
 mod disk;
+mod disk_watch;
 mod door;
 mod drafts;
 mod gc;

@@ -11,7 +11,8 @@ use std::{
 use belljar_linux::cgroup::Cgroup;
 use belljar_protocol::{
     Operation, Reply,
-    control::{GetActivity, Shutdown, ShutdownReport},
+    control::{GetActivity, Shutdown, ShutdownReport, StopWriting},
+    event::Detail,
     wire::{self, Body},
 };
 use futures_util::{FutureExt, future::FusedFuture};
@@ -26,8 +27,10 @@ use tokio::{
 use crate::{
     Disabled,
     checkpoints::Checkpoints,
-    control, door,
-    guard::Guard,
+    control,
+    disk_watch::DiskWatch,
+    door,
+    guard::{BELLJAR, Guard},
     hub::{Hub, Means, config::Sources},
     lifecycle_hooks::{self, LifecycleHooks},
     network::{Listeners, Network},
@@ -81,6 +84,8 @@ pub struct Tenure {
     pub channel: JoinHandle<()>,
     pub idle_timeout: Option<Duration>,
     pub time_left: Option<Duration>,
+    /// `None` where its files are not on this machine's disks.
+    pub disk: Option<DiskWatch>,
 }
 
 impl Owned {
@@ -136,8 +141,17 @@ impl Owned {
 
     /// Serves visitors until the sandbox has reason to stop, then stops it. `release` gets the lock.
     pub async fn supervise(self: Arc<Self>, tenure: Tenure, release: impl AsyncFnOnce(File)) {
-        let Tenure { lock, seat, listener, published, process, channel, idle_timeout, time_left } =
-            tenure;
+        let Tenure {
+            lock,
+            seat,
+            listener,
+            published,
+            process,
+            channel,
+            idle_timeout,
+            time_left,
+            disk,
+        } = tenure;
         let mut channel = channel.fuse();
         let visitors = async {
             loop {
@@ -155,6 +169,7 @@ impl Owned {
             () = process.exited() => {}
             _ = &mut channel => {}
             () = self.fall_idle(idle_timeout) => {}
+            () = self.bound_writing(disk) => {}
             () = sleep(time_left.unwrap_or(Duration::MAX)) => {}
         }
         self.usage().stopping = true;
@@ -185,6 +200,16 @@ impl Owned {
         process.end().await;
         self.network.close().await;
         self.guard.close();
+    }
+
+    async fn bound_writing(&self, disk: Option<DiskWatch>) {
+        let Some(disk) = disk else { return future::pending().await };
+        let stop = |order: StopWriting| {
+            let notice = Detail::Notice { text: order.reason.clone() };
+            self.guard.recorder.record_later(BELLJAR, None, notice);
+            self.ask(order, ANSWER_TIMEOUT)
+        };
+        disk.keep(stop).await;
     }
 
     async fn fall_idle(&self, idle_timeout: Option<Duration>) {

@@ -282,6 +282,7 @@ fn check_limits(limits: &Limits) -> Result<()> {
     at_least("memory", limits.memory.is_none_or(|memory| memory >= ByteSize(16 << 20)), "16M")?;
     at_least("cpus", limits.cpus.is_none_or(|cpus| cpus >= 0.01), "0.01")?;
     at_least("processes", limits.processes.is_none_or(|count| count >= 8), "8")?;
+    at_least("disk", limits.disk.is_none_or(|size| size >= ByteSize(1 << 20)), "1M")?;
     at_least("scratch", limits.scratch.is_none_or(|size| size >= ByteSize(64 << 10)), "64K")
 }
 

@@ -73,6 +73,8 @@ pub struct ServerSettings {
     pub allowed_origins: Vec<String>,
     pub jwt_public_key: Option<String>,
     pub ticket_lifetime: Span,
+    pub requests_per_minute: u32,
+    pub failed_sign_ins_per_minute: u32,
     pub preview_url: Option<String>,
     pub editor_idle_timeout: Span,
 }
@@ -254,6 +256,8 @@ impl Default for ServerSettings {
             allowed_origins: Vec::new(),
             jwt_public_key: None,
             ticket_lifetime: Span(Duration::from_secs(30)),
+            requests_per_minute: 1_200_000,
+            failed_sign_ins_per_minute: 600,
             preview_url: None,
             editor_idle_timeout: Span(Duration::from_mins(10)),
         }

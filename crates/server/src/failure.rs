@@ -5,7 +5,10 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use belljar_protocol::{Code, Error, Reply};
-use http::{HeaderValue, header::WWW_AUTHENTICATE};
+use http::{
+    HeaderValue,
+    header::{RETRY_AFTER, WWW_AUTHENTICATE},
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -61,7 +64,7 @@ struct FieldDetail {
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let Self { mut error, place } = self;
-        let code = error.code;
+        let (code, retry_after) = (error.code, error.retry_after);
         if code == Code::Invalid {
             shorten(&mut error.message);
         }
@@ -81,6 +84,9 @@ impl IntoResponse for Failure {
             // Not `Basic`: a browser would keep that password and add it to other sites' requests.
             response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }
+        response
+            .headers_mut()
+            .extend(retry_after.map(|seconds| (RETRY_AFTER, HeaderValue::from(seconds))));
         response
     }
 }

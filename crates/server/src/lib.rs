@@ -88,7 +88,7 @@ impl Server {
         let (api_key, key) = auth::api_key(options.api_key, manager.home().state())?;
         manager.register_secret(&api_key);
         let app = Arc::new(App {
-            credentials: Credentials::new(&api_key, jwt, settings.ticket_lifetime.0),
+            credentials: Credentials::new(&api_key, jwt, manager.settings()),
             conversations: belljar_agent::Conversations::new(manager.clone()),
             console: options.console,
             sites,

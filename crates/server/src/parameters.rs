@@ -1,22 +1,26 @@
 //! Reads a call's parameters, with errors that name the field.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt::Display, time::Duration};
 
 use axum::{
     body::{Body, Bytes, HttpBody},
     extract::{FromRequestParts, RawPathParams},
 };
-use belljar_protocol::{ByteSize, Code, Error, Result};
+use belljar_protocol::{ByteSize, Code, Error, Result, json::check_values};
 use http::{Uri, request::Parts};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+use tokio::time::timeout;
 
 use crate::{auth, failure::Failure};
 
 pub type Fields = Map<String, Value>;
 
-pub async fn bytes(body: Body, limit: usize) -> Result<Bytes> {
+/// How long a body that is held in memory may bring nothing.
+const STALL: Duration = Duration::from_mins(2);
+
+pub async fn bytes(mut body: Body, limit: usize) -> Result<Bytes> {
     let too_large = || {
         let limit = ByteSize(limit as u64).rounded();
         Error::new(Code::TooLarge, format_args!("the body is larger than the limit of {limit}"))
@@ -24,11 +28,17 @@ pub async fn bytes(body: Body, limit: usize) -> Result<Bytes> {
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
-    match Limited::new(body, limit).collect().await {
-        Ok(collected) => Ok(collected.to_bytes()),
-        Err(error) if error.is::<LengthLimitError>() => Err(too_large()),
-        Err(error) => Err(Error::refused(format_args!("the body was cut short: {error}"))),
+    let cut = |cause: &dyn Display| Error::refused(format_args!("the body was cut short: {cause}"));
+    let (mut chunks, mut length) = (Vec::new(), 0);
+    while let Some(frame) = timeout(STALL, body.frame()).await.map_err(|_| cut(&"it stalled"))? {
+        let chunk = frame.map_err(|error| cut(&error))?.into_data().unwrap_or_default();
+        length += chunk.len();
+        if length > limit {
+            return Err(too_large());
+        }
+        chunks.push(chunk);
     }
+    Ok(if chunks.len() == 1 { chunks.remove(0) } else { chunks.concat().into() })
 }
 
 /// The JSON object in `body`, without its nulls: SDKs send those for whatever is not given. An
@@ -39,6 +49,7 @@ pub async fn json_fields(body: Body, limit: usize) -> Result<Fields> {
     if json.trim_ascii().is_empty() {
         return Ok(Fields::new());
     }
+    check_values(json)?;
     match serde_json::from_slice(json) {
         Ok(Value::Object(mut fields)) => {
             fields.retain(|_, value| !value.is_null());

@@ -1,5 +1,6 @@
 //! JSON-RPC messages, one to a line. Their reader sets the pace, so no peer can fill our memory.
 
+use belljar_protocol::json::check_values;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -25,6 +26,7 @@ impl Message {
             result: Value,
             error: Option<Fault>,
         }
+        check_values(line).map_err(|error| Fault::invalid_request().data(error.to_string()))?;
         let fields = serde_json::from_slice(line).map_err(|error| match error.is_data() {
             true => Fault::invalid_request().data(error.to_string()),
             false => Fault::parse_error().data(error.to_string()),

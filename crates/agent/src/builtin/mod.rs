@@ -8,6 +8,7 @@ mod messages;
 mod model;
 mod prompt;
 pub mod provider;
+mod relay;
 mod retry;
 mod stuck;
 

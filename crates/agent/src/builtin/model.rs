@@ -26,6 +26,7 @@ use tokio::time::sleep;
 
 use super::{
     provider::{self, Target},
+    relay::Relay,
     retry::Failure,
 };
 use crate::{Turn, milliseconds};
@@ -38,7 +39,7 @@ const MAX_ANSWER: usize = 4 << 20;
 
 pub struct Model {
     target: Target,
-    client: Client,
+    http: reqwest::Client,
     prices: Option<Prices>,
 }
 
@@ -65,9 +66,8 @@ pub struct Answer {
 impl Model {
     pub fn new(manager: &Manager, name: Option<&str>) -> Result<Self> {
         let target = provider::resolve(manager, name)?;
-        let client = Client::builder().with_reqwest(http_client(&target.url)?).build();
         let prices = manager.settings().agent.prices.get(&target.name).copied();
-        Ok(Self { client: client.map_err(Error::unavailable)?, target, prices })
+        Ok(Self { http: http_client(&target.url)?, target, prices })
     }
 
     pub fn protocol(&self) -> AdapterKind {
@@ -106,6 +106,23 @@ impl Model {
     async fn attempt(
         &self,
         turn: &Turn,
+        request: ChatRequest,
+        form: Form,
+    ) -> Result<StreamEnd, Failure> {
+        let (relay, http) = Relay::open().map_err(|error| Failure::unsent(&error))?;
+        let client = Client::builder().with_reqwest(http).build();
+        let client = client.map_err(|error| Failure::from(&error))?;
+        tokio::select! {
+            biased;
+            end = self.listen(&client, turn, request, form) => end,
+            failure = relay.carry(&self.http, &self.target.url) => Err(failure),
+        }
+    }
+
+    async fn listen(
+        &self,
+        client: &Client,
+        turn: &Turn,
         mut request: ChatRequest,
         form: Form,
     ) -> Result<StreamEnd, Failure> {
@@ -125,8 +142,7 @@ impl Model {
         if let (Form::Json(schema), AdapterKind::OpenAI) = (form, self.protocol()) {
             options = options.with_response_format(JsonSpec::new("action", schema()));
         }
-        let sent =
-            self.client.exec_chat_stream(self.target.service.clone(), request, Some(&options));
+        let sent = client.exec_chat_stream(self.target.service.clone(), request, Some(&options));
         let mut events = sent.await.map_err(|error| Failure::from(&error))?.stream;
         let mut size = Size::default();
         while let Some(event) = events.next().await {

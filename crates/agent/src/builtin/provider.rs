@@ -112,7 +112,8 @@ pub fn resolve(manager: &Manager, name: Option<&str>) -> Result<Target> {
         _ => provider.protocol,
     };
     let service = ServiceTarget {
-        endpoint: Endpoint::from_owned(url.as_str()),
+        // The library speaks to the relay, which adds TLS.
+        endpoint: Endpoint::from_owned(format!("http{}", &url.as_str()[url.scheme().len()..])),
         // The library insists on one, and servers without keys ignore it.
         auth: AuthData::from_single(key.unwrap_or_else(|| "none".into())),
         model: ModelIden::new(protocol, model.to_owned()),

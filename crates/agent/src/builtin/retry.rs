@@ -58,7 +58,7 @@ impl Failure {
     }
 
     /// Without a status, the error came within a stream.
-    fn answered(status: Option<u16>, headers: &HeaderMap, body: &str) -> Self {
+    pub fn answered(status: Option<u16>, headers: &HeaderMap, body: &str) -> Self {
         let header = |name| headers.get(name)?.to_str().ok();
         let parsed: Value = serde_json::from_str(body).unwrap_or_default();
         let error = parsed.get("error").unwrap_or(&parsed);
@@ -85,7 +85,7 @@ impl Failure {
         Self { reason, is_overflow, retries: if passes { RETRIES } else { 0 }, asked_wait }
     }
 
-    fn unsent(error: &(dyn StdError + 'static)) -> Self {
+    pub fn unsent(error: &(dyn StdError + 'static)) -> Self {
         let cause =
             iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
         let retries = match error.downcast_ref::<reqwest::Error>() {
@@ -99,11 +99,8 @@ impl Failure {
 
 impl From<&genai::Error> for Failure {
     fn from(error: &genai::Error) -> Self {
-        use genai::Error::{ChatResponse, HttpError, StreamParse, WebStream};
+        use genai::Error::{ChatResponse, StreamParse, WebStream};
         match error {
-            HttpError { status, headers, body, .. } => {
-                Self::answered(Some(status.as_u16()), headers, body)
-            }
             ChatResponse { body, .. } => Self::answered(None, &HeaderMap::new(), &body.to_string()),
             WebStream { error, .. } => match error.downcast_ref::<genai::Error>() {
                 Some(inner) => inner.into(),

@@ -78,6 +78,17 @@ pub fn hide_mentions(text: &str) -> String {
     safe
 }
 
+#[test]
+fn fuzz_parts_stay_within_their_size() {
+    belljar_fuzz::text(
+        &["Hi @team, é\n```rust\nlet a = `@b`;\n```\n| a | `@c` |\n|-|-|\n&#64;d"],
+        |text| {
+            let parts = split(&without_mentions(text), 20);
+            assert!(parts.len() <= MAX_PARTS && parts.iter().all(|part| part.len() <= 20 + 120));
+        },
+    );
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

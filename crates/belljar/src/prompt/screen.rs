@@ -201,3 +201,18 @@ fn a_prompt_at_any_point_changes_nothing() {
         assert!(shown(&all) == shown(output.as_bytes()), "after {:?}", &output[..cut]);
     }
 }
+
+#[test]
+fn fuzz_a_prompt_passes_on_what_it_interrupted() {
+    let size = TerminalSize { cols: 12, rows: 5 };
+    let seeds = [
+        "$ vi\r\n\x1b[?1049h\x1b[2;4r\x1b[3;2H\x1b[48;5;200m日本\x1b[4hé\x1b(0q\x1b]0;t\x07\x1b[1",
+    ];
+    belljar_fuzz::bytes(&seeds, |output| {
+        let mut screen = Screen::default();
+        screen.observe(output, size);
+        screen.take();
+        let restored = screen.restore(TerminalSize { cols: 7, ..size });
+        assert!(restored.ends_with(&output[finished(output)..]));
+    });
+}

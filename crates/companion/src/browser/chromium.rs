@@ -59,8 +59,9 @@ impl Chromium {
             Err(error) if Display::is_missing(&error) => None,
             Err(error) => return Err(error),
         };
+        let chosen = choices.borrow().clone();
         let Launched { process, commands, messages, log } =
-            launch::start(program, &choices.borrow(), display.is_some())?;
+            launch::start(program, chosen, display.is_some()).await?;
         let chromium = Rc::new(Self {
             cdp: Cdp::new(commands),
             memory: memory.clone(),

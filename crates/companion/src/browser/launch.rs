@@ -103,7 +103,7 @@ const DISABLED_FEATURES: &[&str] = &[
 ];
 
 /// What a restart may choose in place of the variables.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct Choices {
     pub locale: Option<String>,
     pub file_dialogs: Option<bool>,
@@ -152,10 +152,13 @@ impl Process {
     }
 }
 
-pub fn start(program: &Path, choices: &Choices, headed: bool) -> Result<Launched> {
-    let arguments = arguments(choices, headed)?;
-    let started = prepare_profile(choices).and_then(|()| spawn(program, &arguments, choices));
-    started.map_err(|error| Error::failed(format_args!("the browser cannot start: {error}")))
+pub async fn start(program: &'static Path, choices: Choices, headed: bool) -> Result<Launched> {
+    let arguments = arguments(&choices, headed)?;
+    let start =
+        move || prepare_profile(&choices).and_then(|()| spawn(program, &arguments, &choices));
+    crate::start::aside(start)
+        .await
+        .map_err(|error| Error::failed(format_args!("the browser cannot start: {error}")))
 }
 
 fn arguments(choices: &Choices, headed: bool) -> Result<Vec<String>> {

@@ -11,6 +11,7 @@ mod tables;
 
 use std::{
     io::{self, Read, Write},
+    os::unix::process::ExitStatusExt,
     panic,
     process::Stdio,
     rc::Rc,
@@ -23,7 +24,7 @@ use belljar_protocol::{
     convert::{ConvertDocument, ConvertToMarkdown, Document, Parts, Source},
     wire,
 };
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 use tokio::{io::AsyncWriteExt, process::Command, sync::Semaphore, time::timeout};
 
@@ -59,13 +60,10 @@ pub async fn html_to_markdown(html: String, address: String) -> Result<String> {
 
 async fn run(job: Job) -> Result<Document> {
     let _turn = WORKERS.acquire().await.map_err(Error::failed)?;
-    let mut worker = Command::new("/proc/self/exe")
-        .arg(CONVERT)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .kill_on_drop(true)
-        .spawn()
+    let mut command = Command::new("/proc/self/exe");
+    command.arg(CONVERT).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut worker = crate::start::aside(move || command.kill_on_drop(true).spawn())
+        .await
         .map_err(|error| Error::failed(format_args!("the converter cannot start: {error}")))?;
     let mut input = worker.stdin.take().expect("piped");
     let ended = timeout(MAX_TIME, async {
@@ -88,6 +86,13 @@ async fn run(job: Job) -> Result<Document> {
         Err(_) if said.contains("memory allocation of") => Err(Error::new(
             Code::TooLarge,
             format_args!("the conversion needs more memory than its {} GiB", MAX_MEMORY >> 30),
+        )),
+        Err(_) if said.contains("overflowed its stack") => {
+            Err(Error::refused("the document is nested too deeply to be read"))
+        }
+        Err(_) if ended.status.signal() == Some(Signal::KILL.as_raw()) => Err(Error::new(
+            Code::TooLarge,
+            "the converter was killed, most likely at the sandbox's memory limit (limits.memory)",
         )),
         Err(_) => Err(Error::refused(format_args!("the converter crashed ({})", ended.status))),
     }

@@ -60,7 +60,8 @@ impl Display {
         let mut running = running.lock().await;
         if let Some(server) = running.as_ref().filter(|server| is_alive(&server.x)) {
             if !is_alive(&server.window_manager) {
-                server.window_manager.replace(start_window_manager()?);
+                let started = start_window_manager().await?;
+                server.window_manager.replace(started);
             }
             return Ok(Self(server.clone()));
         }
@@ -139,7 +140,8 @@ impl Server {
         command.args(["-rfbport", "-1", "-rfbunixpath", VNC_SOCKET, "-SecurityTypes", "None"]);
         command.args(["-AlwaysShared", "-AcceptSetDesktopSize=0", "-UseBlacklist=0"]);
         command.args(["-SendPrimary=0", "-desktop", "Belljar", "-Log", "*:stderr:0"]);
-        let mut x = spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log))?;
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log);
+        let mut x = spawn(command).await?;
 
         let mut lines = BufReader::new(x.stdout.as_mut().expect("it is piped")).lines();
         let Ok(Ok(Some(_))) = timeout(PATIENCE, lines.next_line()).await else {
@@ -147,7 +149,7 @@ impl Server {
             return Err(unstarted(format!("Xvnc said {:?}", log.trim())));
         };
         // Nothing waits for it: it adopts the windows that came first.
-        let window_manager = start_window_manager()?.into();
+        let window_manager = start_window_manager().await?.into();
         Ok(Self { x: x.into(), window_manager, released: Notify::new() })
     }
 }
@@ -160,19 +162,20 @@ fn prepare() -> io::Result<fs::File> {
     fs::File::create(LOG)
 }
 
-fn start_window_manager() -> Result<Child> {
+async fn start_window_manager() -> Result<Child> {
     let mut command = Command::new("openbox");
     command.args(["--sm-disable", "--config-file", WINDOW_RULES]);
     command.env("DISPLAY", Display::NAME).env("XDG_CACHE_HOME", FOLDER);
     // It would parse the locale's key sequences at its start, and again at each change to a key.
     command.env("XCOMPOSEFILE", "/dev/null");
-    spawn(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()))
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    spawn(command).await
 }
 
 /// Starts a program of the desktop component, which ends when its `Child` is dropped.
-pub(super) fn spawn(command: &mut Command) -> Result<Child> {
-    command.current_dir("/").kill_on_drop(true).spawn().map_err(|error| {
-        let program = command.as_std().get_program().display();
+pub(super) async fn spawn(mut command: Command) -> Result<Child> {
+    let program = command.as_std().get_program().display().to_string();
+    crate::start::aside(move || command.current_dir("/").kill_on_drop(true).spawn()).await.map_err(|error| {
         match Errno::from_io_error(&error) {
             Some(Errno::NOENT) => Error::missing_component(COMPONENT),
             // The gate's answer.

@@ -49,7 +49,9 @@ impl Encoder {
         let unwritable =
             |error| Error::invalid("save_path", format_args!("{}: {error}", video.path.display()));
         let file = open(video.path).map_err(unwritable)?;
-        let mut ffmpeg = spawn(command(source, video).stdout(file))?;
+        let mut ffmpeg = command(source, video);
+        ffmpeg.stdout(file);
+        let mut ffmpeg = spawn(ffmpeg).await?;
         let input = ffmpeg.stdin.take();
         let mut lines = BufReader::new(ffmpeg.stderr.take().expect("it is piped")).lines();
 

@@ -11,7 +11,7 @@ mod picture;
 mod recording;
 mod screen;
 
-use std::{net::Ipv4Addr, rc::Rc};
+use std::{net::Ipv4Addr, rc::Rc, sync::Arc, time::Duration};
 
 use belljar_protocol::{
     Code, Error, Reply, Result, Serves,
@@ -27,7 +27,7 @@ use tokio::{
     net::{TcpStream, UnixStream},
     sync::Mutex,
     task::spawn_local,
-    time::sleep,
+    time::{sleep, timeout},
 };
 
 pub use self::display::Display;
@@ -37,13 +37,16 @@ use crate::{
     routes::Routes,
 };
 
+/// Only to detect a hang.
+const LONGEST_TURN: Duration = Duration::from_mins(5);
+
 pub struct Desktop {
     browser: Rc<Browser>,
     /// The DevTools path, which is new at each start, of the last browser that was seen on screen.
     shown: Mutex<String>,
     recorder: Recorder,
     /// Held during an action, so that the events of two never mix.
-    hands: Mutex<()>,
+    hands: Arc<Mutex<()>>,
 }
 
 /// Keeps the display and the browser on it running.
@@ -58,7 +61,7 @@ impl Desktop {
             browser,
             shown: Mutex::default(),
             recorder: Recorder::default(),
-            hands: Mutex::default(),
+            hands: Arc::default(),
         }
     }
 
@@ -137,9 +140,15 @@ impl Desktop {
                 None
             }
             Action::Input(input) => {
-                let _alone = self.hands.lock().await;
                 let seat = self.seat().await?;
-                seat.display.on_screen(|screen| input.send(screen)).await?;
+                let turn = timeout(LONGEST_TURN, self.hands.clone().lock_owned()).await;
+                let turn = turn.map_err(|_| Error::refused("an earlier action has not ended"))?;
+                // The thread outlives a call that has given up on it, so it holds the turn itself.
+                let send = move |screen: &_| {
+                    let _turn = turn;
+                    input.send(screen)
+                };
+                seat.display.on_screen(send).await?;
                 seat.browser.take_notes()
             }
         };

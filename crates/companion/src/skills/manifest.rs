@@ -152,3 +152,13 @@ fn quoted(yaml: &str) -> String {
     };
     yaml.lines().map(mend).collect()
 }
+
+#[test]
+fn fuzz_line_ends_change_nothing() {
+    let seeds =
+        ["---\nname: pdf\ndescription: Use for: é\ntags: [a, {b: 1}]\nmore: |\n  x\n---\n\nText\n"];
+    belljar_fuzz::text(&seeds, |text| {
+        let clean = text.replace('\r', "");
+        assert_eq!(parse(&clean.replace('\n', "\r\n")), parse(&clean));
+    });
+}

@@ -29,7 +29,7 @@ use self::{
 };
 use crate::{
     checks,
-    guard::{Action, Caller, REFUSED_HINT},
+    guard::{Action, Caller, REFUSED_HINT, joined},
     routes::Routes,
     saved,
     service::Service,
@@ -109,12 +109,13 @@ impl Bash {
         } else if command.refused.get() {
             Some(REFUSED_HINT)
         } else if streams.iter().any(|stream| stream.cut().is_some()) {
-            Some("The output was shortened. /v1/bash/output has all of it, from offset 0.")
+            Some("The output was shortened. /v1/bash/output has all that is kept, from offset 0.")
         } else if waits && info.status == CommandStatus::Running {
             Some("The command is still running. Follow it with /v1/bash/output.")
         } else {
-            advice.as_deref()
+            None
         };
+        let hint = joined([advice, hint.map(Into::into)]);
         let result = BashExecResult {
             session_id,
             command: info,
@@ -123,7 +124,7 @@ impl Bash {
             offset,
             stderr_offset,
         };
-        Ok(answer::with_output(&Reply::ok(result).with_hint(hint.map(Into::into)), streams))
+        Ok(answer::with_output(&Reply::ok(result).with_hint(hint), streams))
     }
 
     /// The command that `exec` repeats while that waits for approval, and its session's id.
@@ -199,7 +200,8 @@ impl Bash {
             Excerpt::new(&command.stdout.spool, stdout, None).await,
             Excerpt::new(&command.stderr.spool, stderr, None).await,
         ];
-        let hint = command.action.waiting().filter(|_| command.is_running());
+        let advice = command.action.advice(command.info().exit_code);
+        let hint = command.action.waiting().filter(|_| command.is_running()).or(advice);
         Ok(answer::with_output(&Reply::ok(result).with_hint(hint), streams))
     }
 

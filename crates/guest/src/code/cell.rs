@@ -25,7 +25,7 @@ use super::{
     process::{Launch, Runtime},
     sessions::Session,
 };
-use crate::guard::{Action, Caller, Origin, REFUSED, Sample};
+use crate::guard::{Action, Caller, Origin, REFUSED, Sample, joined};
 
 const NOT_RUN: &str = "No part of the cell ran. Its error says why.";
 const REPLACED: &str = "The session's interpreter had ended, so a new one ran this cell. The \
@@ -180,9 +180,7 @@ impl Cell {
         }
         slot.take_if(|used| !used.process.is_alive() || order.keep == Keep::Nothing);
         scratch.into_iter().for_each(|scratch| drop(spawn_blocking(move || drop(scratch))));
-        let outcome = outcome?;
-        let hint = was_replaced.then(|| REPLACED.into()).or(action.advice(outcome.exit_code));
-        Ok(Outcome { hint, ..outcome })
+        Ok(Outcome { hint: was_replaced.then(|| REPLACED.into()), ..outcome? })
     }
 
     fn launch(&self, code: &Code, folder: &Path) -> Result<Interpreter> {
@@ -195,8 +193,8 @@ impl Cell {
     }
 
     /// The one place where a cell ends.
-    fn end(&self, ending: Result<Outcome>) {
-        match &ending {
+    fn end(&self, mut ending: Result<Outcome>) {
+        match &mut ending {
             Ok(Outcome { status, outputs, exit_code, hint, .. }) => {
                 let mut sample = Sample::default();
                 outputs.iter().for_each(|output| sample.add(output.plain().as_bytes()));
@@ -207,6 +205,7 @@ impl Cell {
                     _ => "completed",
                 };
                 self.action.end(status, *exit_code, sample.into_text());
+                *hint = joined([hint.take(), self.action.advice(*exit_code)]);
             }
             Err(error) => self.action.end("failed", None, error.to_string()),
         }

@@ -2,12 +2,18 @@
 
 use std::cell::{RefCell, RefMut};
 
-use belljar_protocol::code::{CellOutput, OutputType};
+use belljar_protocol::{
+    code::{CellOutput, OutputType},
+    json::count_values,
+};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use tokio::sync::watch;
 
-use super::outputs::{Outputs, Stream};
+use super::outputs::{MAX_RICH, Outputs, Stream};
+
+/// About what one value of JSON takes once it is parsed.
+const VALUE_SIZE: usize = 64;
 
 #[derive(Default)]
 pub struct Inbox {
@@ -83,6 +89,8 @@ impl Inbox {
                 self.progress.send_modify(change);
             }
         };
+        let size = json.len().max(count_values(json.as_bytes()) * VALUE_SIZE);
+        let json = if size > MAX_RICH { "" } else { json };
         let parsed = serde_json::from_str::<Content>(json);
         let (is_whole, content) = (parsed.is_ok(), parsed.unwrap_or_default());
         let mut outputs = self.outputs();
@@ -98,7 +106,7 @@ impl Inbox {
                 for data in content.payload.into_iter().filter_map(|payload| payload.data) {
                     let (output_type, data) = (OutputType::DisplayData, Some(data));
                     let page = CellOutput { output_type, data, ..CellOutput::default() };
-                    outputs.add(page, None, json.len());
+                    outputs.add(page, None, size);
                 }
             }
             "clear_output" if content.wait => outputs.stale = true,
@@ -118,8 +126,8 @@ impl Inbox {
                 };
                 let id = content.transient.display_id;
                 match kind {
-                    "update_display_data" => outputs.update(output, id.as_deref(), json.len()),
-                    _ => outputs.add(output, id, json.len()),
+                    "update_display_data" => outputs.update(output, id.as_deref(), size),
+                    _ => outputs.add(output, id, size),
                 }
             }
             _ => {}

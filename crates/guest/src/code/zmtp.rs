@@ -92,3 +92,23 @@ fn add_frame(bytes: &mut Vec<u8>, flags: u8, body: &[u8]) {
     }
     bytes.extend_from_slice(body);
 }
+
+#[test]
+fn fuzz_no_message_is_over_its_limit() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+    let mut seed = Vec::new();
+    for (flags, size) in [(MORE, 9), (MORE, 300), (0, 0), (0, 70)] {
+        add_frame(&mut seed, flags, &vec![1; size]);
+    }
+    belljar_fuzz::bytes(&[seed], |bytes| {
+        runtime.block_on(async {
+            let (ours, mut theirs) = UnixStream::pair().unwrap();
+            theirs.write_all(bytes).await.unwrap();
+            drop(theirs);
+            let mut reader = Reader(BufReader::new(ours.into_split().0));
+            while let Ok(frames) = reader.receive(100).await {
+                assert!(frames.len() <= MAX_FRAMES && frames.concat().len() <= 100);
+            }
+        });
+    });
+}

@@ -201,6 +201,21 @@ impl Reader<'_> {
     }
 }
 
+#[test]
+fn fuzz_an_edit_changes_only_its_settings() {
+    let seeds = [
+        "[core]\n\tbare = false\n\tpager = \"less \\\"x\\\"\" ; note\n[remote \"o\\\"\"]\n\turl = a\\\n b\n",
+        "\u{feff}# top\r\n[a.b] flag\r\n[alias] x = !y # z\r\n  last = 1\\",
+    ];
+    belljar_fuzz::bytes(&seeds, |text| {
+        let Some(mut settings) = parse(text).filter(|all| !all.is_empty()) else { return };
+        let moved = [settings.remove(text.len() % settings.len())];
+        assert_eq!(parse(&edit(text, &moved, &[])).as_ref(), Some(&settings));
+        settings.extend(moved.clone());
+        assert_eq!(parse(&edit(text, &moved, &moved)), Some(settings));
+    });
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

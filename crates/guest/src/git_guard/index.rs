@@ -39,3 +39,14 @@ pub fn gitlinks(index: &[u8], hash_length: usize) -> impl Iterator<Item = PathBu
     });
     entries.flatten()
 }
+
+#[test]
+fn fuzz_no_index_names_more_than_it_has_entries() {
+    let index = |version: u8, path: &[u8]| {
+        let entry = [&[0; MODE_AT][..], &GITLINK.to_be_bytes(), &[0; 32], &[0, 3], path].concat();
+        [&b"DIRC\0\0\0"[..], &[version, 0, 0, 0, 1], &entry, &entry].concat()
+    };
+    let seeds = [index(2, b"sub\0\0\0\0\0\0\0"), index(4, b"\0sub\0")];
+    assert!(seeds.iter().all(|seed| gitlinks(seed, 20).eq([PathBuf::from("sub")])));
+    belljar_fuzz::bytes(&seeds, |index| assert!(gitlinks(index, 20).count() <= index.len() / 62));
+}

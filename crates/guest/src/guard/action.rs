@@ -16,6 +16,7 @@ use tokio::{
 };
 
 use super::{Guard, Question, step::Stage};
+use crate::limits::{Limits, Mark};
 
 /// The exit code of a command that was not allowed to run.
 pub const REFUSED: i32 = 126;
@@ -34,6 +35,9 @@ pub struct Action {
     pub unstarted_code: Cell<i32>,
     /// A likely cause, should the command fail.
     advice: RefCell<Option<String>>,
+    start: Option<Mark>,
+    /// The limit that it turned out to have reached.
+    limit: RefCell<Option<String>>,
     waits: watch::Sender<Waits>,
     pub(super) withdrawal: Notify,
     pub(super) is_service: Cell<bool>,
@@ -84,6 +88,8 @@ impl Action {
             ended: Cell::new(false),
             unstarted_code: REFUSED.into(),
             advice: RefCell::default(),
+            start: pass.and(guard.limits.get()).map(Limits::mark),
+            limit: RefCell::default(),
             waits: watch::Sender::default(),
             withdrawal: Notify::new(),
             is_service: Cell::new(false),
@@ -174,9 +180,10 @@ impl Action {
         self.advice.replace(advice);
     }
 
-    /// What may explain that it ended with `exit_code`.
+    /// What may explain that it ended with `exit_code`. Ask after [`Self::end`].
     pub fn advice(&self, exit_code: Option<i32>) -> Option<String> {
-        self.advice.borrow().clone().filter(|_| exit_code.is_some_and(|code| code != 0))
+        let failed = exit_code.is_some_and(|code| code != 0);
+        self.limit.borrow().clone().or(self.advice.borrow().clone().filter(|_| failed))
     }
 
     /// Fails the `execve` of each of its processes that waits for a person.
@@ -263,6 +270,10 @@ impl Action {
     pub fn end(&self, status: &str, exit_code: Option<i32>, output: String) {
         self.stage.replace(Stage::Ended);
         if let (false, Some(action)) = (self.ended.replace(true), self.number()) {
+            if let Some((limits, start)) = self.guard.limits.get().zip(self.start) {
+                let failed = status == "completed" && exit_code != Some(0);
+                self.limit.replace(limits.reached(start, failed, &output));
+            }
             let ending =
                 Ending { status: status.into(), exit_code, folder: self.folder.take(), output };
             self.guard.report(Report::Ended { action, ending });
@@ -274,4 +285,9 @@ impl Drop for Action {
     fn drop(&mut self) {
         self.end("failed", None, String::new());
     }
+}
+
+/// One hint from those that apply.
+pub fn joined(parts: impl IntoIterator<Item = Option<String>>) -> Option<String> {
+    parts.into_iter().flatten().reduce(|hint, part| hint + " " + &part)
 }

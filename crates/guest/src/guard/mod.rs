@@ -15,7 +15,8 @@ use std::{
 };
 
 use belljar_protocol::{
-    Error, Result, Serves,
+    Error, Reply, Result, Serves,
+    control::StopWriting,
     guard::{Decision, GuardChannel, MAX_LINE, Report, Ruling},
     wire::{self, Body},
 };
@@ -24,13 +25,13 @@ use http::Response;
 use tokio::sync::mpsc;
 
 pub use self::{
-    action::{Action, Caller, REFUSED, REFUSED_HINT},
+    action::{Action, Caller, REFUSED, REFUSED_HINT, joined},
     client::Client,
     gate::{Origin, watch},
     sample::Sample,
     step::step_title,
 };
-use crate::{routes::Routes, service::Service, tracker::Tracker};
+use crate::{limits::Limits, routes::Routes, service::Service, tracker::Tracker};
 
 pub struct Guard {
     pub reports: mpsc::UnboundedSender<Report>,
@@ -38,6 +39,8 @@ pub struct Guard {
     unopened: Cell<Option<Body>>,
     /// Set at the start, unless checkpoints are off.
     pub tracker: OnceCell<Rc<Tracker>>,
+    /// Set at the start.
+    pub limits: OnceCell<Limits>,
     broken: Cell<bool>,
     last_ticket: Cell<u64>,
     asking: RefCell<HashMap<u64, mpsc::UnboundedSender<Decision>>>,
@@ -54,6 +57,12 @@ impl Service for Guard {
     fn register(self: Rc<Self>, routes: &mut Routes) {
         routes.streaming(&self, Self::open);
         routes.json(&self, async |_, call| links::resolve(call).await);
+        routes.json(&self, async |this, order: StopWriting| {
+            if let Some(limits) = this.limits.get() {
+                limits.stop_writing(order).await;
+            }
+            Ok(Reply::ok(()))
+        });
     }
 }
 
@@ -64,6 +73,7 @@ impl Guard {
             reports,
             unopened: Cell::new(Some(body)),
             tracker: OnceCell::new(),
+            limits: OnceCell::new(),
             broken: Cell::new(false),
             last_ticket: Cell::new(0),
             asking: RefCell::default(),

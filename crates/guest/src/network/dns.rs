@@ -114,3 +114,14 @@ fn a_cut_query_is_ignored() {
     assert_eq!(Query::parse(packet).unwrap().name, "a.test");
     assert!((0..packet.len()).all(|length| Query::parse(&packet[..length]).is_none()));
 }
+
+#[test]
+fn fuzz_a_reply_repeats_its_question() {
+    let seed = b"ID\x01\x00\0\x01\0\0\0\0\0\x01\x01A\x04test\0\0\x01\0\x01\0\0\x29";
+    belljar_fuzz::bytes(&[seed], |packet| {
+        let Some(query) = Query::parse(packet) else { return };
+        let end = query.start.len();
+        let reply = query.reply(&Answer::Address(Ipv4Addr::LOCALHOST));
+        assert_eq!((&reply[..2], &reply[HEADER..end]), (&packet[..2], &packet[HEADER..end]));
+    });
+}

@@ -98,10 +98,10 @@ impl Relay {
             if let Some(notice) = about_git.filter(|_| code == work_tree::GIT_FAILURE) {
                 caller.send(notice).await;
             }
+            action.end(status, Some(code), caller.sample());
             if let Some(advice) = action.advice(Some(code)) {
                 caller.send(Frame::Control(Control::Notice(advice))).await;
             }
-            action.end(status, Some(code), caller.sample());
             if let Some(tracker) = relay.workload.guard.tracker() {
                 tracker.caught_up().await;
             }

@@ -14,11 +14,11 @@ use tokio::time::timeout;
 use super::{
     Shells,
     command::{Command, KEPT_WHOLE, Order},
-    observe::{self, advice, fetch_advice, hint, settle},
+    observe::{self, advice, fetch_advice, settle},
     resolve_folder,
     session::{Keyboard, Session},
 };
-use crate::guard::{Action, Caller};
+use crate::guard::{Action, Caller, joined};
 
 /// Characters of output in a reply: by default, and at most.
 const TRUNCATED: u64 = 30_000;
@@ -77,7 +77,7 @@ impl Shells {
             let most = if call.truncate { TRUNCATED } else { UNTRUNCATED };
             let (output, cut) = observe::output(&session, &command, most).await;
             let cut = cut.map(|offset| fetch_advice(&session, &command, offset));
-            let hint = hint([ignored, advice(&session, Some(&command), &progress), cut]);
+            let hint = joined([ignored, advice(&session, Some(&command), &progress), cut]);
             let result = ShellCommandResult {
                 session_id: session.id.clone(),
                 command: command.text.clone(),
@@ -247,7 +247,7 @@ async fn describe(session: &Session, command: Option<Rc<Command>>) -> Reply<Shel
         None if session.typed_status.get().is_none() => (String::new(), None),
         None => (session.display.borrow_mut().screen.text(), None),
     };
-    let hint = hint([advice(session, command.as_deref(), &progress), cut]);
+    let hint = joined([advice(session, command.as_deref(), &progress), cut]);
     let result = ShellViewResult {
         session_id: session.id.clone(),
         command: command.map(|command| command.text.clone()),

@@ -12,6 +12,8 @@ mod echo;
 mod events;
 mod exec;
 mod exports;
+#[cfg(test)]
+mod fuzz;
 pub mod input_probe;
 mod observe;
 mod plain;

@@ -9,7 +9,7 @@ use super::{
     command::{Command, Outcome},
     session::Session,
 };
-use crate::guard::{Caller, REFUSED_HINT};
+use crate::guard::{Caller, REFUSED_HINT, joined};
 
 const FIRST_LOOK: Duration = Duration::from_millis(20);
 const SLOWEST_LOOK: Duration = Duration::from_millis(60);
@@ -106,15 +106,11 @@ pub fn advice(
             return command?.action.advice(progress.exit_code);
         }
     };
-    Some(advice.into())
+    joined([Some(advice.into()), command.and_then(|command| command.action.advice(None))])
 }
 
 pub fn fetch_advice(session: &Session, command: &Command, offset: u64) -> String {
     let call =
         serde_json::json!({"id": session.id, "command_number": command.number, "offset": offset});
     format!("The middle of the output was left out. Fetch it from /v1/shell/output with {call}.")
-}
-
-pub fn hint(parts: impl IntoIterator<Item = Option<String>>) -> Option<String> {
-    parts.into_iter().flatten().reduce(|hint, part| hint + " " + &part)
 }

@@ -124,7 +124,10 @@ fn prepare(jail: &Jail, mount: &Mount, source: Option<OwnedFd>) -> io::Result<Op
             Some(new_filesystem("overlay", &overlay_options(layer, None, source, 1)?, attributes)?)
         }
         Kind::Memory { bytes } => {
-            Some(new_filesystem("tmpfs", &[format!("size={bytes}"), "mode=1777".into()], inert)?)
+            // An empty file takes memory too, which the size leaves out and no kill frees.
+            let files = format!("nr_inodes={}", (bytes / 4096).max(1024));
+            let options = [format!("size={bytes}"), files, "mode=1777".into()];
+            Some(new_filesystem("tmpfs", &options, inert)?)
         }
         Kind::Terminals => {
             // The machine has a few thousand terminals in all.

@@ -11,6 +11,8 @@ use super::renames::Rename;
 
 /// In one commit.
 const MAX_RENAMED: usize = 1000;
+/// Of the paths and link targets in one commit, which stay in memory until its end.
+const MAX_NAMES: usize = 1 << 30;
 
 /// Edits whose chunks are hashed and compressed. Any number of threads can do that at once.
 pub struct Prepared {
@@ -48,6 +50,7 @@ pub struct Intake {
     /// What the guest may still make us keep.
     bytes_left: u64,
     edits_left: u64,
+    names_left: usize,
     /// Folders that got a cache tag.
     pub tagged: Vec<Vec<u8>>,
     pub renamed: Vec<Rename>,
@@ -69,6 +72,7 @@ impl Intake {
             // The guest counts blocks, which a compressing filesystem has fewer of.
             bytes_left: max_size.saturating_mul(2),
             edits_left: 4 * MAX_FILES as u64,
+            names_left: MAX_NAMES,
             tagged: Vec::new(),
             renamed: Vec::new(),
         }
@@ -80,7 +84,13 @@ impl Intake {
         Prepared { edits, chunks }: Prepared,
     ) -> io::Result<()> {
         let mut chunks = chunks.into_iter();
-        for edit in edits.decode()? {
+        let decoded = edits.decode()?;
+        let content =
+            |edit: &Edit<'_>| if let Edit::Chunk(_, bytes) = edit { bytes.len() } else { 0 };
+        let names = edits.size() - decoded.iter().map(content).sum::<usize>();
+        self.names_left =
+            self.names_left.checked_sub(names).ok_or_else(|| malformed("over 1 GiB of paths"))?;
+        for edit in decoded {
             self.edits_left =
                 self.edits_left.checked_sub(1).ok_or_else(|| malformed("too many edits"))?;
             match edit {
@@ -180,4 +190,72 @@ impl Intake {
 
 fn malformed(what: &str) -> io::Error {
     io::Error::other(format!("the sandbox sent {what}"))
+}
+
+#[test]
+fn fuzz_edits_make_a_whole_tree_that_stays_in_the_workspace() {
+    use belljar_protocol::{
+        tracker::{self, Batch, Frame, Message},
+        wire,
+    };
+    use futures_util::{FutureExt, StreamExt};
+
+    let folder = tempfile::tempdir().unwrap();
+    let objects =
+        &mut belljar_store::content::History::<Tree>::open(folder.path()).unwrap().objects;
+    let take = |objects: &mut Objects, base, payload: &[u8]| {
+        let length = u32::try_from(payload.len() + 1).unwrap().to_be_bytes();
+        let mut frames =
+            tracker::read::<Message>(wire::full([&length[..], &[0], payload].concat()));
+        let Some(Some(Ok(Frame::Edits(edits)))) = frames.next().now_or_never() else {
+            unreachable!()
+        };
+        let mut intake = Intake::new(base, 1 << 30);
+        intake.add(objects, Prepared::new(edits)?)?;
+        intake.finish(objects)
+    };
+    let payload = |edits: &[Edit<'_>]| {
+        let mut batch = Batch::default();
+        edits.iter().for_each(|edit| batch.push(*edit));
+        batch.take().slice(5..)
+    };
+    let close = |size| Edit::Close { mode: 0o644, size };
+    let seeds = [
+        payload(&[
+            Edit::Folder(b"dir", 0o755),
+            Edit::Open(b"dir/a"),
+            Edit::Chunk(0, b"text"),
+            close(4),
+        ]),
+        payload(&[Edit::Open(b"sparse"), Edit::Chunk(2, b"end"), close(2 * CHUNK + 3)]),
+        payload(&[Edit::Symlink(b"dir/link", b"../.."), Edit::Fifo(b"dir/link/pipe", 0o600)]),
+        payload(&[
+            Edit::HardLink(b"b", b"dir/a"),
+            Edit::Moved(b"c/d", b"dir/a"),
+            Edit::Remove(b"dir"),
+        ]),
+        payload(&[Edit::Renamed(b"dir", b"other"), Edit::Open(b"dir/CACHEDIR.TAG"), close(0)]),
+    ];
+    let base = take(objects, Tree::empty(), &seeds[0]).unwrap();
+    belljar_fuzz::bytes(&seeds, |payload| {
+        objects.scratch(|objects| {
+            let Ok(tree) = take(objects, base, payload) else { return };
+            // The first change is the workspace's own mode.
+            for change in objects.diff(base, tree).unwrap().iter().filter(|it| !it.path.is_empty())
+            {
+                let mut names = change.path.split(|byte| *byte == b'/');
+                assert!(
+                    names.all(|name| !matches!(name, b"" | b"." | b"..") && !name.contains(&0))
+                );
+                if let Some(Node::File(file)) = &change.after {
+                    assert_eq!(file.mode & !MODE_BITS, 0);
+                    for (number, chunk) in objects.chunks(file).unwrap() {
+                        assert!(
+                            number * CHUNK + objects.get(chunk).unwrap().len() as u64 <= file.size
+                        );
+                    }
+                }
+            }
+        });
+    });
 }

@@ -200,3 +200,33 @@ fn quoted(prefix: &str, path: &[u8]) -> String {
     };
     format!("\"{prefix}{}\"", path.iter().map(escape).collect::<String>())
 }
+
+#[test]
+fn fuzz_hunks_lead_from_the_old_text_to_the_new() {
+    let seeds = ["one\ntwo\r\nthree\n\n-four\n+five\n@@ six\n\\ 7\n8\n9\n10\n11\n12\n13\n14\nlast"];
+    belljar_fuzz::cases(4, |random| {
+        let (old, new, mut patch) = (random.mutant(&seeds), random.mutant(&seeds), Vec::new());
+        hunks(&old, &new, &mut patch).unwrap();
+        let lines = |text| <[u8]>::split_inclusive(text, |byte| *byte == b'\n');
+        let old_lines = Vec::from_iter(lines(&old));
+        let (mut made, mut at, mut last) = (Vec::<u8>::new(), 0, b'@');
+        for line in lines(&patch) {
+            match line[0] {
+                b'@' => {
+                    let mut numbers = str::from_utf8(&line[4..]).unwrap().split([',', ' ']);
+                    let first: usize = numbers.next().unwrap().parse().unwrap();
+                    let start = first - usize::from(numbers.next() != Some("0"));
+                    made.extend(old_lines[at..start].concat());
+                    at = start;
+                }
+                b'\\' if last != b'-' => _ = made.pop(),
+                b' ' | b'+' => made.extend(&line[1..]),
+                _ => {}
+            }
+            at += usize::from(matches!(line[0], b' ' | b'-'));
+            last = line[0];
+        }
+        made.extend(old_lines[at..].concat());
+        assert!(made == new, "from \"{}\" to \"{}\"", old.escape_ascii(), new.escape_ascii());
+    });
+}

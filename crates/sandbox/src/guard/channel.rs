@@ -12,11 +12,12 @@ use belljar_protocol::{
     approval::About,
     companion::{self, InstallCompanion},
     event::Detail,
-    guard::{Decision, GuardChannel, MAX_LINE, Process, Report, Ruling},
+    guard::{Decision, Ending, GuardChannel, MAX_LINE, MAX_OUTPUT, Process, Report, Ruling},
     verdict::{Judgement, Verdict},
     wire::{self, Body},
 };
 use futures_util::StreamExt;
+use http_body_util::BodyExt;
 use hyper::client::conn::http2::SendRequest;
 use tokio::{sync::mpsc::UnboundedSender, task::JoinHandle};
 
@@ -52,15 +53,26 @@ impl Guard {
         network: Arc<Network>,
         companion: &'static [u8],
     ) -> JoinHandle<()> {
-        let (rulings, input) = wire::json_lines();
+        let (rulings, mut unsent) = wire::json_lines();
+        let (to_guest, input) = wire::channel();
         let opened = door::send(guest.clone(), GuardChannel {}, Some(input));
         let (guard, companion, waiting) = (self.clone(), Some(companion), HashMap::new());
         let mut channel = Channel { guard, network, rulings, guest, companion, waiting };
         tokio::spawn(async move {
             let Ok(reports) = opened.await else { return };
             let mut reports = wire::read_json_lines(reports.into_body(), MAX_LINE);
-            while let Some(Ok(report)) = reports.next().await {
-                channel.take(report);
+            // A guest that takes no rulings is not heard either, so they cannot pile up.
+            loop {
+                tokio::select! {
+                    biased;
+                    Some(Ok(lines)) = unsent.frame() => {
+                        _ = to_guest.send(Ok(lines.into_data().unwrap_or_default())).await;
+                    }
+                    report = reports.next() => match report {
+                        Some(Ok(report)) => channel.take(report),
+                        _ => break,
+                    },
+                }
             }
         })
     }
@@ -109,9 +121,12 @@ impl Channel {
                     tokio::spawn(door::send(self.guest.clone(), InstallCompanion {}, input));
                 }
             }
-            Report::Ended { action, ending } => self.guard.end(action, ending),
-            Report::Typed { action, text } => note(action, Detail::Input { text }),
-            Report::Notice { text } => note(None, Detail::Notice { text }),
+            Report::Ended { action, ending: Ending { status, exit_code, folder, output } } => {
+                let (status, folder, output) = (cut(status), folder.map(cut), cut(output));
+                self.guard.end(action, Ending { status, exit_code, folder, output });
+            }
+            Report::Typed { action, text } => note(action, Detail::Input { text: cut(text) }),
+            Report::Notice { text } => note(None, Detail::Notice { text: cut(text) }),
         }
     }
 
@@ -254,6 +269,12 @@ impl Channel {
             }
         }
     }
+}
+
+/// These wait in memory while the log cannot be written. Our own guest sends none as long.
+fn cut(mut text: String) -> String {
+    text.truncate(text.floor_char_boundary(4 * MAX_OUTPUT));
+    text
 }
 
 /// Nobody is asked about a command that stops in the middle: its writer can only send it again.

@@ -7,6 +7,8 @@ mod channel;
 mod commands;
 mod files;
 pub mod follow;
+#[cfg(test)]
+mod fuzz;
 pub mod named;
 pub mod permission;
 pub mod policies;

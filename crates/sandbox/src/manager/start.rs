@@ -4,7 +4,7 @@ use std::{fs::File, sync::Arc};
 
 use belljar_linux::Step;
 use belljar_policy::Scope;
-use belljar_protocol::{Error, HOME, Result, WORKSPACE};
+use belljar_protocol::{Error, HOME, Result, WORKSPACE, runtime::RuntimeKind};
 use belljar_store::{Role, SandboxRecord};
 use jiff::Timestamp;
 use tokio::runtime::Handle;
@@ -12,6 +12,7 @@ use tokio::runtime::Handle;
 use super::{Manager, runtime_of};
 use crate::{
     Agent, control,
+    disk_watch::DiskWatch,
     guard::{Guard, approvals::Approvals, policies::Source},
     hub::{Means, config::Sources},
     lifecycle_hooks::{self, LifecycleHooks},
@@ -77,6 +78,7 @@ impl Manager {
             tracker: self.tracker_config(record),
             resumable: lasting,
         };
+        let disk = self.disk_watch(record, &launch);
         let Started { process, stream, cgroup, private_folders } =
             self.0.runtimes.start(runtime_of(&record.spec), &launch)?;
         let guest = match Handle::current().block_on(control::handshake(stream)) {
@@ -115,6 +117,7 @@ impl Manager {
             channel,
             idle_timeout: resolved.idle_timeout.filter(|_| record.role != Role::Run),
             time_left: record.expires_at().map(time_left),
+            disk,
         };
         self.keep(record.clone(), owned, tenure);
         lifecycle_hooks::after_ready(&lease);
@@ -145,6 +148,11 @@ impl Manager {
                 tracing::warn!("sandbox {}: {error}", record.id);
             }
         }));
+    }
+
+    fn disk_watch(&self, record: &SandboxRecord, launch: &Launch<'_>) -> Option<DiskWatch> {
+        let kind = self.0.runtimes.get(runtime_of(&record.spec)).ok()?.kind();
+        (kind == RuntimeKind::Native).then(|| DiskWatch::new(launch))
     }
 
     fn check_memory(&self) -> Result<()> {

@@ -118,6 +118,20 @@ pub fn split_port(text: &str) -> Option<(String, Option<u16>)> {
     Some((host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase(), port))
 }
 
+#[test]
+fn fuzz_a_mapping_leads_to_a_path() {
+    let seeds = ["http://*.a.test:81/api/* [::1]:3000/v2/", "a.test 8000", "a.test/x/ b.test:1/y"];
+    belljar_fuzz::text(&seeds, |text| {
+        let (source, target) = text.split_once(' ').unwrap_or_default();
+        if let Ok(mapping) =
+            Mapping::parse(AddMapping { source: source.into(), target: target.into() })
+        {
+            let path = mapping.rewrite(&format!("{}more", mapping.path));
+            assert!(path.starts_with('/') && path.ends_with("more") && !path.contains([' ', '\r']));
+        }
+    });
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

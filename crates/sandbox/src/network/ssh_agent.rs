@@ -119,3 +119,12 @@ async fn write_message(socket: &mut dyn Socket, message: &[u8]) -> io::Result<()
     let length = u32::try_from(message.len()).expect("messages are short");
     socket.write_all(&[&length.to_be_bytes(), message].concat()).await
 }
+
+#[test]
+fn fuzz_a_purpose_is_short_and_printable() {
+    let seeds: [&[u8]; 2] = [b"SSHSIG\0\0\0\x03git", b"\0\0\0\x02id\x32\0\0\0\x04root"];
+    belljar_fuzz::bytes(&seeds, |data| {
+        let shown = purpose(data).unwrap_or_default();
+        assert!(shown.len() < 5 * MAX_NAME && !shown.contains(char::is_control));
+    });
+}

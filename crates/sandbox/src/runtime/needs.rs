@@ -20,6 +20,7 @@ pub fn check(name: &str, kind: RuntimeKind, launch: &Launch<'_>) -> Result<()> {
         (Capability::CpuLimit, "limits.cpus", limits.cpus.is_some()),
         (Capability::ProcessLimit, "limits.processes", limits.processes.is_some()),
         (Capability::ScratchLimit, "limits.scratch", limits.scratch.is_some()),
+        (Capability::DiskLimit, "limits.disk", limits.disk.is_some()),
     ];
     for (capability, field, needed) in needs {
         if needed && !kind.has(capability) {

@@ -5,13 +5,14 @@ mod credentials;
 mod jwt;
 mod key_file;
 mod link_code;
+mod rates;
 mod recognition;
 mod routes;
 pub mod session;
 mod sites;
 mod tickets;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::extract::FromRequestParts;
 use belljar_protocol::{Code, Error, Result};
@@ -67,6 +68,11 @@ pub struct Target {
 impl Caller {
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The key whose allowance it uses. A ticket uses its maker's.
+    fn key(&self) -> &str {
+        self.name.strip_prefix("ticket:").unwrap_or(&self.name)
     }
 
     /// The sandbox to which a listing is limited: the one asked for, or the only one within reach.
@@ -140,6 +146,13 @@ impl Target {
         self.caller.is_revoked(self.manager.store()).unwrap_or(true)
     }
 
+    /// Counts a message on such a connection as a request, and waits until it is allowed.
+    pub async fn pace(&self, app: &App) {
+        while let Err(refusal) = app.credentials.rates.count_request(self.caller.key()) {
+            tokio::time::sleep(Duration::from_secs(refusal.retry_after.unwrap_or(1).into())).await;
+        }
+    }
+
     /// A ticket for this sandbox alone.
     pub fn ticket(&self, app: &App) -> Result<String> {
         self.caller.ticket(app, Some(&self.id))
@@ -150,7 +163,7 @@ impl FromRequestParts<Arc<App>> for Caller {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Answer<Self> {
-        Ok(app.credentials.identify(app.manager.store(), &parts.headers, &parts.uri)?)
+        Ok(app.credentials.admit(app.manager.store(), &parts.headers, &parts.uri)?)
     }
 }
 

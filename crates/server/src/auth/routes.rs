@@ -64,7 +64,7 @@ async fn check(
             .map_err(|error| Error::refused(format_args!("X-Original-URI: {error}")))?,
         None => uri,
     };
-    let caller = app.credentials.identify(app.manager.store(), &headers, &uri)?;
+    let caller = app.credentials.admit(app.manager.store(), &headers, &uri)?;
     caller.require(path.take("sandbox").as_deref())?;
     Ok(Json(Checked { status: "ok" }))
 }

@@ -93,11 +93,13 @@ async fn begin(State(app): app::State, headers: HeaderMap, body: Body) -> Answer
             (sessions.link.redeem(&code), "that link was used already, or has expired")
         }
         (None, Some(key)) => {
+            app.credentials.allow_api_key()?;
             (app.credentials.is_api_key(key.trim()), "that is not this server's API key")
         }
         _ => return Err(Error::invalid("key", "give either `key` or `code`").into()),
     };
     if !is_valid {
+        app.credentials.rates.count_failure()?;
         return Err(Error::new(Code::Unauthorized, refusal).into());
     }
     let value = random_id(32);

@@ -19,7 +19,7 @@ use axum::{
         sse::{Event, KeepAlive},
     },
 };
-use belljar_protocol::{Error, lock, random_id};
+use belljar_protocol::{Error, json::check_values, lock, random_id};
 use belljar_tools::Toolbox;
 use futures_util::{SinkExt, StreamExt, stream};
 use http::{StatusCode, Uri, header::ALLOW};
@@ -126,11 +126,11 @@ pub(super) async fn socket(
     let upgrade =
         upgrade.protocols(["mcp"]).max_message_size(MAX_MESSAGE).max_frame_size(MAX_MESSAGE);
     upgrade.on_upgrade(async move |socket| {
-        app.closing.run_until_cancelled(converse(socket, tools)).await;
+        app.closing.run_until_cancelled(converse(&app, socket, tools)).await;
     })
 }
 
-async fn converse(socket: WebSocket, Tools { toolbox, target }: Tools) {
+async fn converse(app: &App, socket: WebSocket, Tools { toolbox, target }: Tools) {
     let ((mut sink, mut source), (requests, mut replies)) = (socket.split(), start(toolbox));
     let (unreadable, mut complaints) = mpsc::channel(1);
     let inward = async {
@@ -138,7 +138,10 @@ async fn converse(socket: WebSocket, Tools { toolbox, target }: Tools) {
             if target.is_revoked() {
                 break;
             } else if let Message::Text(_) | Message::Binary(_) = message {
-                match serde_json::from_slice(&message.into_data()) {
+                target.pace(app).await;
+                let json = message.into_data();
+                let parse = |()| serde_json::from_slice(&json).map_err(Error::refused);
+                match check_values(&json).and_then(parse) {
                     Ok(request) => _ = requests.send(request).await,
                     Err(error) => _ = unreadable.send(error).await,
                 }

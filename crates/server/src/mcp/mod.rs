@@ -8,11 +8,11 @@ mod servers;
 use std::sync::Arc;
 
 use axum::{
-    body::{Body, Bytes, to_bytes},
+    body::{Body, Bytes},
     extract::{FromRequestParts, Request},
     routing::{get, post},
 };
-use belljar_protocol::{Code, Error, Method, Result};
+use belljar_protocol::{Method, Result, json::check_values};
 use belljar_tools::Toolbox;
 use http::{
     HeaderValue, StatusCode,
@@ -33,7 +33,7 @@ use crate::{
     auth::Target,
     endpoint::{Endpoint, Endpoints},
     failure::{Answer, Failure},
-    parameters::Query,
+    parameters::{self, Query},
 };
 
 const MAX_MESSAGE: usize = 64 << 20;
@@ -122,8 +122,6 @@ async fn message(tools: Tools, request: Request) -> Answer {
 }
 
 async fn read(body: Body) -> Result<Bytes> {
-    to_bytes(body, MAX_MESSAGE).await.map_err(|error| {
-        let limit = MAX_MESSAGE >> 20;
-        Error::new(Code::TooLarge, format_args!("{error}; a message has at most {limit} MiB"))
-    })
+    let message = parameters::bytes(body, MAX_MESSAGE).await?;
+    check_values(&message).map(|()| message)
 }

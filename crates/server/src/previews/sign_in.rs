@@ -103,7 +103,7 @@ fn by_key(app: &App, form: &[u8]) -> Result<Caller> {
     let key = form_urlencoded::parse(form).find(|(name, _)| name == "key");
     let header = key.and_then(|(_, key)| format!("Bearer {}", key.trim()).parse().ok());
     let headers = HeaderMap::from_iter(header.map(|header| (AUTHORIZATION, header)));
-    app.credentials.identify(app.manager.store(), &headers, &Uri::default())
+    app.credentials.admit(app.manager.store(), &headers, &Uri::default())
 }
 
 fn begin_session(app: &App, caller: &Caller, next: &str) -> Response {

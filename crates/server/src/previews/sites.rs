@@ -71,7 +71,7 @@ pub async fn serve(app: &App, site: Site, request: Request) -> Result<Response> 
     let visitor = cookies::ours(headers)
         .filter(|_| is_own)
         .find_map(|value| app.holder(&format!("visit {site}"), value));
-    let identify = || app.credentials.identify(app.manager.store(), headers, &uri);
+    let identify = || app.credentials.admit(app.manager.store(), headers, &uri);
     let caller = match visitor.map_or_else(identify, Ok) {
         Ok(caller) => caller,
         Err(error) if error.code != Code::Unauthorized => return Err(error),
@@ -96,7 +96,7 @@ fn from_query(app: &App, site: &Site, uri: &Uri) -> Option<Caller> {
     let mut tickets = query_pairs(uri).filter(|(name, _)| name == "ticket");
     tickets
         .find_map(|(_, ticket)| app.holder(&format!("enter {site}"), &ticket))
-        .or_else(|| app.credentials.identify(app.manager.store(), &HeaderMap::new(), uri).ok())
+        .or_else(|| app.credentials.admit(app.manager.store(), &HeaderMap::new(), uri).ok())
 }
 
 /// Whether the browser vouches that the user, or a page of `origin`, made the request.

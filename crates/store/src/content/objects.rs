@@ -224,8 +224,12 @@ impl Objects {
             return inherited.objects().packed(hash);
         }
         let Place { offset, kind, stored, size } = self.place(hash)?;
+        let in_pack = self.committed.bytes.saturating_add(self.written);
+        if offset + u64::from(stored) > in_pack.saturating_add(self.buffer.len() as u64) {
+            return Err(damaged("an object lies beyond the pack"));
+        }
         let mut bytes = vec![0; stored as usize];
-        match offset.checked_sub(self.committed.bytes + self.written) {
+        match offset.checked_sub(in_pack) {
             Some(start) => {
                 let start = usize::try_from(start).expect("within the buffer");
                 bytes.copy_from_slice(&self.buffer[start..][..stored as usize]);
@@ -248,7 +252,11 @@ impl Objects {
         if self.loaded == self.committed {
             return Ok(());
         }
-        let mut entries = vec![0; (self.committed.objects - self.loaded.objects) * INDEX_ENTRY];
+        let listed = self.index.metadata()?.len() / INDEX_ENTRY as u64;
+        let count = self.committed.objects.checked_sub(self.loaded.objects);
+        let count = count.filter(|_| self.committed.objects as u64 <= listed);
+        let mut entries =
+            vec![0; count.ok_or_else(|| damaged("its index is short"))? * INDEX_ENTRY];
         self.index.read_exact_at(&mut entries, (self.loaded.objects * INDEX_ENTRY) as u64)?;
         self.places.reserve(entries.len() / INDEX_ENTRY);
         self.places.extend(decode(&entries, self.loaded.bytes));

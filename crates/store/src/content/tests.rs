@@ -127,3 +127,34 @@ fn two_users_follow_each_others_commits_and_rewrites() {
     other.release();
     assert_eq!(whole_trees(folder.path()), [new, last]);
 }
+
+#[test]
+fn fuzz_a_damaged_store_gives_an_error_and_never_wrong_content() {
+    let folder = tempfile::tempdir().unwrap();
+    let long = "long".repeat(100);
+    let mut history = History::open(folder.path()).unwrap();
+    commit(&mut history, "a=first");
+    commit(&mut history, &format!("a=second d/b={long}"));
+    drop(history);
+    let files = ["pack.0", "index.0", "journal", "synced"].map(|name| folder.path().join(name));
+    let files = files.map(|path| (fs::read(&path).unwrap(), path));
+    let read_all = || -> std::io::Result<()> {
+        let mut history = History::<Tree>::open(folder.path())?;
+        for tree in history.entries().to_vec() {
+            for change in history.objects.diff(Tree::empty(), tree)? {
+                if let Some(Node::File(file)) = change.after {
+                    let content = String::from_utf8(history.objects.read(&file)?).unwrap();
+                    assert!(["first", "second", &long].contains(&&*content));
+                }
+            }
+        }
+        Ok(())
+    };
+    read_all().unwrap();
+    belljar_fuzz::cases(4, |random| {
+        files.iter().for_each(|(whole, path)| fs::write(path, whole).unwrap());
+        let (whole, path) = random.pick(&files);
+        fs::write(path, random.mutant(&[whole])).unwrap();
+        read_all().ok();
+    });
+}

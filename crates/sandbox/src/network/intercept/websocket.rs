@@ -71,3 +71,18 @@ async fn messages(
         client.flush().await?;
     }
 }
+
+#[test]
+fn fuzz_no_secret_gets_through() {
+    use futures_util::FutureExt;
+    let mask = Mask::new(["sk-0123456789"].into_iter());
+    let seed = b"\x01\x06sk-012\x89\x01p\x80\x073456789\x82\x7e\0\x0dsk-0123456789";
+    belljar_fuzz::bytes(&[seed], |frames| {
+        let (mut passed, mut again) = (Vec::new(), Vec::new());
+        messages(frames, &mut passed, &mask).now_or_never().unwrap().unwrap_err();
+        // What was passed on is whole messages, with nothing left to overwrite.
+        messages(&passed[..], &mut again, &mask).now_or_never().unwrap().unwrap_err();
+        assert_eq!(passed, again);
+        assert!(frames != seed || memchr::memmem::find(&passed, b"0123").is_none());
+    });
+}

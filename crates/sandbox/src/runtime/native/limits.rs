@@ -22,6 +22,7 @@ pub struct InForce {
     pub cpus: Option<f64>,
     pub processes: u64,
     pub scratch: u64,
+    pub disk: Option<ByteSize>,
 }
 
 impl InForce {
@@ -34,6 +35,7 @@ impl InForce {
             cpus: asked.cpus.map(|cpus| cpus.min(*MACHINE_CORES as f64)),
             processes: asked.processes.unwrap_or(DEFAULT_PROCESSES),
             scratch: asked.scratch.map_or(half(memory), |size| size.0),
+            disk: asked.disk,
         }
     }
 
@@ -50,6 +52,7 @@ impl From<InForce> for Limits {
             cpus: limits.cpus,
             processes: Some(limits.processes),
             scratch: Some(ByteSize(limits.scratch)),
+            disk: limits.disk,
         }
     }
 }
