@@ -2,15 +2,15 @@
 
     @pytest.fixture(scope="module")
     def place():
-        with Place("box", settings='[runtimes.box]\\nkind = "docker"', spec={"image": "x"}) as place:
-            yield place
+        with Place("box", settings='[runtimes.box]\\nkind = "docker"', spec={"image": "x"}) as it:
+            yield it
 
     class TestBox(Conformance, NetworkConformance):
         pass
 
 The sandbox needs `sh` and the usual commands, such as busybox has. What a runtime declares that it
-lacks, it must refuse. Each test of `NetworkConformance` runs in a network namespace of its own, with
-a new installation there, so the engine must be in reach by a Unix socket.
+lacks, it must refuse. Each test of `NetworkConformance` runs in a network namespace of its own,
+with a new installation there, so the engine must be in reach by a Unix socket.
 """
 
 import contextlib
@@ -252,8 +252,9 @@ class Conformance:
         with place.create(workspace="mounted") as sandbox:
             sandbox.sh("echo 1 >f")
             sandbox.sh("echo 2 >f")
+            sandbox.stop()
+            undone = place.belljar.run("undo", cwd=project)
         assert (project / "f").stat().st_uid == place.belljar.uid
-        undone = place.belljar.run("undo", cwd=project, env={"BELLJAR_RUNTIME": place.runtime})
         assert (project / "f").read_text() == "1\n", undone.stderr
 
     def test_memory_is_limited_or_refused(self, place):

@@ -22,9 +22,9 @@ def test_create_exec_stop_and_rm_need_no_server(each_user):
     assert processes_with(seconds) == []
     rows = [line.split() for line in each_user.run("ls").stdout.splitlines()]
     assert [row[:2] + row[3:] for row in rows] == [
-        ["ID", "STATE", "WORKSPACE", "LABELS"],
-        [sandbox, "stopped", "-", "team=a"],
-        [other, "running", str(each_user.workspace)],
+        ["ID", "STATE", "RUNTIME", "WORKSPACE", "LABELS"],
+        [sandbox, "stopped", "native", "-", "team=a"],
+        [other, "running", "native", str(each_user.workspace)],
     ]
     assert each_user.run("exec", "-C", "/", sandbox, "cat", "workspace/f").stdout == "v\n"
 

@@ -182,7 +182,7 @@ async fn dispatch(command: Command) -> Result<u8> {
         Command::Diff(args) => diff::run(&manager()?, args).await?,
         Command::Checkpoint(args) => checkpoints::take(&manager()?, args).await?,
         Command::Checkpoints(args) => checkpoints::list(&manager()?, args).await?,
-        Command::Serve(args) => serve::run(manager()?, args).await?,
+        Command::Serve(args) => serve::run(manager_with(|it| args.adjust(it))?, args).await?,
         Command::Mcp(args) => commands::mcp::run(&manager()?, args).await?,
         Command::Create(args) => create::run(&manager()?, args).await?,
         Command::Apply(args) => return apply::run(&manager()?, args).await,
@@ -211,11 +211,16 @@ async fn dispatch(command: Command) -> Result<u8> {
 }
 
 fn manager() -> Result<Manager> {
+    manager_with(|_| {})
+}
+
+fn manager_with(adjust: impl FnOnce(&mut Settings)) -> Result<Manager> {
     // Each running sandbox takes five descriptors, and the usual soft limit is 1,024.
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     let home = Home::locate()?;
-    let settings = Settings::load(&home)?;
+    let mut settings = Settings::load(&home)?;
+    adjust(&mut settings);
     let manager = Manager::new(home, settings, &GUEST, belljar_tools::operations_of)?;
     let given = ["BELLJAR_API_KEY", "SANDBOX_API_KEY"].map(|name| env::var(name).ok());
     for key in

@@ -14,10 +14,12 @@ use std::{
     io,
     os::{fd::AsFd, unix::net},
     rc::Rc,
+    sync::OnceLock,
 };
 
 use belljar_protocol::{
     companion::{CONVERT, NAME},
+    control::Contained,
     wire::{self, ThisThread},
 };
 use hyper::service::service_fn;
@@ -26,11 +28,17 @@ use tokio::{net::UnixStream, task::LocalSet};
 
 use crate::routes::Routes;
 
+/// Unset in Belljar's own jail. The guest passes it as the one argument.
+static CONTAINED: OnceLock<Contained> = OnceLock::new();
+
 fn main() -> io::Result<()> {
     // Started from a descriptor, it would go by that number.
     std::fs::write("/proc/self/comm", NAME).ok();
     if std::env::args_os().nth(1).is_some_and(|argument| argument == CONVERT) {
         return convert::work();
+    }
+    if let Some(contained) = serde_json::from_str(&std::env::args().nth(1).unwrap_or_default())? {
+        CONTAINED.get_or_init(|| contained).places.clone().adopt();
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = LocalSet::new().block_on(&runtime, serve());

@@ -13,10 +13,10 @@ use std::{
 
 use belljar_linux::sealed;
 use belljar_protocol::{
-    Error, Info, Operation, Reply, Result, Serves, Visitor, WORKSPACE,
+    Error, Info, Operation, Reply, Result, Serves, Visitor,
     companion::{InstallCompanion, NAME, SERVES},
     guard::Report,
-    visit_operations,
+    places, visit_operations,
     wire::{self, Body, ThisThread},
 };
 use futures_util::TryStreamExt;
@@ -40,7 +40,7 @@ use crate::{
 };
 
 /// What it and its children write to standard error.
-const LOG: &str = "/run/companion.log";
+const LOG: &str = "companion.log";
 
 pub struct Companion {
     workload: Weak<Workload>,
@@ -106,7 +106,8 @@ impl Companion {
         let answer = connection.send_request(request).await.map_err(|_| {
             Error::failed(format_args!(
                 "the program that serves this call ended before it answered, perhaps for lack of \
-                 memory (see {LOG}); the next call starts it again"
+                 memory (see {}); the next call starts it again",
+                places::here().in_run(LOG)
             ))
         })?;
         wire::checked(answer.map(wire::incoming)).await
@@ -129,12 +130,14 @@ impl Companion {
         let executable = executable.map_err(|error| io::Error::other(error.to_string()))?;
         let (ours, theirs) = net::UnixStream::pair()?;
         // The workload may have put a pipe there.
-        std::fs::remove_file(LOG).ok();
-        let log = File::create_new(LOG)?;
+        let log = places::here().in_run(LOG);
+        std::fs::remove_file(&log).ok();
+        let log = File::create_new(log)?;
+        let contained = serde_json::to_string(&workload.config.contained)?;
         let child = workload.spawn(&Program {
-            argv: &["/proc/self/fd/3".as_ref()],
+            argv: &["/proc/self/fd/3".as_ref(), contained.as_ref()],
             env: &workload.config.env,
-            folder: Path::new(WORKSPACE),
+            folder: Path::new(places::workspace()),
             descriptors: &[
                 (theirs.as_fd(), 0),
                 (log.as_fd(), 1),

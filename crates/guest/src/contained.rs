@@ -8,12 +8,13 @@ use std::{
     process::ExitCode,
 };
 
-use belljar_linux::{Step, descriptors, seccomp::Filter};
+use belljar_linux::{Step, descriptors, gate, seccomp::Filter};
 use belljar_protocol::{
     Error, Result,
     control::{Contained, GuestConfig, IMAGE_PATH, Startup},
 };
 use rustix::{
+    fs::{CWD, Mode, OFlags, ResolveFlags, openat2},
     process::{self, DumpableBehavior},
     stdio,
 };
@@ -23,7 +24,8 @@ use crate::lifecycle;
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub fn main() -> ExitCode {
-    let Ok((input, output)) = take_stream() else { return ExitCode::FAILURE };
+    let taken = take_stream().inspect_err(|error| eprintln!("the guest cannot start: {error}"));
+    let Ok((input, output)) = taken else { return ExitCode::FAILURE };
     let answer = |message: &Startup| _ = (&output).write_all(&Startup::encode(message));
     let serve = || {
         let mut config = Startup::decode(&mut &input).map_err(Error::unavailable)?;
@@ -61,6 +63,7 @@ fn prepare(config: &mut GuestConfig) -> Result<()> {
     config.env.entry("GIT_CONFIG_SYSTEM".into()).or_insert(git_settings);
     add_image_variables(config);
     furnish(&mut contained).and_then(|()| confine(config)).map_err(Error::unavailable)?;
+    check_kernel(&contained)?;
     config.contained = Some(contained);
     Ok(())
 }
@@ -99,4 +102,25 @@ fn confine(config: &GuestConfig) -> belljar_linux::Result<()> {
     rustix::thread::set_no_new_privs(true).step(|| "give up gaining privileges")?;
     let files_belong_to_root = process::geteuid().is_root() && !config.host_folders.is_empty();
     Filter::sandbox(files_belong_to_root).install().step(|| "install the seccomp filter")
+}
+
+/// A kernel in user space, such as gVisor, has only a part of Linux.
+fn check_kernel(contained: &Contained) -> Result<()> {
+    if let Err(error) = openat2(CWD, "/", OFlags::PATH, Mode::empty(), ResolveFlags::empty()) {
+        return Err(Error::unavailable(format_args!(
+            "this runtime's kernel lacks openat2 ({error}), without which a link could lead file \
+             calls and undo astray; choose another runtime, or a release of gVisor that has it"
+        )));
+    }
+    match contained.exec_gate.then(gate::probe) {
+        Some(Err(error)) if error.raw_os_error() == Some(libc::EBUSY) => Err(Error::unavailable(
+            "the exec gate cannot be set up below another seccomp listener, such as that of \
+             another Belljar sandbox",
+        )),
+        Some(Err(error)) => Err(Error::unavailable(format_args!(
+            "the exec gate cannot be set up, as this runtime's kernel lacks seccomp's user \
+             notification ({error}); to do without it, set exec_gate = false for the runtime"
+        ))),
+        _ => Ok(()),
+    }
 }

@@ -9,13 +9,13 @@ use std::{
 };
 
 use belljar_protocol::{
-    COMPONENTS, Error, Reply, Serves, USER, WORKSPACE,
+    Error, Reply, Serves, USER,
     code::KERNEL_COMPONENT,
     context::{
         ContextDetail, ContextReply, GetContext, Interpreter, Interpreters, System, Tool, ToolGroup,
     },
     observe::GetUsage,
-    wire,
+    places, wire,
 };
 
 use crate::{
@@ -68,8 +68,8 @@ fn describe(env: &Env) -> ContextReply {
             os_version: distribution().unwrap_or_default(),
             arch: ARCH.into(),
             user: USER.into(),
-            home_dir: WORKSPACE.into(),
-            workspace: WORKSPACE.into(),
+            home_dir: places::workspace().into(),
+            workspace: places::workspace().into(),
             timezone: timezone(env),
             occupied_ports: listening_ports().iter().map(u16::to_string).collect(),
         },
@@ -81,8 +81,8 @@ fn describe(env: &Env) -> ContextReply {
     };
     ContextReply {
         reply: Reply::ok(summary(&detail)),
-        home_dir: WORKSPACE.into(),
-        workspace: WORKSPACE.into(),
+        home_dir: places::workspace().into(),
+        workspace: places::workspace().into(),
         version: env!("CARGO_PKG_VERSION").into(),
         detail,
     }
@@ -107,7 +107,7 @@ fn summary(ContextDetail { system, runtime, utils }: &ContextDetail) -> String {
 }
 
 fn kernel() -> String {
-    let library = Path::new(COMPONENTS).join(KERNEL_COMPONENT).join("lib");
+    let library = Path::new(places::components()).join(KERNEL_COMPONENT).join("lib");
     let versions: Vec<_> = python_names().filter(|name| library.join(name).is_dir()).collect();
     match versions.is_empty() {
         true => Error::missing_component(KERNEL_COMPONENT).message,
@@ -149,7 +149,7 @@ fn listening_ports() -> BTreeSet<u16> {
 }
 
 fn find(env: &Env, name: &str) -> Option<PathBuf> {
-    find_program(name.as_ref(), env, Path::new(WORKSPACE)).ok()
+    find_program(name.as_ref(), env, Path::new(places::workspace())).ok()
 }
 
 /// One entry for each distinct file that `commands` lead to.

@@ -14,7 +14,7 @@ use std::{
 };
 
 use belljar_linux::jail;
-use belljar_protocol::WORKSPACE;
+use belljar_protocol::places;
 use globset::{GlobBuilder, GlobMatcher};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 
@@ -68,7 +68,7 @@ impl Pattern {
         let (mut found, mut pending) = (Vec::new(), vec![self.start.clone()]);
         while let Some(relative) = pending.pop() {
             let (path, depth) =
-                (Path::new(WORKSPACE).join(&relative), relative.components().count());
+                (Path::new(places::workspace()).join(&relative), relative.components().count());
             if depth > 0 && self.glob.is_match(&relative) {
                 found.push(relative);
             } else if depth < self.depth && !path.is_symlink() {
@@ -83,7 +83,7 @@ impl Pattern {
 impl Hider {
     /// Returns the watched folders by their watch.
     fn cover_all(&self) -> io::Result<HashMap<i32, PathBuf>> {
-        let (workspace, mut watched) = (Path::new(WORKSPACE), HashMap::new());
+        let (workspace, mut watched) = (Path::new(places::workspace()), HashMap::new());
         let mut watch = |folders: &mut dyn Iterator<Item = &Path>| {
             for folder in folders {
                 let flags = WatchFlags::CREATE | WatchFlags::MOVED_TO | WatchFlags::ONLYDIR;

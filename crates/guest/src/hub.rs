@@ -3,9 +3,10 @@
 use std::{collections::BTreeMap, path::Path, rc::Rc};
 
 use belljar_protocol::{
-    Code, Error, Result, WORKSPACE,
+    Code, Error, Result,
     guard::Pass,
     hub::HoldStep,
+    places,
     wire::{self, Body},
 };
 use http::Response;
@@ -21,7 +22,7 @@ pub async fn hold_step(guard: &Rc<Guard>, call: HoldStep, input: Body) -> Result
     let action = Action::nameless(guard);
     action.stand_for(call.action.map(|action| Pass { action, held: false, is_step: true }));
     action.plan(Kind::Script, &call.title).await;
-    let cleared = action.clearance(Path::new(WORKSPACE), BTreeMap::new()).await;
+    let cleared = action.clearance(Path::new(places::workspace()), BTreeMap::new()).await;
     cleared.map_err(|reason| Error::new(Code::Forbidden, reason))?;
 
     let ((open, answer), guard) = (wire::channel(), guard.clone());

@@ -27,7 +27,7 @@ use crate::{
     service::Service,
     shell::{self, Shells},
     tracker::Tracker,
-    workload::Workload,
+    workload::{Workload, find_program},
 };
 
 /// Threads cost memory in each of hundreds of idle sandboxes.
@@ -42,7 +42,11 @@ struct Guest {
 }
 
 /// `stream` is what it reads and what it writes: two pipes, or one socket.
-pub fn run(config: GuestConfig, stream: [&File; 2], ready: impl FnOnce()) -> Result<()> {
+pub fn run(mut config: GuestConfig, stream: [&File; 2], ready: impl FnOnce()) -> Result<()> {
+    // Many images have no bash.
+    if config.shell == "bash" && find_program("bash".as_ref(), &config.env, "/".as_ref()).is_err() {
+        config.shell = "sh".into();
+    }
     if config.resumable {
         // `run` has no use for the shell, so a machine without it is still of use.
         shell::configured_dialect(&config)?;
@@ -59,14 +63,14 @@ pub fn run(config: GuestConfig, stream: [&File; 2], ready: impl FnOnce()) -> Res
     served
 }
 
-async fn serve(config: GuestConfig, stream: [&File; 2], ready: impl FnOnce()) -> Result<()> {
+async fn serve(mut config: GuestConfig, stream: [&File; 2], ready: impl FnOnce()) -> Result<()> {
     let failed = |error| Error::unavailable(format_args!("the guest cannot start: {error}"));
     let guard = Guard::new();
     guard.limits.get_or_init(|| Limits::new(&config));
     let git_guard = GitGuard::start(&config.host_folders, guard.reports.clone()).map_err(failed)?;
     let tracker =
         Tracker::new(&config, git_guard.clone(), guard.reports.clone()).map_err(failed)?;
-    let network = Network::start(guard.clone(), &config).map_err(failed)?;
+    let network = Network::start(guard.clone(), &mut config).map_err(failed)?;
     let workload =
         Workload::new(config, guard.clone(), git_guard.clone(), network.clone()).map_err(failed)?;
     let services: Vec<Rc<dyn Service>> = vec![

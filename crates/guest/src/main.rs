@@ -30,6 +30,7 @@ mod spool;
 mod tracker;
 mod truncate;
 mod usage;
+mod warden;
 mod workload;
 
 use std::{
@@ -51,8 +52,13 @@ use belljar_protocol::{
 };
 
 fn main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|mode| mode == "contained") {
-        return contained::main();
+    match std::env::args().nth(1).as_deref() {
+        Some("contained") => return contained::main(),
+        Some("warden") => {
+            let ended = warden::run().inspect_err(|error| eprintln!("the warden failed: {error}"));
+            return if ended.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+        }
+        _ => {}
     }
     match launch() {
         Ok(()) => ExitCode::SUCCESS,

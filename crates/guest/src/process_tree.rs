@@ -5,12 +5,18 @@
 use std::{
     collections::{HashMap, HashSet},
     fs,
+    sync::LazyLock,
+    thread,
+    time::{Duration, Instant},
 };
 
 use belljar_protocol::tracker::Moment;
 use rustix::{
     param::clock_ticks_per_second,
-    process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open},
+    process::{
+        Pid, PidfdFlags, Signal, WaitOptions, getpid, kill_process, pidfd_open, pidfd_send_signal,
+        wait,
+    },
     time::{ClockId, clock_gettime},
 };
 use tokio::io::Interest;
@@ -19,6 +25,8 @@ use crate::pty::register;
 
 /// Within this many clock ticks of a moment, ids tell which processes came after it.
 const NEAR: i64 = 100;
+/// A process that waits for a disk that is gone never ends.
+const DYING: Duration = Duration::from_secs(10);
 
 /// A process, told apart from a later one with the same id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -42,12 +50,64 @@ impl Process {
     }
 }
 
+/// Every process of the workload is below it, whether or not it is the first of its namespace.
+pub fn guest() -> Pid {
+    static GUEST: LazyLock<Pid> = LazyLock::new(getpid);
+    *GUEST
+}
+
+/// The workload's processes, parents first as a rule.
+pub fn workload() -> Vec<Pid> {
+    if guest().is_init() {
+        return numbered("/proc").filter(|pid| !pid.is_init()).collect();
+    }
+    // The machine may have thousands of others, so their parents are not read.
+    let (mut found, mut next) = (vec![guest()], 0);
+    while let Some(pid) = found.get(next).map(|pid| pid.as_raw_pid()) {
+        for thread in numbered(&format!("/proc/{pid}/task")) {
+            let list = format!("/proc/{pid}/task/{}/children", thread.as_raw_pid());
+            let children = fs::read_to_string(list).unwrap_or_default();
+            let ids = children.split_whitespace();
+            found.extend(ids.filter_map(|id| Pid::from_raw(id.parse().ok()?)));
+        }
+        next += 1;
+    }
+    found.split_off(1)
+}
+
+fn numbered(folder: &str) -> impl Iterator<Item = Pid> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+}
+
+/// Kills and reaps all that is below this process, a subreaper, and nothing else.
+pub fn end_descendants() {
+    let began = Instant::now();
+    while began.elapsed() < DYING {
+        for process in descendants(guest(), &[]) {
+            // With the handle taken first, the signal cannot reach a stranger who got the id.
+            if let Ok(handle) = pidfd_open(process.pid, PidfdFlags::empty())
+                && process.is_alive()
+            {
+                _ = pidfd_send_signal(handle, Signal::KILL);
+            }
+        }
+        loop {
+            match wait(WaitOptions::NOHANG) {
+                Ok(Some(_)) => {}
+                Ok(None) => break,
+                Err(_) => return,
+            }
+        }
+        // Waiting would hang on a child that was forked after the look.
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
 /// The living processes below `root`, parents first. Those in `spared` are left out, with theirs.
 pub fn descendants(root: Pid, spared: &[Process]) -> Vec<Process> {
     let mut children: HashMap<Pid, Vec<Process>> = HashMap::new();
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
-    for (process, parent) in pids.filter_map(inspect) {
+    for (process, parent) in numbered("/proc").filter_map(inspect) {
         if !spared.contains(&process) {
             children.entry(parent).or_default().push(process);
         }
@@ -134,7 +194,7 @@ pub async fn end_since(since: Moment, is_spared: impl Fn(Pid) -> bool) -> Vec<St
     let mut doomed = Vec::new();
     for _ in 0..32 {
         let before = doomed.len();
-        for process in descendants(Pid::INIT, &[]) {
+        for process in descendants(guest(), &[]) {
             if is_later(&process) && !is_spared(process.pid) && !doomed.contains(&process) {
                 _ = kill_process(process.pid, Signal::STOP);
                 doomed.push(process);

@@ -7,7 +7,7 @@ use crate::routes::Routes;
 /// On the sandbox's own lasting disk: saved sessions, and output too long for memory. The workload
 /// can change what is here, and the disk can be full.
 pub fn state_folder() -> &'static Path {
-    Path::new("/var/lib/belljar")
+    Path::new(&belljar_protocol::places::here().state)
 }
 
 pub trait Service {

@@ -3,8 +3,9 @@
 use std::{cmp::Reverse, fs};
 
 use belljar_protocol::{
-    HOME, USER, WORKSPACE,
+    USER,
     observe::{DiskUsage, ProcessUsage, Usage, percent},
+    places,
 };
 use rustix::{
     fs::statvfs,
@@ -12,9 +13,11 @@ use rustix::{
     time::{ClockId, clock_gettime},
 };
 
+use crate::process_tree;
+
 pub fn measure(rows: usize) -> Usage {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let all = [process_tree::guest()].into_iter().chain(process_tree::workload());
+    let pids = all.map(|pid| pid.as_raw_pid());
     let (mut processes, times): (Vec<_>, Vec<_>) = pids.filter_map(process).unzip();
     let rss_bytes = processes.iter().map(|process| process.rss_bytes).sum();
     processes.sort_by_key(|process| Reverse(process.rss_bytes));
@@ -22,7 +25,8 @@ pub fn measure(rows: usize) -> Usage {
     for process in &mut processes {
         process.fds = fs::read_dir(format!("/proc/{}/fd", process.pid)).map(Iterator::count).ok();
     }
-    let disks = [WORKSPACE, HOME, "/tmp"].into_iter().filter_map(disk).collect();
+    let disks =
+        [places::workspace(), places::home(), "/tmp"].into_iter().filter_map(disk).collect();
     Usage { cpu_usage_usec: times.iter().sum(), rss_bytes, processes, disks }
 }
 

@@ -11,7 +11,7 @@ use std::{
     sync::Arc,
 };
 
-use belljar_linux::spawn::Spawn;
+use belljar_linux::{gate::Extras, spawn::Spawn};
 use belljar_protocol::control::GuestConfig;
 use rustix::{
     fs::{Access, access},
@@ -27,6 +27,7 @@ use crate::{
     git_guard::GitGuard,
     guard::{self, Guard, Origin},
     network::Network,
+    process_tree,
 };
 
 pub struct Workload {
@@ -122,16 +123,27 @@ impl Workload {
             subreaper: program.subreaper,
             limits: &self.limits,
         };
-        let is_draft = crate::tracker::LAYERS.get().is_some();
+        let extras = Extras {
+            hears_renames: crate::tracker::LAYERS.get().is_some(),
+            hears_sockets: self.network.is_fenced(),
+            keeps_dumpable: self.config.contained.is_some(),
+        };
+        let start = || match self.config.contained.as_ref().is_none_or(|it| it.exec_gate) {
+            true => spawn.start_behind_gate(extras).map(|(pid, listener)| (pid, Some(listener))),
+            false => spawn.start().map(|pid| (pid, None)),
+        };
         let (pid, listener) = match &self.git_guard {
-            Some(git_guard) => git_guard.starting(|| spawn.start_behind_gate(is_draft)),
-            None => spawn.start_behind_gate(is_draft),
+            Some(git_guard) => git_guard.starting(start),
+            None => start(),
         }?;
         make_expendable(pid);
         if let Some(tracker) = self.guard.tracker() {
             tracker.spawned(pid, &name.to_string_lossy(), program.origin.is_named());
         }
-        guard::watch(self.guard.clone(), self.network.clone(), listener, program.origin.clone());
+        if let Some(listener) = listener {
+            let origin = program.origin.clone();
+            guard::watch(self.guard.clone(), self.network.clone(), listener, origin);
+        }
         let (sender, exit) = watch::channel(None);
         self.children.borrow_mut().insert(pid, sender);
         Ok(Child { pid, exit })
@@ -140,10 +152,11 @@ impl Workload {
     /// Kills every other process of the sandbox. No task runs until all are gone, or after that
     /// until the caller yields, so sessions are still as they were.
     pub fn kill_all(&self) {
-        assert!(
-            process::getpid().is_init(),
-            "only a sandbox's first process may signal all others"
-        );
+        if !process::getpid().is_init() {
+            process_tree::end_descendants();
+            let killed = Some(128 + Signal::KILL.as_raw());
+            return self.children.take().into_values().for_each(|it| _ = it.send_replace(killed));
+        }
         // To the kernel, "group 1" is every process but the caller.
         process::kill_process_group(Pid::INIT, Signal::KILL).ok();
         self.reap(WaitOptions::empty());

@@ -5,8 +5,12 @@
 
 use std::{
     collections::{HashMap, hash_map::Entry},
+    fs::File,
     io, mem,
-    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd},
+    os::{
+        fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+        unix::fs::FileExt,
+    },
 };
 
 use rustix::{
@@ -15,7 +19,10 @@ use rustix::{
     process::Pid,
 };
 
-use crate::{seccomp::SYS_RENAMEAT, sys::checked};
+use crate::{
+    seccomp::{Filter, SYS_RENAMEAT},
+    sys::checked,
+};
 
 /// Runs each side on the processor that the other is leaving. Since Linux 6.6.
 const SYNC_WAKE_UP: libc::c_ulong = 1;
@@ -24,6 +31,26 @@ const BLOCK: u64 = 4096;
 
 /// Hears of the calls of one started program and all its descendants. Once it is dropped, they fail.
 pub struct Listener(OwnedFd);
+
+/// What a gate does in some sandboxes only.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Extras {
+    pub hears_renames: bool,
+    pub hears_sockets: bool,
+    /// `PR_SET_DUMPABLE` does nothing. A listener without capabilities could not read the
+    /// arguments of an undumpable process, or of its forks.
+    pub keeps_dumpable: bool,
+}
+
+/// Tries whether this kernel can gate. The caller has given up gaining privileges.
+pub fn probe() -> io::Result<()> {
+    // A filter stays with the thread that installs it.
+    let install = || Filter::gate(0, Extras::default()).install_with_listener();
+    let listener = std::thread::spawn(install).join().expect("it does not panic")?;
+    // SAFETY: the descriptor is new, and nothing else owns it.
+    drop(unsafe { OwnedFd::from_raw_fd(listener) });
+    Ok(())
+}
 
 /// A thread that is stopped in a system call.
 #[derive(Debug, Clone, Copy)]
@@ -46,6 +73,8 @@ pub enum Call {
     Rename { base: Option<RawFd>, path: u64 },
     /// `connect`, which is how a sandbox's network leads anywhere.
     Connect { socket: RawFd, address: u64, length: u64 },
+    /// `socket`, for IPv4 or IPv6. `kind` has the flags in it.
+    Socket { family: i32, kind: i32, protocol: i32 },
 }
 
 pub enum Heard {
@@ -104,10 +133,28 @@ impl Listener {
         self.ask(libc::SECCOMP_IOCTL_NOTIF_SEND, &response);
     }
 
+    /// Ends the call with a copy of `descriptor` as its result.
+    pub fn answer_with(&self, stopped: &Stopped, descriptor: BorrowedFd<'_>, close_on_exec: bool) {
+        let addition = libc::seccomp_notif_addfd {
+            id: stopped.id,
+            flags: u32::try_from(libc::SECCOMP_ADDFD_FLAG_SEND).expect("a low bit"),
+            srcfd: descriptor.as_raw_fd().cast_unsigned(),
+            newfd: 0,
+            newfd_flags: if close_on_exec { libc::O_CLOEXEC.cast_unsigned() } else { 0 },
+        };
+        // A signal to the listener would leave the call answered with 0, and no descriptor added.
+        let mask = crate::spawn::set_signal_mask(u64::MAX);
+        let added = self.ask(libc::SECCOMP_IOCTL_NOTIF_ADDFD, &addition);
+        crate::spawn::set_signal_mask(mask);
+        if !added {
+            self.answer(stopped, Err(Errno::MFILE));
+        }
+    }
+
     /// False if the call that `argument` names is over.
     fn ask<T>(&self, request: libc::Ioctl, argument: &T) -> bool {
         loop {
-            // SAFETY: both requests that come here only read one value, of the type passed with them.
+            // SAFETY: the requests that come here only read one value, of the type passed with them.
             match checked(unsafe { libc::ioctl(self.0.as_raw_fd(), request, &raw const *argument) })
             {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -143,6 +190,10 @@ impl From<&libc::seccomp_notif> for Stopped {
                 address: second,
                 length: (third as u32).into(),
             },
+            #[expect(clippy::cast_possible_truncation, reason = "the kernel reads ints")]
+            libc::SYS_socket => {
+                Call::Socket { family: first as i32, kind: second as i32, protocol: third as i32 }
+            }
             _ => Call::Open { how: third },
         };
         let thread = Pid::from_raw(heard.pid.cast_signed()).expect("descendants have an id here");
@@ -208,8 +259,14 @@ impl Memory {
                 let pid = self.thread.as_raw_pid();
                 // SAFETY: writes only to `block`; the other address is the other process's.
                 if unsafe { libc::process_vm_readv(pid, &ours, 1, &theirs, 1, 0) } == -1 {
-                    let error = io::Error::last_os_error();
-                    return Err(Errno::from_io_error(&error).unwrap_or(Errno::IO));
+                    match Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO) {
+                        // Some containers' filters refuse the call, though the right is there.
+                        Errno::PERM | Errno::NOSYS => File::open(format!("/proc/{pid}/mem"))
+                            .map_err(|_| Errno::PERM)?
+                            .read_exact_at(&mut block, start)
+                            .map_err(|_| Errno::FAULT)?,
+                        error => return Err(error),
+                    }
                 }
                 place.insert(block)
             }

@@ -7,6 +7,7 @@ pub mod cgroup;
 pub mod cpu_time;
 pub mod descriptors;
 mod error;
+pub mod fence;
 pub mod gate;
 pub mod jail;
 pub mod mappings;

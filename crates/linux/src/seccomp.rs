@@ -10,7 +10,7 @@ use libc::{
     c_ulong, sock_filter,
 };
 
-use crate::sys::checked;
+use crate::{gate::Extras, sys::checked};
 
 #[cfg(target_arch = "x86_64")]
 const ARCHITECTURE: u32 = 0xC000_003E;
@@ -135,9 +135,8 @@ impl Filter {
     }
 
     /// Stops the calls that a [`Listener`](crate::gate::Listener) hears of, but for an `execve`
-    /// with `pass` as its fourth argument, which the kernel ignores. Renames pass unless
-    /// `hears_renames`.
-    pub(crate) fn gate(pass: u64, hears_renames: bool) -> Self {
+    /// with `pass` as its fourth argument, which the kernel ignores.
+    pub(crate) fn gate(pass: u64, extras: Extras) -> Self {
         let notify = instruction(BPF_RET, SECCOMP_RET_USER_NOTIF, 0, 0);
         let [low, high] =
             [pass & 0xffff_ffff, pass >> 32].map(|half| half.try_into().expect("half"));
@@ -156,11 +155,21 @@ impl Filter {
         filter.on(libc::SYS_linkat, &[notify]);
         #[cfg(target_arch = "x86_64")]
         filter.on(libc::SYS_link, &[notify]);
-        if hears_renames {
+        if extras.hears_renames {
             filter.on(libc::SYS_renameat2, &[notify]);
             filter.on(SYS_RENAMEAT, &[notify]);
             #[cfg(target_arch = "x86_64")]
             filter.on(libc::SYS_rename, &[notify]);
+        }
+        if extras.hears_sockets {
+            let is = |family: i32, skip| jump(BPF_JEQ, family.cast_unsigned(), skip, 0);
+            let families =
+                [argument(0), is(libc::AF_INET, 2), is(libc::AF_INET6, 1), ALLOW, notify];
+            filter.on(libc::SYS_socket, &families);
+        }
+        if extras.keeps_dumpable {
+            let option = libc::PR_SET_DUMPABLE.cast_unsigned();
+            filter.on(libc::SYS_prctl, &[argument(0), jump(BPF_JEQ, option, 0, 1), fail(0), ALLOW]);
         }
         // Spares the usual call for a Unix socket. One that passes unheard finds no way out.
         let unix = u32::try_from(size_of::<libc::sockaddr_un>()).expect("small");
@@ -182,12 +191,18 @@ impl Filter {
 
     /// Applies to this thread and all that it starts.
     pub fn install(&self) -> io::Result<()> {
-        self.install_with(0).map(drop)
+        // Without SPEC_ALLOW, kernels before 5.16 slow every filtered process with SSBD. gVisor
+        // does not know it.
+        match self.install_with(libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW) {
+            Err(error) if error.raw_os_error() == Some(libc::EINVAL) => self.install_with(0),
+            result => result,
+        }
+        .map(drop)
     }
 
     /// Returns the listener's descriptor. Does not allocate.
     pub(crate) fn install_with_listener(&self) -> io::Result<RawFd> {
-        let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+        let listen = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
         // Since Linux 5.19 a call that has been heard need not fail for a signal with a handler.
         let listener = match self
             .install_with(listen | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV)
@@ -201,8 +216,6 @@ impl Filter {
     fn install_with(&self, flags: c_ulong) -> io::Result<c_long> {
         let length = u16::try_from(self.0.len()).expect("filters are short");
         let program = libc::sock_fprog { len: length, filter: self.0.as_ptr().cast_mut() };
-        // Without SPEC_ALLOW, kernels before 5.16 slow every filtered process with SSBD.
-        let flags = flags | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
         // SAFETY: the kernel only reads `program` and the `length` instructions behind it.
         checked(unsafe {
             libc::syscall(

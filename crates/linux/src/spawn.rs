@@ -19,7 +19,11 @@ use rustix::{
     rand::{GetRandomFlags, getrandom},
 };
 
-use crate::{gate::Listener, seccomp::Filter, sys::checked};
+use crate::{
+    gate::{Extras, Listener},
+    seccomp::Filter,
+    sys::checked,
+};
 
 /// A program to start in a new session, with default signal handling.
 pub struct Spawn<'a> {
@@ -65,11 +69,11 @@ impl Spawn<'_> {
     }
 
     /// Like [`Self::start`], but all that the program goes on to execute waits for the listener.
-    pub fn start_behind_gate(&self, hears_renames: bool) -> io::Result<(Pid, Listener)> {
+    pub fn start_behind_gate(&self, extras: Extras) -> io::Result<(Pid, Listener)> {
         let mut pass = [0; 8];
         getrandom(&mut pass, GetRandomFlags::empty())?;
         let pass = u64::from_ne_bytes(pass);
-        let mut gate = Gate { filter: Filter::gate(pass, hears_renames), pass, listener: None };
+        let mut gate = Gate { filter: Filter::gate(pass, extras), pass, listener: None };
         let pid = self.launch(Some(&mut gate)).map_err(|error| match error.raw_os_error() {
             Some(libc::EBUSY) => io::Error::other(
                 "the exec gate cannot be set up below another seccomp listener, such as that of \
@@ -187,7 +191,7 @@ impl Prepared<'_> {
 }
 
 /// Returns the mask from before.
-fn set_signal_mask(mask: u64) -> u64 {
+pub(crate) fn set_signal_mask(mask: u64) -> u64 {
     let mut before = 0u64;
     // SAFETY: both pointers lead to signal sets of the size that is passed.
     unsafe {

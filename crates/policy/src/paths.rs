@@ -11,6 +11,8 @@ use crate::{
 fn absolute<'a>(pattern: &'a str, scope: &Scope) -> Vec<Cow<'a, str>> {
     let pattern = if pattern == "/" { pattern } else { pattern.trim_end_matches('/') };
     let relative = scope.workspaces.first().and_then(|root| below(root, pattern));
+    // Also where the runtime has the workspace elsewhere.
+    let relative = relative.or_else(|| below(belljar_protocol::WORKSPACE, pattern));
     match (pattern.strip_prefix('~'), relative) {
         (Some(rest), _) => vec![format!("{}{rest}", scope.home).into()],
         (_, None) if pattern.starts_with(['/', '*']) => vec![pattern.into()],

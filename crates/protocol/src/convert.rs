@@ -5,9 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::{
-    AbsolutePath, Error, Guarded, Result, Subject, Touch, WORKSPACE, operation::operations,
-};
+use crate::{AbsolutePath, Error, Guarded, Result, Subject, Touch, operation::operations};
 
 operations! {
     /// Convert a web page, PDF, Word, PowerPoint or Excel file, CSV table or notebook to Markdown.
@@ -51,7 +49,7 @@ impl ConvertToMarkdown {
             _ if rest.starts_with("//") => {
                 return Err(invalid("expected a path, or a file:, http:, https: or data: URI"));
             }
-            _ => format!("{WORKSPACE}/{uri}"),
+            _ => format!("{}/{uri}", crate::places::workspace()),
         };
         path.try_into().map(Source::File).map_err(|cause: String| invalid(&cause))
     }

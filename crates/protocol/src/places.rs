@@ -47,3 +47,15 @@ impl Places {
 pub fn here() -> &'static Places {
     HERE.get_or_init(Places::default)
 }
+
+pub fn workspace() -> &'static str {
+    &here().workspace
+}
+
+pub fn home() -> &'static str {
+    &here().home
+}
+
+pub fn components() -> &'static str {
+    &here().components
+}

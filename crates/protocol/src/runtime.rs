@@ -26,6 +26,7 @@ pub enum Capability {
     ExecGate,
     TransparentNetwork,
     NestedSandboxes,
+    Desktop,
     Image,
     Project,
     Mounts,
@@ -65,8 +66,9 @@ pub const TABLE: &[Row] = {
     &[
         row(Isolation, "isolation", &[Native, Docker, Kubernetes, Remote]),
         row(ExecGate, "exec gate", &[Native, Docker, Kubernetes, Remote, Host]),
-        row(TransparentNetwork, "network without proxy variables", &[Native, Remote]),
+        row(TransparentNetwork, "transparent network", &[Native, Remote]),
         row(NestedSandboxes, "nested sandboxes", &[Native, Remote]),
+        row(Desktop, "desktop", &[Native, Docker, Kubernetes, Remote]),
         row(Image, "images", &[Native, Docker, Kubernetes, Remote]),
         row(Project, "mounted project", &[Native, Docker, Host]),
         row(Mounts, "mounts", &[Native, Docker]),

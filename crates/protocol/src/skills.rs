@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{AbsolutePath, Guarded, HOME, Subject, Touch, operation::operations};
+use crate::{AbsolutePath, Guarded, Subject, Touch, operation::operations};
 
 operations! {
     /// Register the skills in a folder, or unpack and register those in a zip file.
@@ -37,9 +37,10 @@ pub struct RegisterSkills {
 impl RegisterSkills {
     /// Where a zip file's skills go, each into a folder with its name.
     pub fn destination(&self) -> String {
-        self.path
-            .as_ref()
-            .map_or_else(|| format!("{HOME}/.local/share/belljar/skills"), ToString::to_string)
+        self.path.as_ref().map_or_else(
+            || format!("{}/.local/share/belljar/skills", crate::places::home()),
+            ToString::to_string,
+        )
     }
 }
 

@@ -29,6 +29,9 @@ pub struct Settings {
     pub sandbox: SandboxSettings,
     /// By name.
     pub runtimes: BTreeMap<String, RuntimeSettings>,
+    /// This process takes requests from others, who get only the runtimes that the user offers.
+    #[serde(skip)]
+    pub serves: bool,
     pub server: ServerSettings,
     pub checkpoints: CheckpointSettings,
     pub agent: AgentSettings,

@@ -74,7 +74,7 @@ fn add_readers(tools: &mut Catalog) {
     );
     tools.add_operation::<DownloadsList>(
         "browser_get_download_list",
-        "List the downloads. They are saved in /workspace/Downloads.",
+        "List the downloads. They are saved in the workspace's Downloads.",
     );
 }
 

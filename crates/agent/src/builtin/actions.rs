@@ -23,7 +23,7 @@ pub const WRITE: &str = "sandbox_shell_write";
 pub const READ: &str = "sandbox_shell_read";
 /// What the guard says, before the id, of a call that waits for a person.
 const WAITING: &str = "belljar: waiting for a person's approval (request ";
-const NEW_SHELL: &str = "Your shell is a new one, in /workspace and without your variables.";
+const NEW_SHELL: &str = "Your shell is a new one, in the workspace and without your variables.";
 /// In seconds, as for a command that needs no approval.
 const PATIENCE: u64 = 50;
 /// For a command to end after Ctrl-C, before its shell is killed.

@@ -31,8 +31,9 @@ not look for a way round it. Do without it, or tell the user why it is needed.
 - Finish with a short answer: what you changed, how you checked it, and what is left.";
 
 pub async fn system(turn: &Turn) -> Result<String> {
-    let mut parts = vec![PART.to_owned()];
-    let file = format!("{WORKSPACE}/AGENTS.md").parse().expect("it is absolute");
+    let workspace = turn.manager.places(&turn.conversation.sandbox)?.workspace;
+    let mut parts = vec![PART.replace(WORKSPACE, &workspace)];
+    let file = format!("{workspace}/AGENTS.md").parse().expect("it is absolute");
     let read = FileRead { file, start_line: None, end_line: None, sudo: false };
     let reply = turn.manager.call(&turn.conversation.sandbox, read).await?;
     if let file::Outcome::Done(rules) = reply.data {

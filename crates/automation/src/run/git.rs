@@ -5,7 +5,7 @@
 //! to another branch nor call the forge's API.
 
 use belljar_protocol::{
-    Error, HOME, Result,
+    Error, Result,
     file::{ChangePolicy, FileDownload, FileUpload},
     random_id,
     sandbox::{PolicyChoice, SandboxSpec},
@@ -115,10 +115,6 @@ impl Checkout {
     }
 }
 
-fn bundle() -> String {
-    format!("{HOME}/tmp/belljar/bundle")
-}
-
 impl Job {
     pub(super) async fn check_out(&mut self) -> Result<()> {
         let Some(checkout) = self.record.checkout.clone() else { return Ok(()) };
@@ -130,7 +126,7 @@ impl Job {
         let env = [
             ("URL", checkout.url.clone()),
             ("BRANCH", checkout.branch.clone()),
-            ("BUNDLE", bundle()),
+            ("BUNDLE", self.bundle(self.sandbox())?),
         ];
         self.step("check it out", self.sandbox(), UNPACK, &env).await?;
         self.save(|record| record.checkout = Some(Checkout { commit: Some(commit), ..checkout }))
@@ -139,7 +135,7 @@ impl Job {
     /// Commits what is left, and pushes the run's branch, never by force. Returns whether the
     /// remote lacked anything.
     pub(super) async fn push(&self, checkout: &Checkout, title: &str) -> Result<bool> {
-        let env = [("TITLE", title.into()), ("BUNDLE", bundle())];
+        let env = [("TITLE", title.into()), ("BUNDLE", self.bundle(self.sandbox())?)];
         if !self.step("commit", self.sandbox(), COMMIT, &env).await?.ends_with("changed") {
             return Ok(false);
         }
@@ -164,7 +160,11 @@ impl Job {
         let (host, port) = (remote.host_str().unwrap_or_default(), remote.port_or_known_default());
         let policy =
             json!({ "extends": "dev", "network": { "allow": [host], "otherwise": "deny" } });
+        // Where the run is, git is too.
+        let run = self.manager.inspect(self.sandbox())?;
         let spec = SandboxSpec {
+            runtime: Some(run.runtime),
+            image: Some(run.image.unwrap_or_default()),
             policy: policy.as_object().cloned().map(PolicyChoice::Inline),
             unattended: Some(true),
             host_ports: Vec::from_iter(
@@ -179,23 +179,28 @@ impl Job {
             remote.set_username("x-access-token").ok();
             remote.set_password(Some(&secret_placeholder(token))).ok();
         }
+        let courier = self.manager.create(spec, None).await?.id;
         let env = [
             ("REMOTE", remote.into()),
             ("REVISION", checkout.revision.clone()),
             ("BRANCH", checkout.branch.clone()),
-            ("BUNDLE", bundle()),
+            ("BUNDLE", self.bundle(&courier)?),
             ("GIT_CONFIG_GLOBAL", "/dev/null".into()),
             ("GIT_TERMINAL_PROMPT", "0".into()),
         ];
-        Ok((self.manager.create(spec, None).await?.id, env))
+        Ok((courier, env))
+    }
+
+    fn bundle(&self, sandbox: &str) -> Result<String> {
+        Ok(format!("{}/tmp/belljar/bundle", self.manager.places(sandbox)?.home))
     }
 
     /// Streams the bundle from one sandbox to the other. The host does not read it.
     async fn carry(&self, from: &str, to: &str) -> Result<()> {
-        let path = bundle().parse().map_err(Error::failed)?;
+        let path = self.bundle(from)?.parse().map_err(Error::failed)?;
         let download = FileDownload { path, change_policy: ChangePolicy::Abort };
         let bytes = self.manager.open(from, download, None).await?.into_body();
-        let upload = FileUpload { path: Some(bundle()), name: None };
+        let upload = FileUpload { path: Some(self.bundle(to)?), name: None };
         let answer = self.manager.open(to, upload, Some(bytes)).await?.into_body();
         let answer: belljar_protocol::Reply<Value> = wire::read_json(answer).await?;
         let cause = || Error::failed(format_args!("cannot copy the commits: {}", answer.message));

@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use belljar_protocol::{
     frame::{self, Control, Frame},
     process::ProcessRun,
-    sandbox::SandboxSpec,
+    runtime::{RuntimeInfo, TABLE},
+    sandbox::{SandboxInfo, SandboxSpec},
 };
 use belljar_sandbox::{Check, Finding, Manager};
 use futures_util::TryStreamExt;
@@ -33,14 +34,36 @@ pub async fn run(manager: &Manager) -> Result<u8> {
             writeln!(out, "{:25} Remedy: {remedy}", "")?;
         }
     }
+    capabilities(&mut out, &manager.runtimes())?;
     Ok(findings.iter().any(|finding| finding.check == Check::Bad).into())
+}
+
+/// A column for each runtime, the default first.
+fn capabilities(out: &mut impl Write, runtimes: &[RuntimeInfo]) -> io::Result<()> {
+    let first = TABLE.iter().map(|row| row.name.len()).max().unwrap_or(0);
+    let mut line = |name: &str, cell: &dyn Fn(&RuntimeInfo) -> String| {
+        let cells = runtimes.iter().map(|it| format!("{:1$}", cell(it), it.name.len().max(3)));
+        writeln!(out, "{name:first$}  {}", cells.collect::<Vec<_>>().join("  ").trim_end())
+    };
+    line("", &|_| String::new())?;
+    line("RUNTIME", &|runtime| runtime.name.clone())?;
+    TABLE.iter().try_for_each(|row| {
+        line(row.name, &|it| {
+            if it.capabilities.contains(&row.capability) { "yes" } else { "no" }.into()
+        })
+    })
 }
 
 /// Starts a real sandbox and runs the configured shell in it.
 async fn trial(manager: &Manager) -> Result<Finding> {
     let began = Instant::now();
-    let id = manager.create_for_run(SandboxSpec::default(), false).await?.id;
-    let shell = &manager.settings().sandbox.shell;
+    let SandboxInfo { id, runtime, image, .. } =
+        manager.create_for_run(SandboxSpec::default(), false).await?;
+    // In an image without bash, the guest makes do with `sh`.
+    let shell = match manager.settings().sandbox.shell.as_str() {
+        "bash" if image.is_some() => "sh",
+        shell => shell,
+    };
     let argv = [shell, "-c", "exit 0"].map(Into::into).into();
     let process = ProcessRun { argv, env: Default::default(), folder: None, terminal: None };
     let (_open, input) = frame::channel();
@@ -58,5 +81,8 @@ async fn trial(manager: &Manager) -> Result<Finding> {
         output?.contains(&Frame::Control(Control::Exit(0))),
         "it starts, but cannot run {shell}; install it, or set sandbox.shell"
     );
-    Ok(Finding::good("sandbox", format!("started and ran {shell} in {} ms", took.as_millis())))
+    Ok(Finding::good(
+        "sandbox",
+        format!("started and ran {shell} in {} ms, on {runtime}", took.as_millis()),
+    ))
 }

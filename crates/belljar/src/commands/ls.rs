@@ -1,7 +1,10 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use belljar_protocol::sandbox::{SandboxInfo, State};
+use belljar_protocol::{
+    runtime::RuntimeKind,
+    sandbox::{SandboxInfo, State},
+};
 use belljar_sandbox::Manager;
 use jiff::Timestamp;
 
@@ -29,7 +32,7 @@ pub fn run(manager: &Manager, args: &Args) -> Result<()> {
     } else if args.quiet {
         sandboxes.iter().try_for_each(|sandbox| writeln!(out, "{}", sandbox.id))?;
     } else {
-        let heading = ["ID", "STATE", "AGE", "WORKSPACE", "LABELS"];
+        let heading = ["ID", "STATE", "AGE", "RUNTIME", "WORKSPACE", "LABELS"];
         table(&mut out, heading, sandboxes.iter().map(row))?;
     }
     Ok(())
@@ -60,7 +63,7 @@ pub fn age(since: Timestamp) -> String {
     }
 }
 
-fn row(sandbox: &SandboxInfo) -> [String; 5] {
+fn row(sandbox: &SandboxInfo) -> [String; 6] {
     let state = match sandbox.state {
         State::Running => "running",
         State::Stopped => "stopped",
@@ -71,5 +74,17 @@ fn row(sandbox: &SandboxInfo) -> [String; 5] {
             + if sandbox.draft { " (draft)" } else { "" };
     let labels: Vec<_> =
         sandbox.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
-    [sandbox.id.clone(), state.into(), age, printable(&workspace), printable(&labels.join(","))]
+    let note = match sandbox.runtime_kind {
+        Some(RuntimeKind::Host) => Some("NO ISOLATION"),
+        _ => sandbox.image.as_deref(),
+    };
+    let runtime = sandbox.runtime.clone() + &note.map(|it| format!(" ({it})")).unwrap_or_default();
+    [
+        sandbox.id.clone(),
+        state.into(),
+        age,
+        printable(&runtime),
+        printable(&workspace),
+        printable(&labels.join(",")),
+    ]
 }

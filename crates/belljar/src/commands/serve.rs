@@ -8,7 +8,8 @@ use std::{
 };
 
 use anyhow::{Result, bail};
-use belljar_sandbox::Manager;
+use belljar_protocol::runtime::Capability;
+use belljar_sandbox::{Manager, Settings};
 use belljar_server::{ConsoleFiles, KeySource, Options, Server};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -28,6 +29,22 @@ pub struct Args {
     /// The folder whose contents API callers may mount [default: none]
     #[arg(long, value_name = "DIR")]
     projects: Option<PathBuf>,
+    /// Where sandboxes run unless they choose [default: from the settings]
+    #[arg(long, value_name = "NAME")]
+    runtime: Option<String>,
+    /// The OCI image of sandboxes that choose none [default: from the settings]
+    #[arg(long, value_name = "IMAGE")]
+    image: Option<String>,
+}
+
+impl Args {
+    pub fn adjust(&self, settings: &mut Settings) {
+        settings.serves = true;
+        if let Some(runtime) = &self.runtime {
+            settings.sandbox.runtime.clone_from(runtime);
+        }
+        settings.sandbox.image = self.image.clone().or(settings.sandbox.image.take());
+    }
 }
 
 pub async fn run(manager: Manager, args: Args) -> Result<()> {
@@ -42,11 +59,16 @@ pub async fn run(manager: Manager, args: Args) -> Result<()> {
         jwt_public_key: variable("JWT_PUBLIC_KEY")?,
         console: CONSOLE,
     };
+    let runtimes = manager.runtimes();
     let server = Server::start(manager, options).await?;
 
     let url = format!("http://{}", server.address);
     for warning in &server.warnings {
         tell(format_args!("{warning}"));
+    }
+    // The default one has spoken for itself.
+    for runtime in runtimes[1..].iter().filter(|it| !it.kind.has(Capability::Isolation)) {
+        tell(format_args!("callers may choose the runtime {}, with NO ISOLATION", runtime.name));
     }
     if !server.address.ip().is_loopback() {
         tell(format_args!("other machines can reach this port, and it has no TLS of its own"));

@@ -18,12 +18,15 @@ use super::{
 };
 
 /// AIO's `/home/gem/Downloads` leads here.
-pub const FOLDER: &str = "/workspace/Downloads";
 const RUNNING: &str = "in_progress";
 const KEPT: usize = 1000;
 
 pub fn staging() -> PathBuf {
-    Path::new(launch::PROFILE).join("Incoming")
+    launch::profile().join("Incoming")
+}
+
+pub fn folder() -> PathBuf {
+    Path::new(belljar_protocol::places::workspace()).join("Downloads")
 }
 
 #[derive(Default)]
@@ -119,7 +122,7 @@ pub fn progress(chromium: &Rc<Chromium>, params: &Value) {
                 fs::remove_file(staged).ok();
                 placed
             }
-            "completed" if reported.starts_with(FOLDER) => Ok(reported),
+            "completed" if reported.starts_with(folder()) => Ok(reported),
             // A DevTools client has led it to a folder of its own, and expects it to stay there.
             "completed" => place(&reported, &name),
             _ => Err(io::Error::other("it was cancelled or cut short")),
@@ -142,7 +145,7 @@ pub fn progress(chromium: &Rc<Chromium>, params: &Value) {
 
 fn place(source: &Path, name: &str) -> io::Result<PathBuf> {
     let name = Path::new(name).file_name().and_then(|name| name.to_str()).unwrap_or("download");
-    files::copy_to_free_name(source, Path::new(FOLDER), name)
+    files::copy_to_free_name(source, &folder(), name)
 }
 
 /// Waits for a download that no wait has returned, and that still runs or that the last action began.

@@ -14,7 +14,7 @@ use std::{
 };
 
 use belljar_linux::spawn::Spawn;
-use belljar_protocol::{Error, Result, browser::EXECUTABLES};
+use belljar_protocol::{Error, Result, browser::EXECUTABLES, places};
 use rustix::{
     io::retry_on_intr,
     process::{
@@ -31,8 +31,6 @@ use tokio::{
 use super::downloads;
 use crate::desktop::Display;
 
-/// In the home folder, so that logins outlast a stop of the sandbox.
-pub const PROFILE: &str = "/home/agent/.local/state/belljar/browser";
 /// In the profile, and first on Chromium's `PATH`: stand-ins for the programs by which a `mailto:`
 /// link would start another browser, with none of these settings.
 const OPENERS: &str = "Openers";
@@ -115,6 +113,11 @@ impl Choices {
     }
 }
 
+/// In the home folder, so that logins outlast a stop of the sandbox.
+pub fn profile() -> PathBuf {
+    Path::new(places::home()).join(".local/state/belljar/browser")
+}
+
 pub fn variable(name: &str) -> Option<String> {
     env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
@@ -165,12 +168,17 @@ fn arguments(choices: &Choices, headed: bool) -> Result<Vec<String>> {
     let free = TcpListener::bind((Ipv4Addr::LOCALHOST, USUAL_PORT)).is_ok();
     let size = Display::size()?;
     let mut all = Vec::from_iter(FLAGS.iter().map(|&flag| flag.to_owned()));
-    all.push(format!("--user-data-dir={PROFILE}"));
+    all.push(format!("--user-data-dir={}", profile().display()));
     all.push(format!("--remote-debugging-port={}", if free { USUAL_PORT } else { 0 }));
     all.push(format!("--window-size={},{}", size.width, size.height));
     match headed {
         true => all.extend(["--window-position=0,0".into(), "--ozone-platform=x11".into()]),
         false => all.extend(["--headless".into(), format!("--screen-info={{{size}}}")]),
+    }
+    if crate::CONTAINED.get().is_some() {
+        // Its own sandbox needs a user namespace. The second flag spares the bar that says so.
+        all.extend(["--no-sandbox".into(), "--test-type".into()]);
+        all.extend(variable("http_proxy").map(|proxy| format!("--proxy-server={proxy}")));
     }
     all.extend(choices.locale().map(|locale| format!("--accept-lang={locale}")));
     all.extend(variable("BROWSER_USER_AGENT").map(|agent| format!("--user-agent={agent}")));
@@ -189,7 +197,7 @@ fn arguments(choices: &Choices, headed: bool) -> Result<Vec<String>> {
 }
 
 fn prepare_profile(choices: &Choices) -> io::Result<()> {
-    let profile = Path::new(PROFILE);
+    let profile = profile();
     fs::create_dir_all(profile.join("Default"))?;
     fs::remove_dir_all(downloads::staging()).ok();
     // The process id in an old lock may by now be another program's.
@@ -206,7 +214,7 @@ fn prepare_profile(choices: &Choices) -> io::Result<()> {
         "browser": { "custom_chrome_frame": true, "enable_spellchecking": false },
         "certificates": { "ca_certificates": added_authorities() },
         "credentials_enable_service": false,
-        "download": { "default_directory": downloads::FOLDER, "prompt_for_download": false },
+        "download": { "default_directory": downloads::folder(), "prompt_for_download": false },
         "net": { "network_prediction_options": 2 },
         "newtab_page_location_override": "about:blank",
         "plugins": { "always_open_pdf_externally": true },
@@ -261,7 +269,8 @@ fn merge_into(file: PathBuf, settings: Value) -> io::Result<()> {
 fn spawn(program: &Path, arguments: &[String], choices: &Choices) -> io::Result<Launched> {
     let language = variable("CHROME_UI_LANG").filter(|_| choices.locale.is_none());
     let language = language.or_else(|| choices.locale()).map(|name| name.replace('-', "_"));
-    let path = format!("{PROFILE}/{OPENERS}:{}", variable("PATH").unwrap_or_default());
+    let path =
+        format!("{}:{}", profile().join(OPENERS).display(), variable("PATH").unwrap_or_default());
     // Without keys, it shows a bar that says so. Without a bus address, it tries to start a bus.
     let mut set = vec![
         ("DBUS_SESSION_BUS_ADDRESS", "disabled:"),

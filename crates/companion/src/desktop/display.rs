@@ -24,6 +24,8 @@ use super::screen::Screen;
 /// Where Xvnc speaks RFB. It opens no port.
 pub const VNC_SOCKET: &str = "/run/desktop/vnc";
 const COMPONENT: &str = "desktop";
+const NOT_ON_HOST: &str =
+    "the host runtime has no desktop, as every user of the machine could reach its display";
 const FOLDER: &str = "/run/desktop";
 const LOG: &str = "/run/desktop/log";
 const WINDOW_RULES: &str = "/run/desktop/openbox.xml";
@@ -56,6 +58,9 @@ impl Display {
 
     /// Starts the display unless it runs. It then takes clients.
     pub async fn ensure() -> Result<Self> {
+        if crate::CONTAINED.get().is_some_and(|contained| contained.shares_machine) {
+            return Err(Error::refused(NOT_ON_HOST));
+        }
         let running = RUNNING.with(Rc::clone);
         let mut running = running.lock().await;
         if let Some(server) = running.as_ref().filter(|server| is_alive(&server.x)) {
@@ -71,9 +76,9 @@ impl Display {
         Ok(Self(running.insert(server).clone()))
     }
 
-    /// Whether `error` says that the component is not installed.
+    /// Whether `error` says that there can be none, as when the component is not installed.
     pub fn is_missing(error: &Error) -> bool {
-        error.message == Error::missing_component(COMPONENT).message
+        error.message == Error::missing_component(COMPONENT).message || error.message == NOT_ON_HOST
     }
 
     /// The resolution that it has, or will start with.

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use belljar_protocol::{Error, HOME, Result, WORKSPACE, skills::Skill, wire};
+use belljar_protocol::{Error, Result, places, skills::Skill, wire};
 use serde::{Deserialize, Serialize};
 
 use super::manifest::{self, Manifest};
@@ -50,12 +50,12 @@ pub struct Found {
 impl Registry {
     /// The workload can put anything in the file's place, and that must not end the service.
     pub fn load() -> Self {
-        let file = regular_file::open(&Path::new(HOME).join(FILE)).ok();
+        let file = regular_file::open(&Path::new(places::home()).join(FILE)).ok();
         file.and_then(|file| serde_json::from_reader(BufReader::new(file)).ok()).unwrap_or_default()
     }
 
     pub fn save(&self) -> Result<()> {
-        let path = Path::new(HOME).join(FILE);
+        let path = Path::new(places::home()).join(FILE);
         let write = |folder: &Path| -> io::Result<()> {
             fs::create_dir_all(folder)?;
             let mut draft = tempfile::NamedTempFile::new_in(folder)?;
@@ -93,11 +93,11 @@ impl Registry {
         }
         let given = env::var_os("AIO_SKILLS_PATH").unwrap_or_default();
         let given = env::split_paths(&given).filter(|path| !path.as_os_str().is_empty());
-        let given = Vec::from_iter(given.map(|path| Path::new(WORKSPACE).join(path)));
+        let given = Vec::from_iter(given.map(|path| Path::new(places::workspace()).join(path)));
         for missing in given.iter().filter(|path| !path.is_dir()) {
             found.problems.push(format!("AIO_SKILLS_PATH: {} is no folder", missing.display()));
         }
-        let usual = [WORKSPACE, HOME].map(Path::new);
+        let usual = [places::workspace(), places::home()].map(Path::new);
         let usual = usual.iter().flat_map(|base| USUAL.iter().map(|folder| base.join(folder)));
         for root in given.into_iter().chain(usual) {
             let folders = manifest::find(&root).unwrap_or_else(|error| {

@@ -30,6 +30,11 @@ const SPARE_LIFETIME: Duration = Duration::from_secs(30);
 const RECEIVE: &str = "read -r -N 2147483647 -u 3 BASH_EXECUTION_STRING || :; exec 3<&-; SECONDS=0";
 /// The first command puts back the `$_` of a new bash.
 const EVALUATE: &str = r#": "$0"; eval -- "$BASH_EXECUTION_STRING""#;
+/// The same two, for an image that has only `sh`.
+const POSIX_STEPS: [&str; 2] = [
+    "__text=; while IFS= read -r __line <&3; do __text=$__text$__line'\n'; done; exec 3<&-",
+    r#"eval "unset __text __line; $__text$__line""#,
+];
 
 /// All that is fixed when bash starts.
 #[derive(Clone, PartialEq)]
@@ -139,14 +144,22 @@ impl Launcher {
             false => (None, File::open("/dev/null")?.into()),
         };
         let origin = Origin::new(Action::nameless(&self.workload.guard));
+        let program = self.program()?;
+        let [receive, evaluate] =
+            if program.ends_with("bash") { [RECEIVE, EVALUATE] } else { POSIX_STEPS };
         let steps = match &setting.snapshot {
             Some(path) => {
-                format!("{RECEIVE}; . '{}'; {EVALUATE}", path.as_str().replace('\'', r"'\''"))
+                format!("{receive}; . '{}'; {evaluate}", path.as_str().replace('\'', r"'\''"))
             }
-            None => format!("{RECEIVE}; {EVALUATE}"),
+            None => format!("{receive}; {evaluate}"),
         };
         let child = self.workload.spawn(&Program {
-            argv: &[self.program()?.as_os_str(), "-c".as_ref(), steps.as_ref(), "bash".as_ref()],
+            argv: &[
+                program.as_os_str(),
+                "-c".as_ref(),
+                steps.as_ref(),
+                program.file_name().unwrap_or_default(),
+            ],
             env: &self.variables(setting),
             folder: &setting.folder,
             descriptors: &[
@@ -167,7 +180,9 @@ impl Launcher {
         if let Some(program) = self.program.get() {
             return Ok(program);
         }
-        let found = find_program("bash".as_ref(), &self.workload.config.env, Path::new("/"))?;
+        let find =
+            |name: &str| find_program(name.as_ref(), &self.workload.config.env, "/".as_ref());
+        let found = find("bash").or_else(|_| find("sh"))?;
         Ok(self.program.get_or_init(|| found))
     }
 }

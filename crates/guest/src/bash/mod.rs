@@ -8,12 +8,13 @@ mod sessions;
 use std::{cell::RefCell, io, rc::Rc, time::Duration};
 
 use belljar_protocol::{
-    AbsolutePath, Error, Reply, Result, Serves, WORKSPACE,
+    AbsolutePath, Error, Reply, Result, Serves,
     bash::{
         BashCloseSession, BashCommandInfo, BashCreateSession, BashExec, BashExecResult, BashKill,
         BashOutput, BashOutputResult, BashSessionInfo, BashSessionStatus, BashSessions, BashWrite,
         CommandStatus, KillSignal,
     },
+    places,
     wire::{self, Body},
 };
 use http::Response;
@@ -131,7 +132,7 @@ impl Bash {
     fn repeated(&self, exec: &BashExec) -> Option<(String, Rc<Command>)> {
         let id = given(exec.session_id.clone());
         self.sessions.borrow().matching(id.as_deref()).find_map(|session| {
-            let usual = if id.is_some() { session.folder.as_str() } else { WORKSPACE };
+            let usual = if id.is_some() { session.folder.as_str() } else { places::workspace() };
             let folder = exec.exec_dir.as_ref().map_or(usual, AbsolutePath::as_str);
             let first = session.joinable().find(|first| {
                 (&first.text, first.setting.folder.as_str(), &first.setting.env)

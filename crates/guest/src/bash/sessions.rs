@@ -6,9 +6,9 @@ use std::{
 };
 
 use belljar_protocol::{
-    AbsolutePath, Error, Result, WORKSPACE,
+    AbsolutePath, Error, Result,
     bash::{BashSessionInfo, BashSessionStatus},
-    random_id,
+    places, random_id,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -153,7 +153,7 @@ impl Sessions {
         let now = Timestamp::now();
         let session = self.by_id.entry(id.clone()).or_insert_with(|| Session {
             id,
-            folder: WORKSPACE.parse().expect("an absolute path"),
+            folder: places::workspace().parse().expect("an absolute path"),
             snapshot: None,
             temporary: true,
             created_at: now,

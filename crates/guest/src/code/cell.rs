@@ -8,9 +8,9 @@ use std::{
 };
 
 use belljar_protocol::{
-    AbsolutePath, Error, Result, WORKSPACE,
+    AbsolutePath, Error, Result,
     code::{CellStatus, Language},
-    random_id,
+    places, random_id,
 };
 use tokio::{
     sync::watch,
@@ -129,7 +129,12 @@ impl Cell {
     /// Where it would begin now.
     fn folder(&self) -> PathBuf {
         let usual = Some(self.session.folder.borrow().clone()).filter(|folder| folder.is_dir());
-        self.order.folder.as_deref().map(Path::to_owned).or(usual).unwrap_or(WORKSPACE.into())
+        self.order
+            .folder
+            .as_deref()
+            .map(Path::to_owned)
+            .or(usual)
+            .unwrap_or(places::workspace().into())
     }
 
     /// The one place where a cell starts.

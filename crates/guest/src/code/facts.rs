@@ -3,13 +3,14 @@
 use std::{path::Path, rc::Rc, time::Duration};
 
 use belljar_protocol::{
-    Error, Reply, Result, Serves, WORKSPACE,
+    Error, Reply, Result, Serves,
     code::{
         CellTimeout, CodeInfo, GetCodeInfo, Language, LanguageInfo, NodePackages, Package,
         PythonPackages,
         jupyter::{GetJupyterInfo, JupyterInfo},
         node::{GetNodeInfo, NodeInfo},
     },
+    places,
 };
 use futures_util::future::{join, join_all};
 use serde::Deserialize;
@@ -109,7 +110,8 @@ impl Code {
     }
 
     fn has(&self, program: &str) -> bool {
-        find_program(program.as_ref(), &self.workload.config.env, Path::new(WORKSPACE)).is_ok()
+        find_program(program.as_ref(), &self.workload.config.env, Path::new(places::workspace()))
+            .is_ok()
     }
 
     async fn jupyter_info(&self) -> JupyterInfo {
@@ -142,7 +144,7 @@ impl Code {
             node_version: format!("v{}", facts.version),
             npm_version: npm.map(|npm| npm.version.clone()).unwrap_or_default(),
             supported_languages: vec![Language::Javascript],
-            runtime_directory: Some(WORKSPACE.into()),
+            runtime_directory: Some(places::workspace().into()),
             global_npm_directory: Some(facts.global_folder),
             runtime_packages: facts.packages,
             global_packages: facts.global,
@@ -169,7 +171,8 @@ impl Code {
 
     async fn ask(&self, runtime: Runtime) -> Result<Facts> {
         let (workload, origin) = (&self.workload, Origin::service(&self.workload.guard));
-        let launch = Launch { workload, runtime: &runtime, folder: Path::new(WORKSPACE), origin };
+        let launch =
+            Launch { workload, runtime: &runtime, folder: Path::new(places::workspace()), origin };
         let process = launch.start("describe", &[]).map_err(|error| launch.failed(error))?;
         let [stdout, stderr] = &*process.pipes;
         let streams = timeout(PATIENCE, join(read_all(stdout), read_all(stderr))).await;

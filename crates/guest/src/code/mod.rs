@@ -22,8 +22,9 @@ use std::{
 };
 
 use belljar_protocol::{
-    Result, WORKSPACE,
+    Result,
     code::{CellStatus, Language},
+    places,
 };
 use tokio::{sync::Semaphore, time::timeout};
 
@@ -157,7 +158,8 @@ impl Code {
             return;
         }
         let runtime = last.session.runtime.clone();
-        let folder = last.order.folder.as_deref().unwrap_or(WORKSPACE.as_ref()).to_owned();
+        let folder =
+            last.order.folder.as_deref().unwrap_or(places::workspace().as_ref()).to_owned();
         drop(last);
         let origin = Origin::service(&self.workload.guard);
         let launch =

@@ -9,8 +9,9 @@ use std::{
 };
 
 use belljar_protocol::{
-    COMPONENTS, Error,
+    Error,
     code::{KERNEL_COMPONENT, Language},
+    places,
 };
 use futures_util::future::{join, join_all};
 use rustix::process::{Signal, kill_process, kill_process_group};
@@ -71,14 +72,16 @@ impl Launch<'_> {
         task: &str,
         descriptors: &[(BorrowedFd<'_>, RawFd)],
     ) -> io::Result<Process> {
-        let home = tempfile::Builder::new().prefix("belljar-code-").tempdir_in("/run")?;
-        let component = Path::new(COMPONENTS).join(KERNEL_COMPONENT);
+        let home =
+            tempfile::Builder::new().prefix("belljar-code-").tempdir_in(&places::here().run)?;
+        let component = Path::new(places::components()).join(KERNEL_COMPONENT);
         let (name, source) = match self.runtime.language {
             Language::Python => ("kernel.py", include_str!("kernel.py")),
             Language::Javascript => ("repl.cjs", include_str!("repl.cjs")),
         };
         let script = home.path().join(name);
-        fs::write(&script, source)?;
+        let modules = serde_json::to_string(&format!("{}/node_modules", places::workspace()))?;
+        fs::write(&script, source.replace(r#""/workspace/node_modules""#, &modules))?;
         let [first, second] = match self.runtime.language {
             Language::Python => [script.as_os_str(), component.as_os_str()],
             Language::Javascript => [NODE_OPTION.as_ref(), script.as_os_str()],

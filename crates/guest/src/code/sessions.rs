@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use belljar_protocol::{Error, Result, WORKSPACE, random_id};
+use belljar_protocol::{Error, Result, places, random_id};
 use jiff::Timestamp;
 use tokio::{
     sync::{Mutex, Notify, watch},
@@ -49,7 +49,7 @@ impl Session {
             runtime,
             created_at: Timestamp::now(),
             interpreter: Mutex::new(None),
-            folder: PathBuf::from(WORKSPACE).into(),
+            folder: PathBuf::from(places::workspace()).into(),
             moved: false.into(),
             cells: 0.into(),
             temporary: false.into(),

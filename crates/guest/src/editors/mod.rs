@@ -11,8 +11,8 @@ use std::{
 };
 
 use belljar_protocol::{
-    COMPONENTS, HOME, WORKSPACE,
     editor::{ConnectEditor, ConnectLab},
+    places,
 };
 
 use self::resident::{Recipe, Resident};
@@ -26,7 +26,6 @@ const CODE_FLAGS: &[&str] = &[
     "--disable-telemetry",
     "--disable-update-check",
     "--disable-workspace-trust",
-    WORKSPACE,
 ];
 /// By default, its search for ports would run a shell every two seconds, and fill the log.
 const CODE_SETTINGS: &str = r#"{
@@ -68,11 +67,12 @@ impl Service for Editors {
     fn register(self: Rc<Self>, routes: &mut Routes) {
         routes.with_pass(&self.code, async |code, call: ConnectEditor, input, pass| {
             seed_code_settings().ok();
-            let folder = format!("{COMPONENTS}/code-server");
+            let folder = format!("{}/code-server", places::components());
             let own = [
                 format!("{folder}/bin/node"),
                 format!("{folder}/share/code-server"),
                 format!("--socket={}", code.socket()),
+                places::workspace().into(),
             ];
             let recipe = Recipe {
                 argv: own.into_iter().chain(CODE_FLAGS.iter().map(|&flag| flag.into())).collect(),
@@ -83,12 +83,12 @@ impl Service for Editors {
         });
         routes.with_pass(&self.lab, async |lab, call: ConnectLab, input, pass| {
             let own = [
-                format!("{COMPONENTS}/jupyterlab/bin/python"),
+                format!("{}/jupyterlab/bin/python", places::components()),
                 // Isolated, so that no module in the workspace stands in for one of its own.
                 "-Ic".into(),
                 LAB_MAIN.into(),
                 format!("--ServerApp.sock={}", lab.socket()),
-                format!("--ServerApp.root_dir={WORKSPACE}"),
+                format!("--ServerApp.root_dir={}", places::workspace()),
             ];
             let recipe = Recipe {
                 argv: own.into_iter().chain(LAB_FLAGS.iter().map(|&flag| flag.into())).collect(),
@@ -106,7 +106,7 @@ impl Service for Editors {
 
 /// Only if there are none, so the user's own changes stay.
 fn seed_code_settings() -> io::Result<()> {
-    let folder = Path::new(HOME).join(".local/share/code-server/User");
+    let folder = Path::new(places::home()).join(".local/share/code-server/User");
     fs::create_dir_all(&folder)?;
     File::create_new(folder.join("settings.json"))?.write_all(CODE_SETTINGS.as_bytes())
 }

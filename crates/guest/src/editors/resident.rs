@@ -14,9 +14,10 @@ use std::{
 
 use belljar_linux::cpu_time::cpu_time;
 use belljar_protocol::{
-    COMPONENTS, Error, Result, WORKSPACE,
+    Error, Result,
     guard::Pass,
     network::{Outlet, Traffic, carry},
+    places,
     wire::{self, Body},
 };
 use http::Response;
@@ -82,7 +83,7 @@ impl Resident {
     }
 
     pub fn socket(&self) -> String {
-        format!("/run/{}.sock", self.component)
+        places::here().in_run(&format!("{}.sock", self.component))
     }
 
     /// Whether it runs, and will stop by itself.
@@ -116,7 +117,7 @@ impl Resident {
 
     async fn start(self: &Rc<Self>, recipe: Recipe, pass: Option<Pass>) -> Result<Rc<Run>> {
         let name = self.component;
-        if !Path::new(COMPONENTS).join(name).exists() {
+        if !Path::new(places::components()).join(name).exists() {
             return Err(Error::missing_component(name));
         }
         // Not as a service: the gate must judge its terminals' commands like anybody's.
@@ -142,7 +143,7 @@ impl Resident {
     }
 
     fn spawn(&self, recipe: &Recipe, action: Rc<Action>) -> io::Result<Run> {
-        let log = format!("/run/{}.log", self.component);
+        let log = places::here().in_run(&format!("{}.log", self.component));
         // The workload may have put a pipe there.
         fs::remove_file(&log).ok();
         fs::remove_file(self.socket()).ok();
@@ -156,11 +157,14 @@ impl Resident {
         let child = self.workload.spawn(&Program {
             argv: &Vec::from_iter(argv.map(OsStr::new)),
             env: &env,
-            folder: Path::new(WORKSPACE),
+            folder: Path::new(places::workspace()),
             descriptors: &[(nothing.as_fd(), 0), (log.as_fd(), 1), (log.as_fd(), 2)],
             terminal: None,
             subreaper: false,
-            origin: &Origin::editor(action.clone(), Path::new(COMPONENTS).join(self.component)),
+            origin: &Origin::editor(
+                action.clone(),
+                Path::new(places::components()).join(self.component),
+            ),
         })?;
         if let Some(tracker) = self.workload.guard.tracker() {
             tracker.note_editor(child.pid);

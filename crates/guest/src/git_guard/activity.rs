@@ -1,9 +1,11 @@
 //! Tells whether any process of the workload has run.
 
-use std::{fs, time::Duration};
+use std::time::Duration;
 
 use belljar_linux::cpu_time::cpu_time;
-use rustix::process::{Pid, getpid};
+use rustix::process::Pid;
+
+use crate::process_tree;
 
 /// Each process, and how long it has run. If two are equal, none ran in between: even one that
 /// came and went unseen was started by another, or by a call.
@@ -12,11 +14,7 @@ pub struct Activity(Vec<(Pid, Option<Duration>)>);
 
 impl Activity {
     pub fn now() -> Self {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        let pids =
-            entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?));
-        let guest = getpid();
-        Self(pids.filter(|pid| *pid != guest).map(|pid| (pid, cpu_time(pid).ok())).collect())
+        Self(process_tree::workload().into_iter().map(|pid| (pid, cpu_time(pid).ok())).collect())
     }
 
     pub fn has_processes(&self) -> bool {

@@ -1,10 +1,13 @@
 //! A process of the workload that has asked for something through the gate.
 
 use std::{
-    fs::File,
+    fs::{self, File},
     future::pending,
     io::Write,
-    os::fd::{OwnedFd, RawFd},
+    os::{
+        fd::{OwnedFd, RawFd},
+        unix::fs::MetadataExt,
+    },
     rc::Rc,
     time::Duration,
 };
@@ -12,6 +15,7 @@ use std::{
 use belljar_linux::capabilities::{self, Power};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
+    fs::{Mode, OFlags, open},
     process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
 };
 use tokio::{io::Interest, task::spawn_blocking, time::timeout};
@@ -43,13 +47,24 @@ impl Client {
 
     /// Writes `reason` to its standard error, if that has room.
     pub async fn tell(&self, reason: &str) {
-        let Some(stderr) = self.borrow(2) else { return };
+        // Containers forbid the first way. The second fails for a socket.
+        let Some(stderr) = self.borrow(2).or_else(|| self.reopen_stderr()) else {
+            return self.action.if_it_fails(Some(reason.into()));
+        };
         if poll(&mut [PollFd::new(&stderr, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1) {
             let line = format!("{}\n", &reason[..reason.floor_char_boundary(MAX_REASON)]);
             // Another writer can take the room first.
             let write = spawn_blocking(move || File::from(stderr).write(line.as_bytes()));
             _ = timeout(TELLING, write).await;
         }
+    }
+
+    fn reopen_stderr(&self) -> Option<OwnedFd> {
+        let path = format!("/proc/{}/fd/2", self.pid.as_raw_pid());
+        let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::NONBLOCK | OFlags::NOCTTY;
+        // The process may only be reading that file.
+        let is_written = fs::symlink_metadata(&path).ok()?.mode() & libc::S_IWUSR != 0;
+        is_written.then(|| open(path, flags | OFlags::CLOEXEC, Mode::empty()).ok())?
     }
 
     pub async fn ended(&self) {

@@ -4,7 +4,10 @@ use std::{
     cell::RefCell,
     collections::HashMap,
     fs, io,
-    os::fd::{AsFd, OwnedFd, RawFd},
+    os::{
+        fd::{AsFd, OwnedFd, RawFd},
+        unix::fs::MetadataExt,
+    },
     path::{Path, PathBuf},
     rc::Rc,
     time::{Duration, Instant},
@@ -12,6 +15,7 @@ use std::{
 
 use belljar_linux::{
     capabilities::{self, Power},
+    fence,
     gate::{Call, Heard, Listener, Memory, Stopped},
     network::parse_address,
 };
@@ -27,7 +31,12 @@ use tokio::{
 };
 
 use super::{Action, Client, Guard, program};
-use crate::{network::Network, process_tree, pty::register, tracker};
+use crate::{
+    network::Network,
+    process_tree::{self, guest},
+    pty::register,
+    tracker,
+};
 
 /// How often a waiting process is looked at. No event tells that a signal is pending for it.
 const LOOK: Duration = Duration::from_millis(100);
@@ -80,7 +89,7 @@ impl Origin {
         let read = || fs::read_link(format!("/proc/{}/exe", thread.as_raw_pid())).ok();
         let own = capabilities::with(Power::InspectProcesses, read).ok().flatten();
         // The editor itself is the guest's child.
-        let is_below = process_tree::parent(thread).is_some_and(|parent| !parent.is_init());
+        let is_below = process_tree::parent(thread).is_some_and(|parent| parent != guest());
         (own.is_some_and(|own| own.starts_with(folder)) || is_below && next.starts_with(folder))
             && process_tree::lacks_terminal(thread)
     }
@@ -90,7 +99,7 @@ impl Origin {
         let first = Some(process).filter(|_| !jobs.is_empty());
         std::iter::successors(first, |process| process_tree::parent(*process))
             // The guest's own group has no id in the sandbox.
-            .take_while(|process| !process.is_init())
+            .take_while(|process| *process != guest())
             .find_map(|process| jobs.get(&getpgid(Some(process)).ok()?))
             .map_or_else(|| self.current.borrow().clone(), Rc::clone)
     }
@@ -150,6 +159,9 @@ impl Gate {
                     return drop(spawn_local(self.clone().lift(stopped, folder)));
                 }
                 Ok(Ok(Vec::new()))
+            }
+            Call::Socket { family, kind, protocol } => {
+                return self.make_socket(&stopped, family, kind, protocol);
             }
             Call::Connect { socket, address, length } => {
                 return drop(spawn_local(self.clone().connect(stopped, socket, address, length)));
@@ -236,6 +248,24 @@ impl Gate {
         self.listener.answer(&stopped, Ok(()));
     }
 
+    fn make_socket(&self, stopped: &Stopped, family: i32, kind: i32, protocol: i32) {
+        if self.has_own_network(stopped.thread) {
+            return self.listener.answer(stopped, Ok(()));
+        }
+        let close_on_exec = kind & libc::SOCK_CLOEXEC != 0;
+        match fence::socket(family, kind, protocol) {
+            Ok(socket) => self.listener.answer_with(stopped, socket.as_fd(), close_on_exec),
+            Err(error) => self.listener.answer(stopped, Err(error)),
+        }
+    }
+
+    /// A sandbox that the workload has nested keeps the network that it was given.
+    fn has_own_network(&self, thread: Pid) -> bool {
+        let [theirs, ours] = [thread, guest()]
+            .map(|pid| fs::read_link(format!("/proc/{}/ns/net", pid.as_raw_pid())).ok());
+        theirs.zip(ours).is_some_and(|(theirs, ours)| theirs != ours)
+    }
+
     /// What is not understood here is left to the kernel, which has no route out.
     async fn connect(self: Rc<Self>, stopped: Stopped, socket: RawFd, address: u64, length: u64) {
         let length =
@@ -244,6 +274,12 @@ impl Gate {
         let taken = async {
             let address = parse_address(&capabilities::with(Power::InspectProcesses, read).ok()??)?;
             let client = self.client(&stopped)?;
+            if let Some(proxy) = &self.network.proxy {
+                let socket = format!("/proc/{}/fd/{socket}", stopped.thread.as_raw_pid());
+                let inode = fs::metadata(socket).ok()?.ino();
+                let is_ours = !self.has_own_network(stopped.thread);
+                return is_ours.then(|| proxy.hear(client, inode, address));
+            }
             let socket = client.borrow(socket)?;
             Some(self.network.connect(client, socket, address).await)
         };

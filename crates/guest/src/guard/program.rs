@@ -12,7 +12,7 @@ use std::{
 };
 
 use belljar_linux::gate::Memory;
-use belljar_protocol::{MAX_LINKS, WORKSPACE, guard::Process};
+use belljar_protocol::{MAX_LINKS, guard::Process, places};
 use rustix::{
     fs::{FileType, Mode, OFlags, ResolveFlags, fstat, open, openat2, readlinkat, stat},
     io::Errno,
@@ -84,7 +84,7 @@ pub fn workspace_folder(thread: Pid, base: Option<RawFd>, path: u64) -> Option<V
     fstat(&folder).ok().filter(|found| FileType::from_raw_mode(found.st_mode).is_dir())?;
     // The workspace is mounted at two paths.
     let identity = |path: &Path| stat(path).ok().map(|found| (found.st_dev, found.st_ino));
-    let (name, workspace) = (name_of(&folder)?, identity(WORKSPACE.as_ref())?);
+    let (name, workspace) = (name_of(&folder)?, identity(places::workspace().as_ref())?);
     let top = name.ancestors().find(|above| identity(above) == Some(workspace))?;
     Some(name.strip_prefix(top).ok()?.as_os_str().as_encoded_bytes().into())
 }

@@ -3,6 +3,8 @@
 mod connect;
 mod dns;
 mod names;
+mod proxy;
+mod proxy_request;
 
 use std::{
     cell::RefCell,
@@ -38,7 +40,7 @@ use tokio::{
     time::sleep,
 };
 
-use self::names::Names;
+use self::{names::Names, proxy::Proxy};
 use crate::{
     guard::{Action, Client, Guard},
     routes::Routes,
@@ -53,6 +55,8 @@ type Joined = Result<(Body, Outlet), String>;
 
 pub struct Network {
     guard: Rc<Guard>,
+    /// Where `connect` cannot be taken over.
+    pub proxy: Option<Proxy>,
     /// Each with the sockets that keep the workload from taking it.
     host_ports: HashMap<u16, Vec<OwnedFd>>,
     names: RefCell<Names>,
@@ -71,29 +75,46 @@ impl Service for Network {
 }
 
 impl Network {
-    pub fn start(guard: Rc<Guard>, config: &GuestConfig) -> io::Result<Rc<Self>> {
-        let (resolver, host_ports) = capabilities::with(Power::BindLowPorts, || {
-            let reserved = config.host_ports.iter().map(|port| Ok((*port, reserve(*port)?)));
-            let resolver = || std::net::UdpSocket::bind((RESOLVER, dns::PORT));
-            (config.contained.is_none().then(resolver), reserved.collect::<io::Result<_>>())
-        })?;
-        let network = Rc::new(Self {
+    /// Adds to the workload's variables, if it needs any to get out.
+    pub fn start(guard: Rc<Guard>, config: &mut GuestConfig) -> io::Result<Rc<Self>> {
+        let mut network = Self {
             guard,
-            host_ports: host_ports?,
+            proxy: None,
+            host_ports: HashMap::new(),
             names: RefCell::default(),
             askers: RefCell::default(),
             awaited: RefCell::default(),
             told: RefCell::default(),
-        });
-        if let Some(resolver) = resolver.transpose()? {
+        };
+        let network = if let Some(contained) = &config.contained {
+            let (proxy, listeners) = Proxy::open(contained, &config.host_ports)?;
+            proxy.add_variables(&mut config.env);
+            network.proxy = Some(proxy);
+            let network = Rc::new(network);
+            listeners.into_iter().for_each(|it| drop(spawn_local(network.clone().serve_proxy(it))));
+            network
+        } else {
+            let (resolver, host_ports) = capabilities::with(Power::BindLowPorts, || {
+                let reserved = config.host_ports.iter().map(|port| Ok((*port, reserve(*port)?)));
+                let resolver = std::net::UdpSocket::bind((RESOLVER, dns::PORT));
+                (resolver, reserved.collect::<io::Result<_>>())
+            })?;
+            network.host_ports = host_ports?;
+            let (network, resolver) = (Rc::new(network), resolver?);
             resolver.set_nonblocking(true)?;
             spawn_local(network.clone().serve_names(UdpSocket::from_std(resolver)?));
-        }
+            network
+        };
         if config.ssh_agent {
             let listener = UnixListener::bind(here().in_run(SSH_AGENT_SOCKET))?;
             spawn_local(network.clone().serve_ssh_agent(listener));
         }
         Ok(network)
+    }
+
+    /// Whether the workload must be given sockets that reach only loopback.
+    pub fn is_fenced(&self) -> bool {
+        self.proxy.as_ref().is_some_and(|proxy| proxy.is_fenced)
     }
 
     /// Returns once the owner has agreed, with what tells how the connection went. The error is the
@@ -125,7 +146,9 @@ impl Network {
     ) -> Result<Response<Body>> {
         let addresses: [IpAddr; 3] =
             [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into(), OWN_ADDRESS.into()];
-        let socket = TcpStream::connect(&addresses.map(|ip| (ip, port).into())[..]).await;
+        // Only the jail has the last one.
+        let addresses = addresses.map(|ip| (ip, port).into());
+        let socket = TcpStream::connect(&addresses[..3 - usize::from(self.proxy.is_some())]).await;
         let socket = socket.map_err(|_| {
             Error::refused(format_args!("nothing listens on port {port} in the sandbox."))
         })?;

@@ -15,9 +15,10 @@ use std::{
 };
 
 use belljar_protocol::{
-    Error, Result, Serves, WORKSPACE,
+    Error, Result, Serves,
     frame::{self, Control, Frame},
     hub::RunServer,
+    places,
     process::{ProcessRun, Terminal},
     wire::{self, Body},
 };
@@ -187,7 +188,7 @@ impl Relay {
 }
 
 fn folder_of(run: &ProcessRun) -> &Path {
-    run.folder.as_deref().unwrap_or(Path::new(WORKSPACE))
+    run.folder.as_deref().unwrap_or(Path::new(places::workspace()))
 }
 
 /// Keeps the caller's frames for a process that has not started. Returns a signal that ends it.

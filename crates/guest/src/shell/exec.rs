@@ -3,8 +3,9 @@
 use std::{path::Path, rc::Rc, time::Duration};
 
 use belljar_protocol::{
-    Error, Operation, Reply, Result, WORKSPACE,
+    Error, Operation, Reply, Result,
     guard::Pass,
+    places,
     shell::*,
     wire::{self, Body},
 };
@@ -104,7 +105,7 @@ impl Shells {
         let session = match id {
             Some(id) => self.table()?.claim(id)?,
             None => {
-                let folder = order.folder.take().unwrap_or(WORKSPACE.into());
+                let folder = order.folder.take().unwrap_or(places::workspace().into());
                 self.table()?.create(None, folder, false)?
             }
         };
@@ -126,7 +127,7 @@ impl Shells {
             let began_in = command.folder.as_deref().unwrap_or(&command.shell_folder);
             let same_folder = match (id, order.folder.as_deref()) {
                 (Some(_), None) => true,
-                (_, folder) => folder.unwrap_or(Path::new(WORKSPACE)) == began_in,
+                (_, folder) => folder.unwrap_or(Path::new(places::workspace())) == began_in,
             };
             let fits =
                 same_folder && command.text == order.text && (id.is_some() || command.sessionless);

@@ -33,8 +33,9 @@ use std::{
 };
 
 use belljar_protocol::{
-    AbsolutePath, Error, Reply, Result, Serves, WORKSPACE,
+    AbsolutePath, Error, Reply, Result, Serves,
     guard::Pass,
+    places,
     shell::*,
     wire::{self, Body},
 };
@@ -132,7 +133,7 @@ impl Shells {
         }
         let folder = match &call.exec_dir {
             Some(path) => resolve_folder(path, call.preserve_symlinks)?,
-            None => WORKSPACE.into(),
+            None => places::workspace().into(),
         };
         let session = self.table()?.create(call.id, folder, true)?;
         if let Some(limit) = call.no_change_timeout {
@@ -163,7 +164,7 @@ impl Shells {
         let mut table = self.table()?;
         let session = match table.find(&call.id) {
             Ok(session) => session,
-            Err(_) => table.create(Some(call.id), WORKSPACE.into(), true)?,
+            Err(_) => table.create(Some(call.id), places::workspace().into(), true)?,
         };
         if session.is_parked() {
             session.state.replace(state);
@@ -239,7 +240,7 @@ impl Shells {
     ) -> Result<Response<Body>> {
         let session = match &call.session_id {
             Some(id) => self.table()?.claim(id)?,
-            None => self.table()?.create(None, WORKSPACE.into(), true)?,
+            None => self.table()?.create(None, places::workspace().into(), true)?,
         };
         match attach::attach(session.clone(), &call, input, pass).await {
             Err(error) if call.session_id.is_none() => Err(self.abandon(&session, error).await),

@@ -118,6 +118,9 @@ impl Census {
     }
 
     fn pids(&self) -> Vec<Pid> {
+        if !process_tree::guest().is_init() {
+            return process_tree::workload();
+        }
         let (mut pids, mut buffer) = (Vec::new(), [MaybeUninit::uninit(); 8 << 10]);
         rustix::fs::seek(&self.folder, SeekFrom::Start(0)).ok();
         let mut entries = RawDir::new(&self.folder, &mut buffer);

@@ -29,11 +29,11 @@ use std::{
 
 use belljar_protocol::wrapper::Wrapper;
 use belljar_protocol::{
-    Error, Reply, Result, Serves, WORKSPACE,
+    Error, Reply, Result, Serves,
     control::GuestConfig,
     draft::GetTimes,
     guard::{Process, Report},
-    lock,
+    lock, places,
     tracker::{MAX_TITLE, Restore, Settle, TrackerChannel, TrackerConfig},
     wire::{self, Body},
 };
@@ -174,7 +174,7 @@ impl Tracker {
                 notices,
             }))
             .into(),
-            shared: guest.host_folders.iter().any(|folder| folder.as_str() == WORKSPACE),
+            shared: guest.host_folders.iter().any(|folder| folder.as_str() == places::workspace()),
             kin: RefCell::default(),
             linked: RefCell::default(),
             last_number: Cell::new(0),

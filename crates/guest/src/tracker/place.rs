@@ -14,7 +14,7 @@ use std::{
 
 use belljar_linux::jail::is_pin;
 use belljar_protocol::{
-    WORKSPACE,
+    places,
     tracker::{CACHE_TAG, display, join},
 };
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
@@ -42,7 +42,7 @@ pub struct Place {
 
 impl Place {
     pub fn open(exclude: &[String]) -> io::Result<Self> {
-        let root = fs::open(WORKSPACE, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let root = fs::open(places::workspace(), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let invalid = |error| io::Error::other(format!("exclude: {error}"));
         let mut patterns = GitignoreBuilder::new(".");
         for pattern in exclude {

@@ -44,6 +44,11 @@ impl Outlet {
         let frames = stream::poll_fn(move |context| receiver.poll_recv(context));
         (Self(sender), StreamBody::new(frames.map(Ok::<_, io::Error>)).boxed_unsync())
     }
+
+    /// For what was read from a socket before [`carry`] takes it.
+    pub async fn send(&self, bytes: Bytes) {
+        self.0.send(Frame::data(bytes)).await.ok();
+    }
 }
 
 /// Bytes so far.

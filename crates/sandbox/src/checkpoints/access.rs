@@ -136,11 +136,10 @@ impl Manager {
         }
         let exclude = timeline.0.as_ref().map(journal::excluded).unwrap_or_default().into();
         let spec = SandboxSpec {
-            workspace: Some(project.clone()),
             exclude,
             unattended: Some(true),
             policy: self.is_read_only(None).then(|| PolicyChoice::Named(Profile::Dev.to_string())),
-            ..SandboxSpec::default()
+            ..self.spec_to_restore(project)?
         };
         let id = self.create_for_run(spec, false).await?.id;
         let reply = self.call(&id, operation).await;

@@ -9,6 +9,7 @@ use std::{
 use belljar_protocol::{
     Error, Result,
     draft::Fork,
+    runtime::Capability,
     sandbox::{SandboxInfo, SandboxSpec},
     tracker::Settle,
 };
@@ -65,10 +66,13 @@ impl Manager {
     /// has a project mounted is a draft of that project.
     pub async fn fork(&self, id: &str, Fork { labels }: Fork) -> Result<SandboxInfo> {
         let source = self.record(id)?;
+        self.require(&source.spec, Capability::Drafts, "sandbox")?;
         let draft = source.spec.workspace.is_some();
         let mut spec = SandboxSpec {
             draft,
             template: None,
+            // Not the default, where it has none.
+            image: Some(source.spec.image.clone().unwrap_or_default()),
             lifetime: source.spec.lifetime.filter(|_| !draft),
             // The source has the host's ports.
             publish: Vec::new(),

@@ -74,6 +74,9 @@ impl Manager {
 fn spec_for(draft: &SandboxSpec) -> SandboxSpec {
     SandboxSpec {
         workspace: draft.workspace.clone(),
+        runtime: draft.runtime.clone(),
+        // It runs no program, so it needs none.
+        image: Some(String::new()),
         policy: draft.policy.clone(),
         exclude: draft.exclude.clone(),
         network: Some(Network::None),

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use belljar_protocol::{Code, Error, Result, draft::Template, random_id};
+use belljar_protocol::{Code, Error, Result, draft::Template, random_id, runtime::Capability};
 use jiff::Timestamp;
 use rustix::fs::{CWD, RenameFlags, renameat_with, syncfs};
 
@@ -20,6 +20,7 @@ impl Manager {
     /// Keeps a sandbox's home and packages, and its workspace if that is its own.
     pub async fn save_template(&self, id: &str, name: &str) -> Result<Template> {
         let (source, folder) = (self.record(id)?, self.template_folder("name", name)?);
+        self.require(&source.spec, Capability::Drafts, "sandbox")?;
         let taken =
             Error::new(Code::Conflict, format_args!("there is a template {name:?} already"));
         if folder.exists() {

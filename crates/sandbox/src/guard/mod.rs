@@ -86,6 +86,10 @@ impl Guard {
         })
     }
 
+    fn workspace(&self) -> &str {
+        &self.scope.workspaces[0]
+    }
+
     /// The policy as its file now stands.
     pub fn policy(&self) -> Arc<Policy> {
         self.source.current(&self.recorder)
@@ -93,7 +97,7 @@ impl Guard {
 
     /// What the policy would say of a command in the workspace. Nothing is recorded.
     pub fn foresee(&self, text: &str) -> Judgement {
-        let folder = Some(belljar_protocol::WORKSPACE.into());
+        let folder = Some(self.workspace().into());
         self.policy().judge_text(&Scope { folder, ..self.scope.clone() }, text)
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use belljar_policy::{FileEffect, Scope};
 use belljar_protocol::{
-    Operation, Result, WORKSPACE,
+    Operation, Result,
     approval::About,
     guard::Ending,
     permission::{AskPermission, Intent, Permission},
@@ -83,7 +83,7 @@ pub async fn ask(visit: Visit, asked: AskPermission) -> Result<Response<Body>> {
 impl Guard {
     fn judge_intent(&self, intent: &Intent) -> (About, String, Judgement) {
         // A command may run in another folder by now. The gate sees it there.
-        let scope = Scope { folder: Some(WORKSPACE.into()), ..self.scope.clone() };
+        let scope = Scope { folder: Some(self.workspace().into()), ..self.scope.clone() };
         let command = |text: String| {
             let judgement = self.policy().judge_text(&scope, &text);
             (About::Command, text, judgement)

@@ -2,7 +2,7 @@
 
 use belljar_policy::Scope;
 use belljar_protocol::{
-    Code, Error, Guarded, Operation, Result, WORKSPACE,
+    Code, Error, Guarded, Operation, Result,
     approval::About,
     guard::Ending,
     hub::{CallTool, RunServer},
@@ -37,7 +37,8 @@ impl Guard {
         tell: impl FnOnce(String),
     ) -> Result<(), String> {
         let argv: Vec<_> = run.0.argv.iter().map(|word| word.display().to_string()).collect();
-        let folder = Some(run.0.folder.as_ref().map_or(WORKSPACE, |it| it.as_str()).to_owned());
+        let folder =
+            Some(run.0.folder.as_ref().map_or(self.workspace(), |it| it.as_str()).to_owned());
         let scope = Scope { folder: folder.clone(), ..self.scope.clone() };
         let judgement = self.policy().judge_exec(&scope, &argv[0], &argv);
         let (actor, subject) = (BELLJAR.into(), words::shell_text(&argv));

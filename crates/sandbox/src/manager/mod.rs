@@ -2,6 +2,7 @@
 
 mod approvals;
 mod ownership;
+mod runtimes;
 mod start;
 mod switches;
 
@@ -17,7 +18,6 @@ use belljar_protocol::{
     control::ShutdownReport,
     event::Detail,
     lock, random_id,
-    runtime::RuntimeInfo,
     sandbox::{Labels, PolicyChoice, SandboxInfo, SandboxSpec, State},
     wire::{self, Body},
 };
@@ -30,7 +30,7 @@ use tokio::sync::Notify;
 
 use self::ownership::Reached;
 use crate::{
-    Disabled, Finding, GuestExecutable, Home, Settings, ToolOperations, audit, blocking,
+    Disabled, GuestExecutable, Home, Settings, ToolOperations, audit, blocking,
     budget::Budget,
     control,
     door::{self, Visit},
@@ -38,7 +38,6 @@ use crate::{
     guard::{BELLJAR, policies},
     network,
     owner::{Lease, Owned},
-    project,
     resolve::Protected,
     runtime::{Driver, NATIVE, Runtimes},
 };
@@ -141,16 +140,13 @@ impl Manager {
         .await
     }
 
-    /// The sandbox behind a server's unprefixed routes: one for each workspace. It is started.
+    /// The sandbox behind a server's unprefixed routes. It is started.
     pub async fn ensure_default(&self, workspace: Option<PathBuf>) -> Result<SandboxInfo> {
         let mut record =
             self.new_record(Role::Lasting, SandboxSpec { workspace, ..SandboxSpec::default() })?;
         // It follows each server that uses it.
         (record.spec.policy, record.spec.network) = (None, None);
-        let id = match &record.spec.workspace {
-            Some(workspace) => format!("default-{}", project::digest(workspace)),
-            None => "default".into(),
-        };
+        let id = runtimes::default_id(&record.spec);
         self.add(SandboxRecord { id: id.clone(), ..record }, Seed::Nothing).await?;
         self.resume(&id).await
     }
@@ -278,23 +274,6 @@ impl Manager {
         self.owned(id).is_some()
     }
 
-    /// Where this machine enforces less than the defaults ask for.
-    pub fn shortfalls(&self) -> Vec<String> {
-        self.0.runtimes.native.warnings()
-    }
-
-    pub fn runtimes(&self) -> Vec<RuntimeInfo> {
-        self.0.runtimes.describe()
-    }
-
-    /// What this machine supports, short of starting a sandbox.
-    pub fn examine(&self) -> Vec<Finding> {
-        let mut findings = self.0.runtimes.native.examine(self.home(), &self.0.protected);
-        findings.push(network::examine(self.settings()));
-        findings.push(crate::components::examine(self.home()));
-        findings
-    }
-
     pub(crate) fn visit(&self, lease: Lease) -> Visit {
         Visit { lease, actor: self.1.clone(), action: None }
     }
@@ -309,9 +288,7 @@ impl Manager {
         }
         let mut spec = self.0.protected.admit(spec)?;
         // Kept, as whoever resumes the sandbox may have another environment.
-        let defaults = &self.settings().sandbox;
-        self.0.runtimes.get(spec.runtime.get_or_insert_with(|| defaults.runtime.clone()))?;
-        spec.image = spec.image.or_else(|| defaults.image.clone());
+        self.choose_runtime(&mut spec)?;
         spec.policy = spec.policy.or_else(policies::from_environment);
         spec.network = spec.network.or(network::mode_from_environment()?);
         if spec.ssh_agent {

@@ -4,7 +4,12 @@ use std::{fs::File, sync::Arc};
 
 use belljar_linux::Step;
 use belljar_policy::Scope;
-use belljar_protocol::{Error, HOME, Result, WORKSPACE, runtime::RuntimeKind};
+use belljar_protocol::{
+    Error, Result,
+    event::Detail,
+    places::Places,
+    runtime::{Capability, RuntimeKind},
+};
 use belljar_store::{Role, SandboxRecord};
 use jiff::Timestamp;
 use tokio::runtime::Handle;
@@ -33,7 +38,8 @@ impl Manager {
         let folder = self.folder(id);
         let mut resolved = Resolved::new(&record.spec, self.settings(), &self.0.protected)?;
         let disabled = self.disabled_by(&record.spec)?;
-        self.check_memory()?;
+        self.check_memory(self.driver(&record.spec)?.kind())?;
+        let places = self.places_of(record)?;
         let hooks = LifecycleHooks::new(record, &folder, &resolved.env)?;
         let recorder = self.recorder(record).hiding(&resolved.env);
         let agent = record.spec.agent.as_ref().map(|name| Agent::named(name, self.settings()));
@@ -68,6 +74,7 @@ impl Manager {
             storage: seat.as_ref().map_or(&own_storage, |seat| &seat.storage),
             volumes: &self.home().volumes(),
             components: self.home().components(),
+            places: &places,
             resolved: &resolved,
             settings: &self.settings().sandbox,
             protected: &self.0.protected,
@@ -91,8 +98,13 @@ impl Manager {
             }
         };
 
-        let guard =
-            Guard::new(recorder, approvals, policy, scope(&resolved, private_folders), agent);
+        let guard = Guard::new(
+            recorder,
+            approvals,
+            policy,
+            scope(&resolved, places, private_folders),
+            agent,
+        );
         let access = resolved.network.clone();
         let network =
             Network::new(guard.clone(), guest.clone(), access, secrets, self.settings(), &folder);
@@ -138,6 +150,14 @@ impl Manager {
     fn keep(&self, record: SandboxRecord, owned: Arc<Owned>, tenure: Tenure) {
         self.all_owned().insert(record.id.clone(), owned.clone());
         self.record_change(&record, "started");
+        self.note_runtime(&record);
+        // The log tells under which of its promises a sandbox did not run.
+        let promises = [Capability::Isolation, Capability::ExecGate];
+        let driver = self.driver(&record.spec).ok();
+        let lesser = driver.filter(|driver| !promises.into_iter().all(|it| driver.has(it)));
+        for text in lesser.into_iter().flat_map(|driver| driver.warnings()) {
+            self.recorder(&record).record_later(self.actor(), None, Detail::Notice { text });
+        }
         let manager = self.clone();
         tokio::spawn(owned.supervise(tenure, async move |lock| {
             manager.record_change(&record, "stopped");
@@ -155,11 +175,16 @@ impl Manager {
         (kind == RuntimeKind::Native).then(|| DiskWatch::new(launch))
     }
 
-    fn check_memory(&self) -> Result<()> {
-        if self.settings().budget.memory.is_some() && !self.0.runtimes.native.measures_memory() {
-            return Err(Error::unavailable(
-                "budget.memory cannot be enforced without a delegated cgroup; see `belljar doctor`",
-            ));
+    fn check_memory(&self, kind: RuntimeKind) -> Result<()> {
+        let obstacle = match kind {
+            RuntimeKind::Native if self.0.runtimes.native.measures_memory() => None,
+            RuntimeKind::Native => Some("without a delegated cgroup; see `belljar doctor`"),
+            RuntimeKind::Docker | RuntimeKind::Host => Some("on this runtime, only on native"),
+            // The memory is another machine's.
+            RuntimeKind::Kubernetes | RuntimeKind::Remote => return Ok(()),
+        };
+        if let Some(obstacle) = obstacle.filter(|_| self.settings().budget.memory.is_some()) {
+            return Err(Error::unavailable(format!("budget.memory cannot be enforced {obstacle}")));
         }
         self.0.budget.check_memory(|| {
             let owned: Vec<_> = self.all_owned().values().cloned().collect();
@@ -169,19 +194,20 @@ impl Manager {
 }
 
 /// What the policy needs to know of a sandbox's folders.
-fn scope(resolved: &Resolved, own: Vec<String>) -> Scope {
-    // Programs written for AIO, such as DeerFlow, work in the last two.
-    let names = [WORKSPACE, "/home/gem", "/mnt/user-data"].map(String::from);
+fn scope(resolved: &Resolved, places: Places, own: Vec<String>) -> Scope {
+    // Programs written for AIO, such as DeerFlow, work in these. On the host they are not ours.
+    let aliases =
+        ["/home/gem", "/mnt/user-data"].into_iter().filter(|_| places == Places::default());
+    let names = [places.workspace.as_str()].into_iter().chain(aliases).map(String::from);
     let host_path = resolved.workspace.iter().map(|folder| folder.display().to_string());
     let mounts = resolved.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.target);
     let volumes =
         resolved.volumes.iter().filter(|volume| !volume.read_only).map(|volume| &volume.target);
-    let workspaces =
-        names.into_iter().chain(host_path).chain(mounts.chain(volumes).map(ToString::to_string));
+    let workspaces = names.chain(host_path).chain(mounts.chain(volumes).map(ToString::to_string));
     Scope {
         workspaces: workspaces.collect(),
         own,
-        home: HOME.into(),
+        home: places.home.clone(),
         folder: None,
         env: Default::default(),
     }

@@ -7,7 +7,6 @@ use std::{collections::BTreeMap, io, path::Path, time::Duration};
 use belljar_protocol::{
     Error, Result,
     control::{Contained, GuestConfig, Startup},
-    places::Places,
 };
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -28,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 /// `exec_gate` is false only if the runtime's settings say so. Otherwise a guest whose kernel
 /// cannot gate, such as gVisor, refuses to start. Blocks.
 pub fn config(launch: &Launch<'_>, exec_gate: bool) -> GuestConfig {
-    let (places, files) = (Places::default(), BTreeMap::new());
+    let (places, files) = (launch.places.clone(), BTreeMap::new());
     config_for(launch, Contained { places, files, exec_gate, shares_machine: false })
 }
 
@@ -39,6 +38,12 @@ pub(super) fn config_for(launch: &Launch<'_>, mut contained: Contained) -> Guest
         let path = places.in_run("belljar-bundle.pem");
         own.extend(names.iter().map(|name| (name.to_string(), path.clone())));
         files.insert(path, bundle);
+    }
+    // It would go under /etc, which cannot be written.
+    if let Some((_, text)) = launch.agent.and_then(|agent| agent.settings_file(resolved)) {
+        let folder = format!("{}/codex", places.state);
+        files.insert(format!("{folder}/config.toml"), text);
+        own.insert("CODEX_HOME".into(), folder);
     }
     let project = resolved.workspace.as_deref().unwrap_or(Path::new("/"));
     let git_settings = String::from("[include]\n\tpath = /etc/gitconfig\n")

@@ -7,7 +7,7 @@ use std::{
 };
 
 use belljar_linux::Step;
-use belljar_protocol::{AbsolutePath, Result, WORKSPACE, tracker::TrackerConfig};
+use belljar_protocol::{AbsolutePath, Result, places::Places, tracker::TrackerConfig};
 
 use super::native::host_id;
 use crate::{
@@ -31,6 +31,8 @@ pub struct Launch<'a> {
     pub storage: &'a Storage,
     pub volumes: &'a Path,
     pub components: &'a Path,
+    /// As the workload sees them.
+    pub places: &'a Places,
     pub resolved: &'a Resolved,
     pub settings: &'a SandboxSettings,
     pub protected: &'a Protected,
@@ -71,7 +73,7 @@ impl Launch<'_> {
     }
 
     pub fn host_folders(&self) -> Vec<AbsolutePath> {
-        let workspace = self.resolved.workspace.as_ref().and(WORKSPACE.parse().ok());
+        let workspace = self.resolved.workspace.as_ref().and(self.places.workspace.parse().ok());
         let workspace =
             workspace.filter(|_| self.resolved.writable_workspace && !self.resolved.draft);
         let writable =

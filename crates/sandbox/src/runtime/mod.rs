@@ -4,9 +4,10 @@
 pub mod contained;
 mod environment;
 mod git_identity;
+pub mod host;
 mod launch;
 pub mod native;
-mod needs;
+pub mod needs;
 mod settings;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
@@ -14,7 +15,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 use belljar_linux::cgroup::Cgroup;
 use belljar_protocol::{
     Error, Result,
-    runtime::{RuntimeInfo, RuntimeKind, TABLE},
+    runtime::{Capability, RuntimeInfo, RuntimeKind, TABLE},
     sandbox::Limits,
 };
 use futures_util::future::BoxFuture;
@@ -30,6 +31,11 @@ pub const NATIVE: &str = "native";
 /// Every method may block.
 pub trait Driver: Send + Sync {
     fn kind(&self) -> RuntimeKind;
+
+    /// Its settings may take some of its kind's away.
+    fn has(&self, capability: Capability) -> bool {
+        self.kind().has(capability)
+    }
 
     /// Returns once the guest is ready. A failed start leaves nothing running.
     fn start(&self, launch: &Launch<'_>) -> Result<Started>;
@@ -97,6 +103,7 @@ impl Runtimes {
         let driver = |settings: RuntimeSettings| -> Arc<dyn Driver> {
             match settings {
                 RuntimeSettings::Native {} => native.clone(),
+                RuntimeSettings::Host {} => Arc::new(host::Host(guest)),
             }
         };
         let all = RuntimeSettings::built_in().into_iter().chain(settings.runtimes.clone());
@@ -115,7 +122,7 @@ impl Runtimes {
     /// Refuses a sandbox that asks for what its runtime lacks.
     pub fn start(&self, name: &str, launch: &Launch<'_>) -> Result<Started> {
         let driver = self.get(name)?;
-        needs::check(name, driver.kind(), launch)?;
+        needs::check(name, driver, launch)?;
         driver.start(launch)
     }
 
@@ -145,7 +152,7 @@ impl Runtimes {
             RuntimeInfo {
                 name: name.clone(),
                 kind,
-                capabilities: all.filter(|it| kind.has(*it)).collect(),
+                capabilities: all.filter(|it| driver.has(*it)).collect(),
             }
         };
         self.drivers.iter().map(describe).collect()

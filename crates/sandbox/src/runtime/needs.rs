@@ -2,12 +2,12 @@
 
 use belljar_protocol::{
     Error, Result,
-    runtime::{Capability, RuntimeKind, TABLE},
+    runtime::{Capability, TABLE},
 };
 
-use super::Launch;
+use super::{Driver, Launch};
 
-pub fn check(name: &str, kind: RuntimeKind, launch: &Launch<'_>) -> Result<()> {
+pub fn check(name: &str, driver: &dyn Driver, launch: &Launch<'_>) -> Result<()> {
     let (resolved, limits) = (launch.resolved, launch.resolved.limits);
     let needs = [
         (Capability::Image, "image", resolved.image.is_some()),
@@ -22,12 +22,16 @@ pub fn check(name: &str, kind: RuntimeKind, launch: &Launch<'_>) -> Result<()> {
         (Capability::ScratchLimit, "limits.scratch", limits.scratch.is_some()),
         (Capability::DiskLimit, "limits.disk", limits.disk.is_some()),
     ];
-    for (capability, field, needed) in needs {
-        if needed && !kind.has(capability) {
-            let row = TABLE.iter().find(|row| row.capability == capability).expect("each has one");
-            let cause = format!("the runtime {name} has no {}; see `belljar doctor`", row.name);
-            return Err(Error::invalid(field, cause));
-        }
+    let mut needs = needs.into_iter().filter(|(.., needed)| *needed);
+    needs.try_for_each(|(capability, field, _)| require(name, driver, capability, field))
+}
+
+/// `field` is what asks for it.
+pub fn require(name: &str, driver: &dyn Driver, capability: Capability, field: &str) -> Result<()> {
+    if driver.has(capability) {
+        return Ok(());
     }
-    Ok(())
+    let row = TABLE.iter().find(|row| row.capability == capability).expect("each has one");
+    let cause = format!("the runtime {name} has no {}; see `belljar doctor`", row.name);
+    Err(Error::invalid(field, cause))
 }

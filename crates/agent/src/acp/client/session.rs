@@ -1,6 +1,6 @@
 //! Starts an agent, and takes up the conversation's session with it or begins one.
 
-use belljar_protocol::{Error, Result, WORKSPACE, conversation::Entry};
+use belljar_protocol::{Error, Result, conversation::Entry};
 use belljar_sandbox::Agent;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -45,7 +45,8 @@ impl Session {
             let (name, version) = (&agent.name, welcome.protocol_version);
             return Err(Error::failed(format_args!("{name} speaks ACP {version}, not {VERSION}")));
         }
-        let mut place = json!({ "cwd": WORKSPACE, "mcpServers": [] });
+        let workspace = turn.manager.places(&turn.conversation.sandbox)?.workspace;
+        let mut place = json!({ "cwd": workspace, "mcpServers": [] });
         if let Some(limit) = cost_limit(agent, turn) {
             place["_meta"] = limit;
         }

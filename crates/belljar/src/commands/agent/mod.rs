@@ -155,7 +155,10 @@ async fn open(
         ..NewConversation::default()
     };
     let conversation = progress::of_draft(manager, conversations.create(new, Tenure::Run)).await?;
-    super::run::warn(manager, &manager.shortfalls());
+    // The conversation tells of the others.
+    let mut shortfalls = manager.inspect(&conversation.sandbox)?.warnings;
+    shortfalls.retain(|warning| manager.shortfalls().contains(warning));
+    super::run::warn(manager, &shortfalls);
     if conversation.draft && !wants_draft {
         tell("another agent is at work in this folder, so this one gets a draft");
     }

@@ -8,7 +8,7 @@ mod run;
 use std::{future::pending, rc::Rc, time::Duration};
 
 use belljar_protocol::{Error, Result, shell::ShellStatus};
-use rustix::process::{Pid, Signal, getsid};
+use rustix::process::{Signal, getsid};
 use tokio::{
     sync::{mpsc, oneshot},
     time::{Instant, timeout},
@@ -168,7 +168,7 @@ impl Driver {
         }
         if let Event::Exit(_) = event {
             let shell = shell.child.pid;
-            let orphans = process_tree::descendants(Pid::INIT, &[]).into_iter();
+            let orphans = process_tree::descendants(process_tree::guest(), &[]).into_iter();
             self.strays.retain(|stray| stray.is_alive());
             self.strays.extend(orphans.filter(|orphan| getsid(Some(orphan.pid)) == Ok(shell)));
             (self.shell, self.pristine, self.given, self.cut_line) = (None, None, false, false);

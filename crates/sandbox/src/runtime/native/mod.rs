@@ -19,9 +19,10 @@ use belljar_protocol::{
 };
 pub use diagnosis::{Check, Finding};
 pub use executable::GuestExecutable;
-pub use process::{left_traces, reap};
+pub use process::{GuestProcess, left_traces, reap, record_guest};
+pub use toolchains::Toolchains;
 
-use self::{launcher::Launcher, layout::Layout, limits::InForce, toolchains::Toolchains};
+use self::{launcher::Launcher, layout::Layout, limits::InForce};
 use super::{Driver, Launch, Started, environment, git_identity};
 use crate::{Home, resolve::Protected, unavailable};
 
@@ -49,6 +50,20 @@ impl Native {
 
     fn cgroup(&self) -> &Cgroup {
         self.cgroup.get_or_init(|| Cgroup::delegated(&mount_table::read().unwrap_or_default()))
+    }
+}
+
+impl Toolchains {
+    pub fn of(launch: &Launch<'_>) -> Self {
+        match launch.settings.toolchains {
+            true => Self::find(
+                &toolchains::Host::this(),
+                launch.protected,
+                launch.resolved.workspace.as_deref(),
+                &launch.resolved.writable(),
+            ),
+            false => Self::default(),
+        }
     }
 }
 
@@ -80,15 +95,7 @@ impl Driver for Native {
         launch.make_folders()?;
 
         let writable = resolved.writable();
-        let toolchains = match launch.settings.toolchains {
-            true => Toolchains::find(
-                &toolchains::Host::this(),
-                launch.protected,
-                resolved.workspace.as_deref(),
-                &writable,
-            ),
-            false => Toolchains::default(),
-        };
+        let toolchains = Toolchains::of(launch);
         let host_mounts = mount_table::read().map_err(unavailable)?;
         let jail = Jail {
             hostname: etc::HOSTNAME.into(),

@@ -38,12 +38,18 @@ enum Trace {
 pub struct GuestProcess {
     pidfd: AsyncFd<OwnedFd>,
     folder: PathBuf,
+    ending: Signal,
 }
 
 impl GuestProcess {
     #[expect(deprecated, reason = "unsound only for a type that can change its descriptor")]
     pub fn new(pidfd: OwnedFd, folder: PathBuf) -> io::Result<Self> {
-        Ok(Self { pidfd: AsyncFd::new(pidfd)?, folder })
+        Ok(Self { pidfd: AsyncFd::new(pidfd)?, folder, ending: Signal::KILL })
+    }
+
+    /// For a process that has others to end first.
+    pub fn ending_by(self, ending: Signal) -> Self {
+        Self { ending, ..self }
     }
 }
 
@@ -55,7 +61,8 @@ impl Running for GuestProcess {
     /// The kernel ends all other processes of the sandbox before it reports the guest's end.
     fn end(self: Box<Self>) -> BoxFuture<'static, ()> {
         Box::pin(async move {
-            process::pidfd_send_signal(&self.pidfd, Signal::KILL).ok();
+            process::pidfd_send_signal(&self.pidfd, self.ending).ok();
+            process::pidfd_send_signal(&self.pidfd, Signal::CONT).ok();
             self.exited().await;
             kill_and_reap(Some(self.pidfd.get_ref()), &self.folder);
         })

@@ -1,0 +1,151 @@
+//! Which runtime a sandbox gets, and what users are told of each.
+
+use std::{fs, path::Path};
+
+use belljar_protocol::{
+    Error, Result,
+    places::Places,
+    runtime::{Capability, RuntimeInfo, RuntimeKind},
+    sandbox::SandboxSpec,
+    wire,
+};
+use belljar_store::SandboxRecord;
+
+use super::{Manager, runtime_of};
+use crate::{
+    Check, Finding, network,
+    project::{Project, digest},
+    runtime::{Driver, NATIVE, host, needs},
+};
+
+/// In a project's folder in the state: the runtime and image of its last run, unless they were
+/// `native` and none.
+const LAST_USED: &str = "runtime.json";
+
+impl Manager {
+    /// Those that may be chosen, the default first.
+    pub fn runtimes(&self) -> Vec<RuntimeInfo> {
+        let mut all = self.0.runtimes.describe();
+        all.retain(|runtime| self.offers(&runtime.name, runtime.kind));
+        all.sort_by_key(|it| (it.name != self.settings().sandbox.runtime, it.name != NATIVE));
+        all
+    }
+
+    /// Where this machine enforces less than the defaults ask for, on the native runtime.
+    pub fn shortfalls(&self) -> Vec<String> {
+        self.0.runtimes.native.warnings()
+    }
+
+    /// What this machine supports, short of starting a sandbox. Only the default runtime can fail.
+    pub fn examine(&self) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for RuntimeInfo { name, .. } in self.runtimes() {
+            let is_default = name == self.settings().sandbox.runtime;
+            let found =
+                self.0.runtimes.get(&name).map(|it| it.examine(self.home(), &self.0.protected));
+            findings.extend(found.into_iter().flatten().map(|finding| match finding.check {
+                Check::Bad if !is_default => Finding { check: Check::Limited, ..finding },
+                _ => finding,
+            }));
+        }
+        findings.push(network::examine(self.settings()));
+        findings.push(crate::components::examine(self.home()));
+        findings
+    }
+
+    /// Where the sandbox's workload finds its folders.
+    pub fn places(&self, id: &str) -> Result<Places> {
+        self.places_of(&self.record(id)?)
+    }
+
+    pub(crate) fn places_of(&self, record: &SandboxRecord) -> Result<Places> {
+        if self.driver(&record.spec)?.kind() != RuntimeKind::Host {
+            return Ok(Places::default());
+        }
+        let (folder, project) = (self.folder(&record.id), record.spec.workspace.as_deref());
+        let shared = record.shared_home().map(|project| Project::of(self.home(), project).folder);
+        let home = shared.as_ref().unwrap_or(&folder).join("home");
+        Ok(host::places(&folder, project, &home, self.home().components()))
+    }
+
+    pub(crate) fn driver(&self, spec: &SandboxSpec) -> Result<&dyn Driver> {
+        self.0.runtimes.get(runtime_of(spec))
+    }
+
+    /// `field` is what asks for `capability`.
+    pub(crate) fn require(
+        &self,
+        spec: &SandboxSpec,
+        capability: Capability,
+        field: &str,
+    ) -> Result<()> {
+        needs::require(runtime_of(spec), self.driver(spec)?, capability, field)
+    }
+
+    /// Fills in the default runtime and image. An empty image is none.
+    pub(super) fn choose_runtime(&self, spec: &mut SandboxSpec) -> Result<()> {
+        let defaults = &self.settings().sandbox;
+        let name = spec.runtime.get_or_insert_with(|| defaults.runtime.clone());
+        let driver = self.0.runtimes.get(name)?;
+        if !self.offers(name, driver.kind()) {
+            let cause = "host has no isolation, so a server offers it only if its settings have \
+                         [runtimes.host] with kind = \"host\", or make it the default";
+            return Err(Error::invalid("runtime", cause));
+        }
+        let usual = defaults.image.clone().filter(|_| driver.has(Capability::Image));
+        spec.image = spec.image.take().or(usual).filter(|image| !image.is_empty());
+        if spec.template.is_some() {
+            self.require(spec, Capability::Drafts, "template")?;
+        }
+        if spec.draft { self.require(spec, Capability::Drafts, "draft") } else { Ok(()) }
+    }
+
+    fn offers(&self, name: &str, kind: RuntimeKind) -> bool {
+        let settings = self.settings();
+        kind != RuntimeKind::Host
+            || !settings.serves
+            || settings.sandbox.runtime == name
+            || settings.runtimes.contains_key(name)
+    }
+
+    /// Has [`Self::spec_to_restore`] know where a project's run was.
+    pub(super) fn note_runtime(&self, record: &SandboxRecord) {
+        let (Some(project), spec) = (record.shared_home(), &record.spec) else { return };
+        let file = Project::of(self.home(), project).folder.join(LAST_USED);
+        match (runtime_of(spec), &spec.image) {
+            (NATIVE, None) => fs::remove_file(file),
+            used => fs::write(file, wire::to_json(&used)),
+        }
+        .ok();
+    }
+
+    /// For a sandbox that is started only to change a project's files: on the runtime that the
+    /// project has been on, as the default may not work on this machine, or mount no project.
+    pub(crate) fn spec_to_restore(&self, project: &Path) -> Result<SandboxSpec> {
+        let noted = fs::read(Project::of(self.home(), project).folder.join(LAST_USED));
+        let noted = noted.ok().and_then(|json| serde_json::from_slice(&json).ok());
+        let mounting = (self.store().sandboxes(None)?.into_iter())
+            .filter(|record| record.spec.mounted().is_some_and(|it| it == project))
+            .map(|record| (runtime_of(&record.spec).to_owned(), record.spec.image));
+        let defaults = &self.settings().sandbox;
+        let fits = |(name, _): &(String, Option<String>)| {
+            let driver = self.0.runtimes.get(name);
+            driver.is_ok_and(|it| it.has(Capability::Project) && self.offers(name, it.kind()))
+        };
+        let usual = (defaults.runtime.clone(), None);
+        let (runtime, image) = (noted.into_iter().chain(mounting).chain([usual]))
+            .find(fits)
+            .unwrap_or((NATIVE.into(), Some(String::new())));
+        let (runtime, workspace) = (Some(runtime), Some(project.into()));
+        Ok(SandboxSpec { runtime, image, workspace, ..SandboxSpec::default() })
+    }
+}
+
+/// Of a server's default sandbox: one for each workspace, runtime and image.
+pub fn default_id(spec: &SandboxSpec) -> String {
+    let workspace = spec.workspace.as_deref().map(digest);
+    let place = (runtime_of(spec) != NATIVE || spec.image.is_some()).then(|| {
+        digest(format!("{} {}", runtime_of(spec), spec.image.as_deref().unwrap_or("")).as_ref())
+    });
+    [Some("default".into()), workspace, place].into_iter().flatten().collect::<Vec<_>>().join("-")
+}
