@@ -279,6 +279,7 @@ class Conformance:
             "hidden_paths": ("policy", {"policy": {"hide": [".env"]}}),
             "cpu_limit": ("limits.cpus", {"limits": {"cpus": 1}}),
             "process_limit": ("limits.processes", {"limits": {"processes": 100}}),
+            "disk_limit": ("limits.disk", {"limits": {"disk": "1G"}}),
             "scratch_limit": ("limits.scratch", {"limits": {"scratch": "16M"}}),
         }
         for capability, (name, spec) in wishes.items():

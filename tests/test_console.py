@@ -229,12 +229,28 @@ def test_settings_from_a_sign_in_by_key_to_signing_out(belljar, page):
     scoped = {"Authorization": f"Bearer {page.locator('.whole').inner_text()}"}
     assert server.http.get("/v1/sandbox", headers=scoped).status_code == 200
     show(page, "Runtimes")
-    expect(page.get_by_text("offers: native")).to_be_visible()
+    expect(page.get_by_text("Isolation, exec gate").first).to_be_visible()
     assert_accessible(page)
     show(page, "This browser")
     button(page, "Sign out").click()
     expect(button(page, "Sign in")).to_be_visible()
     eventually(lambda: not page.context.cookies())
+
+
+def test_a_sandbox_without_isolation_is_marked(belljar, page):
+    belljar.configure('[runtimes.host]\nkind = "host"')
+    (belljar.workspace / "notes.txt").write_text("")
+    sign_in(page, belljar.serve())
+    button(page, "New sandbox").first.click()
+    expect(page.get_by_label("Image")).to_be_visible()
+    page.get_by_label("Project").select_option("main")
+    page.get_by_label("Runtime").select_option("host")
+    expect(page.get_by_text("all that the server's user can")).to_be_visible()
+    expect(page.get_by_label("Image")).to_be_hidden()
+    confirm(page, "Start")
+    expect(page.locator(".workspace-head").get_by_text("no isolation")).to_be_visible()
+    show(page, "Files")
+    expect(page.get_by_text("notes.txt")).to_be_visible()
 
 
 def test_the_inbox_by_keyboard_and_in_a_batch(belljar, page):

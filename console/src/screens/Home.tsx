@@ -7,6 +7,7 @@ import { Button } from "../ui/controls";
 import { ago, baseName, bytes, count, policyName, spent } from "../ui/format";
 import { useLoad, useTick } from "../ui/hooks";
 import { Icon, type IconName } from "../ui/Icon";
+import { HostMark } from "../ui/runtimes";
 import { Badge, Empty, Page, Section, Status } from "../ui/states";
 import { agentName, newConversation, newSandbox } from "./Start";
 
@@ -131,6 +132,7 @@ function Places({ all, usage }: { all: (Conversation | Sandbox)[]; usage?: Map<s
       {all.slice(0, shown).map((it) => {
         const isTalk = "title" in it;
         const use = usage?.get(isTalk ? it.sandbox : it.id);
+        const sandbox = isTalk ? sandboxes.value.find(({ id }) => id === it.sandbox) : it;
         const facts = isTalk
           ? [agentName(it.agent), ago(it.updated_at, Date.now())]
           : [it.runtime, `${policyName(it.policy)} policy`];
@@ -141,6 +143,7 @@ function Places({ all, usage }: { all: (Conversation | Sandbox)[]; usage?: Map<s
                 <span class="row">
                   <strong class="clip">{isTalk ? it.title || "Untitled" : it.id}</strong>
                   {it.draft && <Badge tone="info">draft</Badge>}
+                  <HostMark kind={sandbox?.runtime_kind} />
                 </span>
                 <span class="muted small clip">
                   {[it.workspace ? baseName(it.workspace) : "Own workspace", ...facts].join(" · ")}

@@ -7,6 +7,7 @@ import { go, to } from "../state/route";
 import { Check, Form, Input, Select, type Values } from "../ui/controls";
 import { useLoad } from "../ui/hooks";
 import { closeDialog, openDialog } from "../ui/overlays";
+import { runtimeHas } from "../ui/runtimes";
 import { Await, Note } from "../ui/states";
 
 const AGENTS: Record<string, string> = {
@@ -34,11 +35,13 @@ function Start({ withAgent }: { withAgent?: boolean }) {
   const { agents = [], runtimes = [], default_policy, projects: folder } = server.value ?? {};
   const [agent, setAgent] = useState(agents[0]);
   const [project, setProject] = useState("");
+  const [runtime, setRuntime] = useState(runtimes[0]?.name);
   const submit = async (value: Values, form: HTMLFormElement) => {
     const sandbox = {
       workspace: project || undefined,
       draft: !!value("draft"),
-      runtime: value("runtime"),
+      runtime,
+      image: value("image") || undefined,
       policy: value("policy"),
       secrets: new FormData(form).getAll("secret").map(String),
     };
@@ -71,14 +74,29 @@ function Start({ withAgent }: { withAgent?: boolean }) {
                 hint={agent === "belljar" ? model.model : "It is installed on first use."}
               />
             )}
-            <Select label="Runtime" name="runtime" options={runtimes.map((it) => it.name)} />
+            <Select
+              label="Runtime"
+              options={runtimes.map(({ name, kind }) => [
+                name,
+                kind === "host" ? `${name} (no isolation)` : name,
+              ])}
+              onChange={setRuntime}
+            />
+            {runtimeHas(runtime, "image") && (
+              <Input label="Image" name="image" placeholder="The runtime's default" />
+            )}
             <Select
               label="Policy"
               name="policy"
               options={[...new Set([`${default_policy}`, ...policies])]}
             />
           </div>
-          {project && (
+          {!runtimeHas(runtime, "isolation") && (
+            <Note tone="bad">
+              Programs on this runtime can read and change all that the server's user can.
+            </Note>
+          )}
+          {project && runtimeHas(runtime, "drafts") && (
             <Check name="draft">Work in a draft, which changes the project only when applied</Check>
           )}
           {secrets.length > 0 && (

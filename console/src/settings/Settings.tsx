@@ -3,8 +3,9 @@ import { server } from "../state/fleet";
 import { route, to } from "../state/route";
 import { THEMES, theme } from "../state/theme";
 import { Button, Segments } from "../ui/controls";
-import { sentence } from "../ui/format";
+import { sentence, words } from "../ui/format";
 import { useLoad } from "../ui/hooks";
+import { HostMark } from "../ui/runtimes";
 import { Await, Badge, Page, Section, Ticks } from "../ui/states";
 import { Tabs } from "../ui/Tabs";
 import { Keys, Secrets } from "./Credentials";
@@ -41,7 +42,23 @@ function Runtimes() {
   const checks = useLoad("", () => items(api.GET("/api/checks")));
   return (
     <>
-      <Section title="Runtimes" about={`This server offers: ${runtimes.map((it) => it.name).join(", ")}.`}>
+      <Section title="Runtimes" about="Where a sandbox can run, and what each place can do.">
+        <ul class="card list">
+          {runtimes.map(({ name, kind, capabilities }, at) => (
+            <li key={name}>
+              <span class="grow">
+                <strong>{name}</strong>
+                <span class="muted small block">
+                  {sentence(capabilities.map(words).join(", "))}
+                </span>
+              </span>
+              <HostMark kind={kind} />
+              {at === 0 && <Badge tone="info">default</Badge>}
+            </li>
+          ))}
+        </ul>
+      </Section>
+      <Section title="Checks" about="What `belljar doctor` finds on the server.">
         <div class="card">
           <Await it={checks}>
             {(all) => (

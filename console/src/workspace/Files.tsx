@@ -33,8 +33,22 @@ async function upload(id: string, path: string, file: File) {
   if (!reply.success) throw new Error(reply.message);
 }
 
-export function Files({ id, log }: Place) {
-  const [folder, setFolder] = useState("/workspace");
+export function Files(place: Place) {
+  return place.sandbox?.runtime_kind === "host" ? (
+    <OnHost {...place} />
+  ) : (
+    <Folders {...place} start="/workspace" />
+  );
+}
+
+/** There the workspace is at a path of its own. */
+function OnHost(place: Place) {
+  const context = useLoad(place.id, () => body(api.GET("/v1/sandbox", inSandbox(place.id))));
+  return <Await it={context}>{(it) => <Folders {...place} start={it.home_dir} />}</Await>;
+}
+
+function Folders({ id, log, start }: Place & { start: string }) {
+  const [folder, setFolder] = useState(start);
   const [open, setOpen] = useState<Listed>();
   const revision = log.checkpoint.value;
   const listing = useLoad(folder, () => list(id, folder), revision);

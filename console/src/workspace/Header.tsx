@@ -6,6 +6,7 @@ import { confirm } from "../ui/confirm";
 import { Button, download } from "../ui/controls";
 import { baseName, policyName, spent } from "../ui/format";
 import { toast } from "../ui/overlays";
+import { HostMark, runtimeHas } from "../ui/runtimes";
 import { Badge, Status } from "../ui/states";
 import { fork } from "./history";
 import { type Place, stop } from "./place";
@@ -18,6 +19,7 @@ export function Header(place: Place) {
     conversation && (conversation.model ?? agentName(conversation.agent)),
     sandbox && `${policyName(sandbox.policy)} policy`,
     sandbox?.runtime,
+    sandbox?.image,
     conversation && spent(conversation.usage),
   ];
   const isWorking = conversation?.status === "running" || conversation?.status === "waiting";
@@ -53,6 +55,7 @@ export function Header(place: Place) {
         <div class="row">
           <h1 class="clip">{conversation ? conversation.title || "Untitled" : id}</h1>
           {it?.draft && <Badge tone="info">draft</Badge>}
+          <HostMark kind={sandbox?.runtime_kind} />
         </div>
         <p class="muted small clip">{facts.filter(Boolean).join(" · ")}</p>
       </div>
@@ -69,7 +72,9 @@ export function Header(place: Place) {
         {!isWorking && sandbox?.state === "running" && (
           <Button run={() => stop(id)} icon="stop" label="Stop the sandbox" />
         )}
-        <Button run={() => fork(place)} icon="fork" label="Fork" disabled={isWorking} />
+        {runtimeHas(sandbox?.runtime, "drafts") && (
+          <Button run={() => fork(place)} icon="fork" label="Fork" disabled={isWorking} />
+        )}
         {conversation && (
           <Button run={() => save(conversation.id)} icon="download" label="Export its events" />
         )}

@@ -7,15 +7,15 @@ use std::{
     path::Path,
 };
 
+use belljar_linux::open::resolving;
 use belljar_protocol::{Code, Error};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 
 /// Never opens a pipe or a device, and follows no process's link in `/proc`, where the policy
 /// could not tell what is read.
 pub fn open(path: &Path) -> io::Result<File> {
     let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let located =
-        File::from(openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS)?);
+    let located = File::from(resolving(CWD, path, flags, Mode::empty(), ResolveFlags::empty())?);
     if !located.metadata()?.is_file() {
         return Err(io::Error::other("it is not a regular file"));
     }

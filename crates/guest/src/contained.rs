@@ -14,7 +14,6 @@ use belljar_protocol::{
     control::{Contained, GuestConfig, IMAGE_PATH, Startup},
 };
 use rustix::{
-    fs::{CWD, Mode, OFlags, ResolveFlags, openat2},
     process::{self, DumpableBehavior},
     stdio,
 };
@@ -63,7 +62,7 @@ fn prepare(config: &mut GuestConfig) -> Result<()> {
     config.env.entry("GIT_CONFIG_SYSTEM".into()).or_insert(git_settings);
     add_image_variables(config);
     furnish(&mut contained).and_then(|()| confine(config)).map_err(Error::unavailable)?;
-    check_kernel(&contained)?;
+    check_gate(&contained)?;
     config.contained = Some(contained);
     Ok(())
 }
@@ -104,14 +103,8 @@ fn confine(config: &GuestConfig) -> belljar_linux::Result<()> {
     Filter::sandbox(files_belong_to_root).install().step(|| "install the seccomp filter")
 }
 
-/// A kernel in user space, such as gVisor, has only a part of Linux.
-fn check_kernel(contained: &Contained) -> Result<()> {
-    if let Err(error) = openat2(CWD, "/", OFlags::PATH, Mode::empty(), ResolveFlags::empty()) {
-        return Err(Error::unavailable(format_args!(
-            "this runtime's kernel lacks openat2 ({error}), without which a link could lead file \
-             calls and undo astray; choose another runtime, or a release of gVisor that has it"
-        )));
-    }
+/// gVisor cannot gate.
+fn check_gate(contained: &Contained) -> Result<()> {
     match contained.exec_gate.then(gate::probe) {
         Some(Err(error)) if error.raw_os_error() == Some(libc::EBUSY) => Err(Error::unavailable(
             "the exec gate cannot be set up below another seccomp listener, such as that of \

@@ -42,7 +42,13 @@ impl Process {
     }
 
     pub async fn ended(self) {
-        let Ok(handle) = pidfd_open(self.pid, PidfdFlags::empty()) else { return };
+        let Ok(handle) = pidfd_open(self.pid, PidfdFlags::empty()) else {
+            // gVisor has no event for it.
+            while self.is_alive() {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+            }
+            return;
+        };
         // Checked after the handle was taken, so that the handle is not a successor's.
         if let (true, Ok(handle)) = (self.is_alive(), register(handle, Interest::READABLE)) {
             let _ = handle.readable().await;

@@ -104,5 +104,10 @@ fn copy_attributes(from: &fs::Metadata, to: &Path) -> io::Result<()> {
 }
 
 fn mount_id(path: &Path) -> io::Result<u64> {
-    Ok(statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::MNT_ID)?.stx_mnt_id)
+    let found = statx(CWD, path, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::MNT_ID)?;
+    // gVisor tells none, but gives each mount a device.
+    Ok(match found.stx_mask & StatxFlags::MNT_ID.bits() {
+        0 => rustix::fs::makedev(found.stx_dev_major, found.stx_dev_minor),
+        _ => found.stx_mnt_id,
+    })
 }

@@ -13,6 +13,7 @@ pub mod jail;
 pub mod mappings;
 pub mod mount_table;
 pub mod network;
+pub mod open;
 pub mod sealed;
 pub mod seccomp;
 pub mod signals;

@@ -15,11 +15,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use belljar_linux::open;
 use belljar_protocol::MAX_LINKS;
 use rustix::{
-    fs::{
-        CWD, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, mkdirat, openat2, readlinkat,
-    },
+    fs::{CWD, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstatfs, mkdirat, readlinkat},
     io::Errno,
 };
 
@@ -31,7 +30,7 @@ pub fn open_at(folder: impl AsFd, path: &Path, flags: OFlags) -> io::Result<Owne
         true => OFlags::CLOEXEC,
         false => OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY,
     };
-    Ok(openat2(folder, path, flags | harmless, mode, ResolveFlags::NO_MAGICLINKS)?)
+    Ok(open::resolving(folder, path, flags | harmless, mode, ResolveFlags::empty())?)
 }
 
 /// A descriptor that names what `path` leads to, without opening it.

@@ -11,10 +11,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use belljar_linux::open;
 use belljar_protocol::MAX_LINKS;
-use rustix::fs::{
-    CWD, Dir, FileType, Mode, OFlags, RenameFlags, ResolveFlags, openat2, renameat_with,
-};
+use rustix::fs::{CWD, Dir, FileType, Mode, OFlags, RenameFlags, ResolveFlags, renameat_with};
 
 use crate::files::place::{self, Parents, Place, Stamp, existing, identity, path_of};
 
@@ -64,7 +63,8 @@ impl Tree {
     fn open_inside(&self, path: &Path, flags: OFlags) -> io::Result<File> {
         let (flags, resolve) =
             (flags | OFlags::CLOEXEC, ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS);
-        Ok(openat2(&self.root, Path::new(".").join(path), flags, Mode::empty(), resolve)?.into())
+        Ok(open::resolving(&self.root, &Path::new(".").join(path), flags, Mode::empty(), resolve)?
+            .into())
     }
 
     fn locate(&self, path: &Path) -> io::Result<File> {

@@ -9,6 +9,7 @@ use std::{
         fd::{AsFd, BorrowedFd, OwnedFd},
         unix::ffi::OsStrExt,
     },
+    path::Path,
     sync::{Mutex, RwLock},
 };
 
@@ -99,7 +100,14 @@ impl Place {
         let open = |base: &OwnedFd, path: &[u8], flags: OFlags, is_pinned: bool| {
             let mut resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
             resolve.set(ResolveFlags::NO_XDEV, !is_pinned);
-            fs::openat2(base, path, flags | OFlags::CLOEXEC, Mode::empty(), resolve)
+            let path = Path::new(OsStr::from_bytes(path));
+            belljar_linux::open::resolving(
+                base,
+                path,
+                flags | OFlags::CLOEXEC,
+                Mode::empty(),
+                resolve,
+            )
         };
         match open(&self.root, path, flags, false) {
             Err(Errno::XDEV) => {}
