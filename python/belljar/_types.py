@@ -36,6 +36,8 @@ class Spec(TypedDict, total=False):
 
     workspace: StrPath
     draft: bool
+    upload: StrPath
+    repository: Mapping[str, str]
     template: str
     runtime: str
     image: str

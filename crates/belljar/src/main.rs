@@ -5,6 +5,7 @@ mod changes;
 mod colour;
 mod commands;
 mod env_file;
+mod imported;
 mod options;
 mod progress;
 mod prompt;

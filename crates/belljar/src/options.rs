@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use belljar_protocol::{
     ByteSize,
     network::Published,
-    sandbox::{Limits, Mount, Network, PolicyChoice, SandboxSpec, Volume},
+    sandbox::{Limits, Mount, Network, PolicyChoice, Repository, SandboxSpec, Volume},
 };
 
 use crate::env_file;
@@ -31,6 +31,15 @@ pub struct SandboxOptions {
     /// Work on a private copy of the project, for `belljar apply` to bring back
     #[arg(long)]
     pub draft: bool,
+    /// Start with a copy of this folder, without what the policy hides
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["draft", "clone"])]
+    upload: Option<PathBuf>,
+    /// Start with a clone of this git repository
+    #[arg(long, value_name = "URL[#REVISION]", conflicts_with = "draft")]
+    clone: Option<String>,
+    /// The stored secret that holds a token for --clone; the sandbox itself cannot use it
+    #[arg(long, value_name = "NAME", requires = "clone")]
+    clone_secret: Option<String>,
     /// Start with the home and packages of a saved template
     #[arg(long, value_name = "NAME")]
     template: Option<String>,
@@ -99,7 +108,21 @@ pub struct Variables {
 impl SandboxOptions {
     pub fn into_spec(self, workspace: Option<PathBuf>) -> Result<SandboxSpec> {
         let Self { memory, cpus, processes, scratch, disk, .. } = self;
+        let plain = |path: PathBuf| {
+            path.canonicalize().with_context(|| format!("--upload {}", path.display()))
+        };
+        let repository = self.clone.map(|text| {
+            let (url, revision) =
+                text.split_once('#').map_or((&*text, None), |(url, it)| (url, Some(it)));
+            Repository {
+                url: url.into(),
+                revision: revision.map(Into::into),
+                secret: self.clone_secret,
+            }
+        });
         Ok(SandboxSpec {
+            upload: self.upload.map(plain).transpose()?,
+            repository,
             env: self.variables.read(workspace.as_deref())?,
             workspace,
             runtime: self.runtime,

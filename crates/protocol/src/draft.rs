@@ -13,7 +13,15 @@ use crate::{
 operations! {
     /// Tell when paths of the workspace were last modified, in nanoseconds since 1970.
     "draft.times": GetTimes => Vec<Option<i64>>, Reads, Json;
+    /// Unpack the tar archive that follows into the workspace.
+    "workspace.unpack": Unpack => (), Changes, Upload;
 }
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct Unpack {}
+
+// What it writes is the starting state, which no undo takes back.
+crate::subject::no_step!(Unpack);
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct GetTimes {

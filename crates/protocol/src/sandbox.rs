@@ -22,6 +22,10 @@ pub struct SandboxSpec {
     pub workspace: Option<PathBuf>,
     /// Give the sandbox a private copy-on-write view of `workspace`, which itself does not change.
     pub draft: bool,
+    /// A host folder to copy into the sandbox's own workspace, without what the policy hides.
+    pub upload: Option<PathBuf>,
+    /// A git repository to clone into the sandbox's own workspace.
+    pub repository: Option<Repository>,
     /// Start with the home and packages of this template, and without `workspace` its files too.
     pub template: Option<String>,
     /// `native`, `docker`, `podman`, `kubernetes`, `host`, a configured runtime or a paired machine.
@@ -71,6 +75,22 @@ impl SandboxSpec {
     pub fn mounted(&self) -> Option<&PathBuf> {
         self.workspace.as_ref().filter(|_| !self.draft)
     }
+
+    /// Whether its workspace begins as a copy of a project.
+    pub fn imports(&self) -> bool {
+        self.upload.is_some() || self.repository.is_some()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Repository {
+    /// With `http` or `https`.
+    pub url: String,
+    /// A branch, tag or commit. The default branch by default.
+    pub revision: Option<String>,
+    /// The name of a secret that holds a token for it. The sandbox itself cannot use that.
+    pub secret: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -159,6 +179,8 @@ pub struct SandboxInfo {
     pub created_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     pub workspace: Option<PathBuf>,
+    /// The host folder that its workspace began as a copy of.
+    pub upload: Option<PathBuf>,
     /// Whether it has only a private view of `workspace`.
     pub draft: bool,
     pub runtime: String,

@@ -16,6 +16,7 @@ mod guard;
 mod home;
 mod hosted;
 mod hub;
+mod import;
 mod layers;
 mod lifecycle_hooks;
 mod manager;
@@ -42,6 +43,7 @@ pub use guard::policies::{
     read as read_policy,
 };
 pub use home::Home;
+pub use import::Courier;
 pub use manager::Manager;
 pub use runtime::native::{Check, Finding, GuestExecutable};
 pub use secrets::placeholder as secret_placeholder;

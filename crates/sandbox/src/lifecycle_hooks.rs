@@ -125,6 +125,11 @@ impl LifecycleHooks {
     }
 }
 
+/// Whether any of these variables gives a hook.
+pub fn are_in(variables: &BTreeMap<String, String>) -> bool {
+    BEFORE_READY.iter().chain(&[AFTER_READY, SHUTDOWN]).any(|name| variables.contains_key(*name))
+}
+
 fn read(file: &Path) -> Result<Vec<AddLifecycleHook>> {
     let hooks = match fs::read(file) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),

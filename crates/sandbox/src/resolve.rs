@@ -88,6 +88,13 @@ impl Protected {
         }
     }
 
+    /// It must have no link in it, as a workload could change where that leads before it is read.
+    pub fn admit_upload(&self, folder: &Path) -> Result<()> {
+        let is_plain = self.source("upload", folder)? == folder && folder.is_dir();
+        let cause = || format!("{} is not a folder, or leads through a link", folder.display());
+        is_plain.then_some(()).ok_or_else(|| Error::invalid("upload", cause()))
+    }
+
     /// Checks `spec` and resolves its host paths, which are then stored. A stored path is never
     /// resolved again, as a workload may have turned part of it into a link.
     pub fn admit(&self, mut spec: SandboxSpec) -> Result<SandboxSpec> {
@@ -137,6 +144,8 @@ pub struct Resolved {
     pub workspace: Option<PathBuf>,
     pub writable_workspace: bool,
     pub draft: bool,
+    /// Whether the workspace began as a copy, which lacks the hidden paths.
+    pub uploaded: bool,
     pub image: Option<String>,
     /// Only those that somebody asked for.
     pub limits: Limits,
@@ -181,6 +190,7 @@ impl Resolved {
             workspace: spec.workspace.clone(),
             writable_workspace: true,
             draft: spec.draft,
+            uploaded: spec.upload.is_some(),
             image: spec.image.clone(),
             limits: spec.limits.or(defaults.limits),
             env: passed.chain(defaults.env.clone()).chain(spec.env.clone()).collect(),

@@ -53,6 +53,11 @@ impl Conversations {
             updated_at: Timestamp::now(),
         };
         let mut spec = sandbox.unwrap_or_default();
+        if tenure == Tenure::Run && share.is_none() {
+            spec = self.manager.bring_project(spec)?;
+        }
+        // A copy has the only trace of its changes, so it outlasts the process.
+        let tenure = if spec.imports() { Tenure::Lasting } else { tenure };
         agents::prepare(&self.manager, &mut info, share.is_none().then_some(&mut spec)).await?;
         self.forget_old()?;
 

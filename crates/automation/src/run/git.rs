@@ -8,13 +8,12 @@ use belljar_protocol::{
     Error, Result,
     file::{ChangePolicy, FileDownload, FileUpload},
     random_id,
-    sandbox::{PolicyChoice, SandboxSpec},
+    sandbox::SandboxSpec,
     wire,
 };
-use belljar_sandbox::{Manager, outbound, secret_placeholder};
-use reqwest::Url;
+use belljar_sandbox::{Courier, Manager};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Job;
 use crate::{Definition, event::Event, place::is_repository};
@@ -146,7 +145,7 @@ impl Job {
     }
 
     /// Returns its id, and the variables of its scripts.
-    async fn hire_courier(&self, checkout: &Checkout) -> Result<(String, [(&str, String); 6])> {
+    async fn hire_courier(&self, checkout: &Checkout) -> Result<(String, Vec<(&str, String)>)> {
         let tokens = &self.definition.tokens;
         let token = match &checkout.repository {
             // A public repository needs none.
@@ -155,40 +154,19 @@ impl Job {
             }
             None => tokens.git.as_ref(),
         };
-        let mut remote =
-            Url::parse(&checkout.url).map_err(|it| Error::invalid("repository", it))?;
-        let (host, port) = (remote.host_str().unwrap_or_default(), remote.port_or_known_default());
-        let policy =
-            json!({ "extends": "dev", "network": { "allow": [host], "otherwise": "deny" } });
-        // Where the run is, git is too.
-        let run = self.manager.inspect(self.sandbox())?;
-        let spec = SandboxSpec {
-            runtime: Some(run.runtime),
-            image: Some(run.image.unwrap_or_default()),
-            policy: policy.as_object().cloned().map(PolicyChoice::Inline),
-            unattended: Some(true),
-            host_ports: Vec::from_iter(
-                port.filter(|_| outbound::is_on_loopback(&remote))
-                    .and_then(|it| it.try_into().ok()),
-            ),
-            secrets: Vec::from_iter(token.cloned()),
-            labels: self.labels(),
-            ..SandboxSpec::default()
-        };
-        if let Some(token) = token {
-            remote.set_username("x-access-token").ok();
-            remote.set_password(Some(&secret_placeholder(token))).ok();
+        let mut base = SandboxSpec { labels: self.labels(), ..SandboxSpec::default() };
+        // Where the run is, git is too. But the token does not leave this machine.
+        if self.manager.machine_of(self.sandbox())?.is_none() {
+            let run = self.manager.inspect(self.sandbox())?;
+            (base.runtime, base.image) = (Some(run.runtime), Some(run.image.unwrap_or_default()));
         }
-        let courier = self.manager.create(spec, None).await?.id;
-        let env = [
-            ("REMOTE", remote.into()),
+        let Courier { id, env } = self.manager.hire_courier(&checkout.url, token, base).await?;
+        let own = [
             ("REVISION", checkout.revision.clone()),
             ("BRANCH", checkout.branch.clone()),
-            ("BUNDLE", self.bundle(&courier)?),
-            ("GIT_CONFIG_GLOBAL", "/dev/null".into()),
-            ("GIT_TERMINAL_PROMPT", "0".into()),
+            ("BUNDLE", self.bundle(&id)?),
         ];
-        Ok((courier, env))
+        Ok((id, env.into_iter().chain(own).collect()))
     }
 
     fn bundle(&self, sandbox: &str) -> Result<String> {

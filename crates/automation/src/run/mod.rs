@@ -203,6 +203,7 @@ impl Job {
         let labels = sandbox.labels.clone().into_iter().chain(self.labels()).collect();
         let spec =
             SandboxSpec { draft: project.is_some(), workspace: project, policy, labels, ..sandbox };
+        let spec = self.manager.bring_project(spec)?;
         if prompt.is_none() {
             return Ok((None, self.manager.create(spec, None).await?.id));
         }

@@ -161,7 +161,8 @@ fn load(file: &Path) -> Result<(String, Definition, String)> {
     let mut definition =
         Definition::from_yaml(&text).with_context(|| file.display().to_string())?;
     let mounts = definition.sandbox.mounts.iter_mut().map(|mount| &mut mount.source);
-    for folder in definition.project.iter_mut().chain(mounts) {
+    for folder in definition.project.iter_mut().chain(&mut definition.sandbox.upload).chain(mounts)
+    {
         let missing = || format!("{}: cannot find {}", file.display(), folder.display());
         *folder = folder.canonicalize().with_context(missing)?;
     }

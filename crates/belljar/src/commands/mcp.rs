@@ -50,7 +50,10 @@ pub async fn run(manager: &Manager, args: Args) -> Result<()> {
 
     let workspace = args.workspace.map_or_else(env::current_dir, path::absolute);
     let spec = args.sandbox.into_spec(Some(workspace.context("cannot find the project")?))?;
+    let spec = manager.bring_project(spec)?;
+    let imports = spec.imports();
     let sandbox = match spec.draft {
+        _ if imports => manager.create(spec, None).await?,
         true => manager.create_draft_for_run(spec, false).await?,
         false => manager.create_for_run(spec, false).await?,
     };
@@ -58,7 +61,9 @@ pub async fn run(manager: &Manager, args: Args) -> Result<()> {
     sandbox.warnings.iter().for_each(terminal::tell);
     let served = serve(&sandbox.id).await;
     manager.finish(&sandbox.id).await.notices.iter().for_each(terminal::tell);
-    if sandbox.draft {
+    if imports {
+        crate::imported::conclude(manager, &sandbox).await;
+    } else if sandbox.draft {
         super::apply::conclude(manager, &sandbox.id).await?;
     }
     served

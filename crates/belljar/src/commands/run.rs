@@ -25,13 +25,15 @@ pub struct Args {
 
 pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
     let workspace = env::current_dir().context("cannot find the current folder")?;
-    let mut spec = args.sandbox.into_spec(Some(workspace))?;
+    let mut spec = manager.bring_project(args.sandbox.into_spec(Some(workspace))?)?;
     if prompt::terminal().is_err() {
         spec.unattended = Some(true);
     }
     spec.agent = prepare_agent(manager, &args.command[0]).await?;
     let signals = Signals::catch()?;
+    let imports = spec.imports();
     let sandbox = match spec.draft {
+        _ if imports => manager.create(spec, None).await?,
         true => progress::of_draft(manager, manager.create_draft_for_run(spec, args.fresh)).await?,
         false => manager.create_for_run(spec, args.fresh).await?,
     };
@@ -44,7 +46,9 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
         outcome = streams::run_process(manager, &sandbox.id, args.command, BTreeMap::new(), None, signals) => outcome,
     };
     manager.finish(&sandbox.id).await.notices.iter().for_each(terminal::tell);
-    if sandbox.draft {
+    if imports {
+        crate::imported::conclude(manager, &sandbox).await;
+    } else if sandbox.draft {
         if let Err(error) = super::apply::conclude(manager, &sandbox.id).await {
             terminal::tell(format_args!("draft {} stays: {error}", sandbox.id));
         }

@@ -13,6 +13,7 @@ pub mod place;
 mod text;
 mod transfer;
 mod undo;
+mod unpack;
 mod walk;
 mod watch;
 
@@ -21,6 +22,7 @@ use std::rc::Rc;
 use belljar_linux::capabilities::{self, Power};
 use belljar_protocol::{
     AbsolutePath, Operation, Reply, Serves,
+    draft::Unpack,
     file::{FileEdit, Outcome},
 };
 
@@ -55,6 +57,7 @@ impl Service for Files {
 
         routes.streaming(&self, async |_, call, input| transfer::upload(call, input).await);
         routes.streaming(&self, async |_, call, _| transfer::download(call).await);
+        routes.streaming(&self, async |_, _: Unpack, input| unpack::unpack(input).await);
 
         routes.streaming(&self, async |files, call, _| files.watchers.create(call).await);
         routes.streaming(&self, async |files, call, _| Ok(files.watchers.list(&call)));

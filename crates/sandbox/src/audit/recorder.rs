@@ -133,7 +133,11 @@ impl Manager {
         Recorder {
             log: self.0.log.clone(),
             sandbox: sandbox.into(),
-            workspace: spec.workspace.as_ref().map(|path| path.to_string_lossy().into()),
+            workspace: spec
+                .workspace
+                .as_ref()
+                .or(spec.upload.as_ref())
+                .map(|path| path.to_string_lossy().into()),
             secrets: Arc::default(),
         }
     }

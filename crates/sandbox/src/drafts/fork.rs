@@ -24,6 +24,8 @@ pub enum Seed {
     /// Those that runs in its project share.
     ProjectHome,
     Fork(Box<SandboxRecord>),
+    /// Nothing yet: its project is on the way.
+    Awaited,
 }
 
 /// The folders that a sandbox, a project or a template keeps. Any of them may be missing.
@@ -73,6 +75,8 @@ impl Manager {
             template: None,
             // Not the default, where it has none.
             image: Some(source.spec.image.clone().unwrap_or_default()),
+            upload: None,
+            repository: None,
             lifetime: source.spec.lifetime.filter(|_| !draft),
             // The source has the host's ports.
             publish: Vec::new(),
@@ -100,6 +104,9 @@ impl Manager {
     /// For a sandbox whose lock this process holds, and that is not recorded yet. Blocks.
     pub(crate) fn furnish(&self, record: &SandboxRecord, seed: &Seed) -> Result<()> {
         let (folder, spec) = (self.folder(&record.id), &record.spec);
+        if matches!(seed, Seed::Awaited) {
+            step(fs::write(folder.join(crate::import::AWAITED), ""), "make the sandbox")?;
+        }
         match (seed, &spec.template, &spec.workspace) {
             (Seed::Fork(source), ..) => {
                 step(self.copy_sandbox(source, &folder), "copy the sandbox")?;

@@ -56,7 +56,7 @@ pub(crate) struct Shared {
     settings: Settings,
     store: Arc<Store>,
     pub(crate) log: Arc<audit::Log>,
-    protected: Protected,
+    pub(crate) protected: Protected,
     pub(crate) budget: Budget,
     pub(crate) keepers: Keepers,
     pub(crate) draft_progress: DraftProgress,
@@ -133,11 +133,11 @@ impl Manager {
                 format!("it must have 1 to {MAX_IDEMPOTENCY_KEY} bytes"),
             ));
         }
-        self.add(
-            SandboxRecord { idempotency_key, ..self.new_record(Role::Lasting, spec)? },
-            Seed::Nothing,
-        )
-        .await
+        let record = SandboxRecord { idempotency_key, ..self.new_record(Role::Lasting, spec)? };
+        match record.spec.imports() {
+            true => self.add_with_project(record, None).await,
+            false => self.add(record, Seed::Nothing).await,
+        }
     }
 
     /// The sandbox behind a server's unprefixed routes. It is started.
@@ -280,6 +280,7 @@ impl Manager {
 
     pub(crate) fn new_record(&self, role: Role, spec: SandboxSpec) -> Result<SandboxRecord> {
         self.admit_draft(&spec)?;
+        self.admit_import(&spec)?;
         self.disabled_by(&spec)?;
         crate::hub::config::admit(&spec.mcp_servers)?;
         self.admit_secrets(&spec.secrets)?;
@@ -358,6 +359,7 @@ impl Manager {
             created_at: record.created_at,
             expires_at: record.expires_at(),
             workspace: spec.workspace.clone(),
+            upload: spec.upload.clone(),
             draft: spec.draft,
             runtime: runtime_of(spec).into(),
             runtime_kind: driver.map(Driver::kind),

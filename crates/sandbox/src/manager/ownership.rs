@@ -125,8 +125,10 @@ impl Manager {
     fn restart(&self, id: &str, lock: File) -> Result<Lease> {
         native::reap(&self.folder(id))?;
         match self.store().sandbox(id)? {
-            Some(record) if record.role == Role::Lasting => self.start(&record, lock),
-            // It was deleted before we had the lock, or its `run` is gone.
+            Some(record) if record.role == Role::Lasting && !self.awaits_project(id) => {
+                self.start(&record, lock)
+            }
+            // It was deleted before we had the lock, or its `run` or its creator is gone.
             _ => self
                 .erase_now(id, &lock)
                 .and(Err(Error::not_found(format_args!("there is no sandbox {id:?}")))),

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use belljar_protocol::{
     Error, Result,
     places::Places,
-    runtime::{Capability, RuntimeInfo, RuntimeKind},
+    runtime::{Capability, RuntimeInfo, RuntimeKind, TABLE},
     sandbox::SandboxSpec,
     wire,
 };
@@ -27,6 +27,11 @@ impl Manager {
     pub fn runtimes(&self) -> Vec<RuntimeInfo> {
         let mut all = self.0.runtimes.describe();
         all.retain(|runtime| self.offers(&runtime.name, runtime.kind));
+        all.extend(self.machines(false).iter().flatten().map(|machine| {
+            let (kind, all) = (RuntimeKind::Remote, TABLE.iter().map(|row| row.capability));
+            let capabilities = all.filter(|it| kind.has(*it)).collect();
+            RuntimeInfo { name: machine.name().into(), kind, capabilities }
+        }));
         all.sort_by_key(|it| (it.name != self.settings().sandbox.runtime, it.name != NATIVE));
         all
     }
@@ -55,7 +60,10 @@ impl Manager {
 
     /// Where the sandbox's workload finds its folders.
     pub fn places(&self, id: &str) -> Result<Places> {
-        self.places_of(&self.record(id)?)
+        match self.machine_of(id)? {
+            Some(_) => Ok(Places::default()),
+            None => self.places_of(&self.record(id)?),
+        }
     }
 
     pub(crate) fn places_of(&self, record: &SandboxRecord) -> Result<Places> {
@@ -66,6 +74,15 @@ impl Manager {
         let shared = record.shared_home().map(|project| Project::of(self.home(), project).folder);
         let home = shared.as_ref().unwrap_or(&folder).join("home");
         Ok(host::places(&folder, project, &home, self.home().components()))
+    }
+
+    /// Whether a new sandbox with `spec` would have `capability`.
+    pub(crate) fn would_have(&self, spec: &SandboxSpec, capability: Capability) -> Result<bool> {
+        if self.machine_for(spec)?.is_some() {
+            return Ok(RuntimeKind::Remote.has(capability));
+        }
+        let name = spec.runtime.as_ref().unwrap_or(&self.settings().sandbox.runtime);
+        Ok(self.0.runtimes.get(name)?.has(capability))
     }
 
     pub(crate) fn driver(&self, spec: &SandboxSpec) -> Result<&dyn Driver> {

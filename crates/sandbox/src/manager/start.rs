@@ -40,7 +40,9 @@ impl Manager {
         let disabled = self.disabled_by(&record.spec)?;
         self.check_memory(self.driver(&record.spec)?.kind())?;
         let places = self.places_of(record)?;
-        let hooks = LifecycleHooks::new(record, &folder, &resolved.env)?;
+        let (is_whole, none) = (!self.awaits_project(id), Default::default());
+        let hooks =
+            LifecycleHooks::new(record, &folder, if is_whole { &resolved.env } else { &none })?;
         let recorder = self.recorder(record).hiding(&resolved.env);
         let agent = record.spec.agent.as_ref().map(|name| Agent::named(name, self.settings()));
         let agent = agent.transpose()?;
@@ -48,7 +50,7 @@ impl Manager {
         let lent = Lent::to(&mut resolved, self, self.0.store.clone(), &recorder)?;
         let (secrets, trust) = self.prepare_interception(id, lent)?;
         let policy = Source::open(self.home(), &resolved.policy, &folder)?;
-        if policy.current(&recorder).is_read_only() {
+        if is_whole && policy.current(&recorder).is_read_only() {
             resolved.make_read_only();
         }
         let approvals =

@@ -15,7 +15,7 @@ pub fn check(name: &str, driver: &dyn Driver, launch: &Launch<'_>) -> Result<()>
         (Capability::Project, "workspace", resolved.workspace.is_some()),
         (Capability::Mounts, "mounts", !resolved.mounts.is_empty()),
         (Capability::Volumes, "volumes", !resolved.volumes.is_empty()),
-        (Capability::HiddenPaths, "policy", !launch.hidden.is_empty()),
+        (Capability::HiddenPaths, "policy", !launch.hidden.is_empty() && !resolved.uploaded),
         (Capability::MemoryLimit, "limits.memory", limits.memory.is_some()),
         (Capability::CpuLimit, "limits.cpus", limits.cpus.is_some()),
         (Capability::ProcessLimit, "limits.processes", limits.processes.is_some()),

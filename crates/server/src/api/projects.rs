@@ -49,6 +49,9 @@ impl Projects {
         if let Some(workspace) = &mut spec.workspace {
             *workspace = self.resolve(workspace, "workspace")?;
         }
+        if let Some(upload) = &mut spec.upload {
+            *upload = self.resolve(upload, "upload")?;
+        }
         for mount in &mut spec.mounts {
             mount.source = self.resolve(&mount.source, "mounts")?;
         }

@@ -70,7 +70,8 @@ pub async fn run(manager: &Manager, args: Args) -> Result<()> {
     let mut out = BufWriter::new(io::stdout());
     match args.command {
         None => {
-            let listed = if args.all { conversations.list()? } else { here(&conversations)? };
+            let listed =
+                if args.all { conversations.list()? } else { here(manager, &conversations)? };
             match args.json {
                 true => terminal::write_json(&mut out, &listed)?,
                 false => {
@@ -82,7 +83,8 @@ pub async fn run(manager: &Manager, args: Args) -> Result<()> {
         Some(Command::Show { id, json }) => {
             let colour = io::stdout().is_terminal() && terminal::likes_colour();
             let mut transcript = Transcript::new(colour, true);
-            let mut events = conversations.replay(&find(&conversations, id.as_deref())?.id)?;
+            let mut events =
+                conversations.replay(&find(manager, &conversations, id.as_deref())?.id)?;
             while let Some(event) = events.try_next().await? {
                 match json {
                     true => terminal::write_json(&mut out, &event)?,
@@ -91,7 +93,7 @@ pub async fn run(manager: &Manager, args: Args) -> Result<()> {
             }
         }
         Some(Command::Rewind { id, to, force }) => {
-            let id = find(&conversations, id.as_deref())?.id;
+            let id = find(manager, &conversations, id.as_deref())?.id;
             let undone = conversations.rewind(&id, Rewind { to, force }).await?;
             writeln!(out, "Rewound conversation {id}")?;
             changes::list(&mut out, &undone.changes, ["restored", "reverted", "removed"], LISTED)?;
@@ -108,7 +110,7 @@ pub async fn run(manager: &Manager, args: Args) -> Result<()> {
         }
         Some(Command::Rm { ids, force }) => {
             for id in ids {
-                conversations.delete(&find(&conversations, Some(&id))?.id, force).await?;
+                conversations.delete(&find(manager, &conversations, Some(&id))?.id, force).await?;
             }
         }
     }
@@ -116,9 +118,13 @@ pub async fn run(manager: &Manager, args: Args) -> Result<()> {
 }
 
 /// The only one whose id starts with `name`, or without that this folder's latest.
-pub fn find(conversations: &Conversations, name: Option<&str>) -> Result<Conversation> {
+pub fn find(
+    manager: &Manager,
+    conversations: &Conversations,
+    name: Option<&str>,
+) -> Result<Conversation> {
     let Some(name) = name else {
-        let latest = here(conversations)?.into_iter().max_by_key(|it| it.updated_at);
+        let latest = here(manager, conversations)?.into_iter().max_by_key(|it| it.updated_at);
         return latest.context("no agent has worked in this folder yet");
     };
     let mut matches = conversations.list()?;
@@ -130,10 +136,13 @@ pub fn find(conversations: &Conversations, name: Option<&str>) -> Result<Convers
 }
 
 /// Those whose project is the current folder, or around it.
-fn here(conversations: &Conversations) -> Result<Vec<Conversation>> {
+fn here(manager: &Manager, conversations: &Conversations) -> Result<Vec<Conversation>> {
     let folder = env::current_dir().context("cannot find the current folder")?;
     let mut all = conversations.list()?;
-    all.retain(|it| it.workspace.as_ref().is_some_and(|project| folder.starts_with(project)));
+    let project = |it: &Conversation| {
+        it.workspace.clone().or_else(|| manager.inspect(&it.sandbox).ok()?.upload)
+    };
+    all.retain(|it| project(it).is_some_and(|project| folder.starts_with(project)));
     Ok(all)
 }
 

@@ -141,7 +141,7 @@ async fn open(
     }
     let budget = Budget { steps: args.max_steps, cost: args.max_cost, time: args.max_time };
     if args.latest || args.conversation.is_some() {
-        let earlier = conversations::find(conversations, args.conversation.as_deref())?;
+        let earlier = conversations::find(manager, conversations, args.conversation.as_deref())?;
         return take_up(conversations, &earlier.id, &here, spec, budget).await;
     }
     let wants_draft = spec.draft;
@@ -283,6 +283,9 @@ async fn show_changes(
             "{}. `belljar undo --turn{flag}` takes it back.",
             changes::counted(changed.counts)
         ));
+        if conversation.workspace.is_none() {
+            tell(crate::imported::advice(&conversation.sandbox));
+        }
     }
     changes::warn_of_sensitive(&changed);
     Ok(())
