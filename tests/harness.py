@@ -167,7 +167,7 @@ class Endpoint:
     def __init__(self, url: str, key: str) -> None:
         self.key = key
         self.headers = {"Authorization": f"Bearer {key}"}
-        # The port is plain HTTP, and loading certificates would slow every test.
+        # Nearly every port is plain HTTP, and loading certificates would slow every test.
         self.http = httpx.Client(
             base_url=url, headers=self.headers, timeout=PATIENCE, trust_env=False, verify=False
         )
@@ -214,7 +214,7 @@ class Server(Endpoint):
             self.process = self.belljar.popen(*command, env=self._env, stdout=PIPE, stderr=log)
         assert self.process.stdout
         self.http.base_url = self.url = self.process.stdout.readline().strip()
-        assert self.url.startswith("http://"), f"the server did not start: {self.log}"
+        assert self.url.startswith("http"), f"the server did not start: {self.log}"
         for sandbox in self._sandboxes:
             sandbox.http.base_url = sandbox.url = f"{self.url}/s/{sandbox.id}"
 

@@ -90,8 +90,9 @@ def test_json_routes_and_a_pages_socket(desk):
         pass
 
 
-def test_addresses_follow_a_proxy(shared_desk):
-    sandbox = shared_desk.sandbox
+def test_addresses_follow_a_proxy(install):
+    settings = '[server]\ntrusted_proxies = ["127.0.0.1"]\nallowed_hosts = ["example.com"]'
+    sandbox = install(settings=settings).serve().create()
     headers = {
         "X-Forwarded-Host": "example.com, inner",
         "X-Forwarded-Proto": "https",

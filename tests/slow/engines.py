@@ -66,7 +66,9 @@ class Namespaces:
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as cleanup:
             self.folder = Path(tempfile.mkdtemp(prefix="engine-"))
-            cleanup.callback(subprocess.check_call, ["rm", "-rf", "--one-file-system", str(self.folder)])
+            cleanup.callback(
+                subprocess.check_call, ["rm", "-rf", "--one-file-system", str(self.folder)]
+            )
             self.folder.chmod(0o755)
             self._start(cleanup)
             wait_for(self._has_started)

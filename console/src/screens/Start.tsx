@@ -37,9 +37,10 @@ function Start({ withAgent }: { withAgent?: boolean }) {
   const [project, setProject] = useState("");
   const [runtime, setRuntime] = useState(runtimes[0]?.name);
   const submit = async (value: Values, form: HTMLFormElement) => {
+    const mounts = runtimes.find((it) => it.name === runtime)?.capabilities.includes("project");
     const sandbox = {
-      workspace: project || undefined,
-      draft: !!value("draft"),
+      [mounts ? "workspace" : "upload"]: project || undefined,
+      draft: mounts && !!value("draft"),
       runtime,
       image: value("image") || undefined,
       policy: value("policy"),

@@ -84,6 +84,9 @@ enum Command {
     /// Store keys and tokens that sandboxes can use and cannot read
     #[command(subcommand)]
     Secret(commands::secret::Command),
+    /// Pair with other machines, to run sandboxes there or for them
+    #[command(subcommand)]
+    Remote(commands::remote::Command),
     /// Check commands against a policy, without running them
     Policy(policy::Args),
     /// List the requests that wait for approval
@@ -172,7 +175,7 @@ async fn dispatch(command: Command) -> Result<u8> {
         Command::Run(args) => return run::run(&manager()?, args).await,
         Command::Agent(args) => return commands::agent::run(&manager()?, *args).await,
         Command::Conversations(args) => {
-            commands::agent::conversations::run(&manager()?, args).await?
+            commands::agent::conversations::run(&informed().await?, args).await?
         }
         Command::Automations(args) => commands::automations::run(manager()?, args).await?,
         Command::Exec(args) => return exec::run(&manager()?, args).await,
@@ -190,16 +193,17 @@ async fn dispatch(command: Command) -> Result<u8> {
         Command::Fork(args) => fork::run(&manager()?, args).await?,
         Command::Template(command) => fork::template(&manager()?, command).await?,
         Command::Secret(command) => commands::secret::run(&manager()?, command)?,
+        Command::Remote(command) => commands::remote::run(&manager()?, command).await?,
         Command::Acp(args) => commands::acp::run(manager, *args).await?,
-        Command::Ls(args) => ls::run(&manager()?, &args)?,
-        Command::Stop(args) => select::stop(&manager()?, &args).await?,
-        Command::Rm(args) => select::remove(&manager()?, &args).await?,
+        Command::Ls(args) => ls::run(&informed().await?, &args)?,
+        Command::Stop(args) => select::stop(&informed().await?, &args).await?,
+        Command::Rm(args) => select::remove(&informed().await?, &args).await?,
         Command::Init(args) => init::run(&Home::locate()?, &args)?,
         Command::Setup(args) => setup::run(&Home::find()?, &args)?,
-        Command::Approvals(args) => approvals::list(&manager()?, &args)?,
-        Command::Approve(args) => approvals::approve(&manager()?, &args).await?,
-        Command::Deny(args) => approvals::deny(&manager()?, &args).await?,
-        Command::Log(args) => log::run(&manager()?, &args).await?,
+        Command::Approvals(args) => approvals::list(&informed().await?, &args)?,
+        Command::Approve(args) => approvals::approve(&informed().await?, &args).await?,
+        Command::Deny(args) => approvals::deny(&informed().await?, &args).await?,
+        Command::Log(args) => log::run(&informed().await?, &args).await?,
         Command::Gc(args) => gc::run(&manager()?, &args)?,
         Command::Own(args) => own::run(manager(), &args).await?,
         Command::Completions { shell } => {
@@ -209,6 +213,15 @@ async fn dispatch(command: Command) -> Result<u8> {
         }
     }
     Ok(0)
+}
+
+/// For a command that reads what other machines may have changed.
+async fn informed() -> Result<Manager> {
+    let manager = manager()?;
+    for error in manager.catch_up().await {
+        terminal::tell(format_args!("{error}; what is known of it may be out of date"));
+    }
+    Ok(manager)
 }
 
 fn manager() -> Result<Manager> {

@@ -237,7 +237,7 @@ pub async fn show_output(
                 Frame::Input(_) => {}
             }
         }
-        anyhow::bail!("the sandbox stopped before the command ended")
+        anyhow::bail!("the sandbox stopped before the command ended, or is out of reach")
     };
     spawn_blocking(relay).await?
 }

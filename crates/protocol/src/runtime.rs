@@ -73,7 +73,7 @@ pub const TABLE: &[Row] = {
         row(Project, "mounted project", &[Native, Docker, Host]),
         row(Mounts, "mounts", &[Native, Docker]),
         row(Volumes, "shared volumes", &[Native, Docker, Kubernetes, Remote]),
-        row(Drafts, "drafts, forks or templates", &[Native, Remote]),
+        row(Drafts, "drafts, forks or templates", &[Native]),
         row(HiddenPaths, "hidden paths", &[Native, Remote]),
         row(MemoryLimit, "memory limit", &[Native, Docker, Kubernetes, Remote]),
         row(CpuLimit, "processor limit", &[Native, Docker, Kubernetes, Remote]),

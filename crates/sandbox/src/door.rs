@@ -131,21 +131,34 @@ pub async fn send_to_owner(
     input: Option<Body>,
 ) -> Result<Response<Body>> {
     let mut request = wire::request(operation, input);
-    request
-        .headers_mut()
-        .insert(ACTOR, HeaderValue::from_bytes(actor.as_bytes()).map_err(Error::unavailable)?);
+    name_actor(&mut request, actor)?;
     exchange(owner, request).await
 }
 
 /// [`pass`], for a call that another process sent to this owner.
 pub async fn pass_on(lease: Lease, request: Request<Body>) -> Result<Response<Body>> {
-    let name = wire::name(&request);
+    let visit = Visit { lease, actor: actor(&request).into(), action: None };
+    let name = wire::name(&request).to_owned();
+    let (operation, input) = read_call(&name, request.into_body()).await?;
+    pass(visit, operation, Some(input)).await
+}
+
+pub fn name_actor(request: &mut Request<Body>, actor: &str) -> Result<()> {
+    let actor = HeaderValue::from_bytes(actor.as_bytes()).map_err(Error::unavailable)?;
+    request.headers_mut().insert(ACTOR, actor);
+    Ok(())
+}
+
+pub fn actor<B>(request: &Request<B>) -> String {
+    String::from_utf8_lossy(request.headers().get(ACTOR).map_or(b"", HeaderValue::as_bytes)).into()
+}
+
+/// The operation `name` with the parameters in `call`, and its streamed input.
+pub async fn read_call(name: &str, call: Body) -> Result<(AnyOperation, Body)> {
     let unknown = || Error::not_found(format_args!("the sandbox's owner has no operation {name}"));
     let read = Readers::find(name).ok_or_else(unknown)?;
-    let actor = request.headers().get(ACTOR).map_or(&b""[..], HeaderValue::as_bytes);
-    let visit = Visit { lease, actor: String::from_utf8_lossy(actor).into(), action: None };
-    let (line, input) = wire::split(request.into_body()).await?;
-    pass(visit, read(line)?, Some(input)).await
+    let (line, input) = wire::split(call).await?;
+    Ok((read(line)?, input))
 }
 
 type Reader = fn(BytesMut) -> Result<AnyOperation>;

@@ -25,6 +25,7 @@ mod observe;
 pub mod outbound;
 mod owner;
 mod project;
+mod remote;
 mod resolve;
 mod runtime;
 mod secrets;
@@ -33,7 +34,7 @@ mod switches;
 
 pub use agents::Agent;
 pub use audit::{EventPage, EventQuery, Recorder, redacted};
-pub use checkpoints::{Checkpoints, PatchStyle, Timeline, Unapplied, Workspace};
+pub use checkpoints::{BoundedPatch, Checkpoints, PatchStyle, Timeline, Unapplied, Workspace};
 pub use components::{COMPONENTS, Component};
 pub use disk::replace as replace_file;
 pub use gc::{Collected, GcOptions};
@@ -45,8 +46,8 @@ pub use guard::policies::{
 pub use home::Home;
 pub use import::Courier;
 pub use manager::Manager;
+pub use remote::{Doorkeeper, Machine, MachineStatus, PEER_LABEL, Peer};
 pub use runtime::native::{Check, Finding, GuestExecutable};
-pub use secrets::placeholder as secret_placeholder;
 pub use settings::{Prices, ServerSettings, Settings};
 pub use switches::{Disabled, ToolOperations};
 

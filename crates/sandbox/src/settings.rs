@@ -33,6 +33,7 @@ pub struct Settings {
     #[serde(skip)]
     pub serves: bool,
     pub server: ServerSettings,
+    pub peers: PeerSettings,
     pub checkpoints: CheckpointSettings,
     pub agent: AgentSettings,
     /// By name.
@@ -74,6 +75,9 @@ pub struct ServerSettings {
     pub projects: Option<PathBuf>,
     pub allowed_hosts: Vec<String>,
     pub allowed_origins: Vec<String>,
+    pub tls_certificate: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
+    pub trusted_proxies: Vec<String>,
     pub jwt_public_key: Option<String>,
     pub ticket_lifetime: Span,
     pub requests_per_minute: u32,
@@ -191,6 +195,16 @@ pub struct OtherAgent {
     pub model_variable: Option<String>,
 }
 
+/// What paired machines may use of this one.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PeerSettings {
+    pub listen: Option<SocketAddr>,
+    pub runtimes: Vec<String>,
+    pub secrets: Vec<String>,
+    pub agents: Vec<String>,
+}
+
 /// When no further sandbox is started.
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -257,6 +271,9 @@ impl Default for ServerSettings {
             projects: None,
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
+            tls_certificate: None,
+            tls_key: None,
+            trusted_proxies: Vec::new(),
             jwt_public_key: None,
             ticket_lifetime: Span(Duration::from_secs(30)),
             requests_per_minute: 1_200_000,

@@ -12,7 +12,10 @@ use axum::{
 };
 use belljar_protocol::{Error, Result};
 use http::{HeaderValue, StatusCode, header::CONNECTION};
-use hyper::server::conn::http1;
+use hyper::{
+    server::conn::http1,
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -22,7 +25,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::app::App;
+use crate::{app::App, https::Front};
 
 /// Longer than common clients keep an unused connection, so that they close it first and never
 /// send a call into one that is closing.
@@ -32,7 +35,7 @@ const BACKLOG: u32 = 4096;
 const SMALL_BODY: usize = 64 << 10;
 
 /// Returns the address too, as port 0 stands for any free one.
-pub fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
+pub fn listen(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr)> {
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
@@ -44,23 +47,30 @@ pub fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr)> {
     };
     bind().map_err(|error: io::Error| {
         Error::unavailable(format_args!(
-            "cannot listen on {address}: {error}; choose another address with --listen"
+            "cannot listen on {address}: {error}; choose another address with {flag}"
         ))
     })
 }
 
 /// Never returns; dropping it closes the port.
-pub async fn accept(mut listener: TcpListener, router: Router, app: &App) {
+pub async fn accept(mut listener: TcpListener, front: Front, router: Router, app: &App) {
     let router = router.layer(middleware::from_fn(keep_reusable));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_CONNECTION);
     loop {
         // This form of `accept` waits out errors, such as a lack of descriptors.
-        let (stream, _) = Listener::accept(&mut listener).await;
+        let (socket, sender) = Listener::accept(&mut listener).await;
         let service = TowerToHyperService::new(router.clone());
-        let connection = http.serve_connection(TokioIo::new(stream), service).with_upgrades();
-        let closing = app.closing.child_token();
+        let (front, http, closing) = (front.clone(), http.clone(), app.closing.child_token());
         app.tasks.spawn(async move {
+            let Some(Ok(stream)) = closing.run_until_cancelled(front.open(socket)).await else {
+                return;
+            };
+            let service = service_fn(move |mut request: http::Request<hyper::body::Incoming>| {
+                front.settle(sender.ip(), request.headers_mut());
+                service.call(request)
+            });
+            let connection = http.serve_connection(TokioIo::new(stream), service).with_upgrades();
             let mut connection = pin!(connection);
             if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
                 connection.as_mut().graceful_shutdown();

@@ -10,10 +10,12 @@ mod desktop;
 mod endpoint;
 mod failure;
 mod guest_socket;
+mod https;
 mod mcp;
 mod metrics;
 mod openapi;
 mod parameters;
+mod peers;
 mod previews;
 mod routes;
 mod v1;
@@ -39,7 +41,9 @@ use {
     api::Projects,
     app::App,
     auth::{Credentials, Jwt, Sites},
+    https::Front,
     metrics::Metrics,
+    peers::Peers,
     previews::Previews,
 };
 
@@ -51,6 +55,8 @@ const LAST_REPLIES: Duration = Duration::from_millis(500);
 /// What the command line and the environment add to the settings, or replace in them.
 pub struct Options {
     pub listen: Option<SocketAddr>,
+    /// Where to listen for paired machines.
+    pub peers: Option<SocketAddr>,
     /// The default sandbox's workspace.
     pub workspace: Option<PathBuf>,
     pub projects: Option<PathBuf>,
@@ -68,6 +74,8 @@ pub struct Server {
     app: Arc<App>,
     queue: Queue,
     listener: TcpListener,
+    front: Front,
+    peers: Option<Peers>,
     _lock: File,
 }
 
@@ -80,8 +88,12 @@ impl Server {
         let jwt = options.jwt_public_key.as_deref().or(settings.jwt_public_key.as_deref());
         let jwt = jwt.map(Jwt::new).transpose()?;
         let listen = options.listen.unwrap_or(settings.listen);
-        let (listener, address) = connections::listen(listen)?;
-        let previews = Previews::new(settings.preview_url.as_deref(), address.port())?;
+        let (listener, address) = connections::listen(listen, "--listen")?;
+        let front = Front::new(settings)?;
+        let peers = options.peers.or(manager.settings().peers.listen);
+        let peers = peers.map(|address| Peers::listen(&manager, address)).transpose()?;
+        let previews =
+            Previews::new(settings.preview_url.as_deref(), address.port(), front.has_tls())?;
 
         let default = manager.ensure_default(options.workspace.clone()).await?;
         // Made last, so that a start that fails does not use up the one showing of a new key.
@@ -104,10 +116,29 @@ impl Server {
             manager,
         });
         let automations = Automations::new(app.manager.clone());
-        let url = format!("http://{address}");
+        let url = url(&front, address);
         let queue = Queue::open(automations, app.conversations.clone(), &url)?;
         app.conversations.recover().await?;
-        Ok(Self { address, key, warnings: default.warnings, app, queue, listener, _lock: lock })
+        Ok(Self {
+            address,
+            key,
+            warnings: default.warnings,
+            app,
+            queue,
+            listener,
+            front,
+            peers,
+            _lock: lock,
+        })
+    }
+
+    pub fn url(&self) -> String {
+        url(&self.front, self.address)
+    }
+
+    /// Where it listens for paired machines.
+    pub fn peers_address(&self) -> Option<SocketAddr> {
+        self.peers.as_ref().map(|peers| peers.address)
     }
 
     /// Signs in to the console the one browser that opens it. The code is in the fragment, which
@@ -117,7 +148,7 @@ impl Server {
         if address.ip().is_unspecified() {
             address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
         }
-        format!("http://{address}/#code={}", auth::session::code(&self.app))
+        format!("{}/#code={}", url(&self.front, address), auth::session::code(&self.app))
     }
 
     /// The same for previews.
@@ -131,8 +162,15 @@ impl Server {
         let manager = app.manager.clone();
         let maintenance = tokio::spawn(async move { manager.maintain().await });
         let queue = tokio::spawn(self.queue.serve(app.closing.clone()));
+        let machines = async {
+            if let Err(error) = app.manager.follow_machines().await {
+                tracing::warn!("other machines' events arrive only while they are used: {error}");
+            }
+        };
+        let peers = futures_util::future::OptionFuture::from(self.peers.map(|it| it.accept(app)));
         tokio::select! {
-            () = connections::accept(self.listener, routes::router(app), app) => {}
+            _ = async { tokio::join!(machines, peers, std::future::pending::<()>()) } => {}
+            () = connections::accept(self.listener, self.front, routes::router(app), app) => {}
             () = end => {}
         }
 
@@ -146,6 +184,10 @@ impl Server {
         app.manager.shutdown().await;
         _ = timeout(LAST_REPLIES, app.tasks.wait()).await;
     }
+}
+
+fn url(front: &Front, address: SocketAddr) -> String {
+    format!("http{}://{address}", if front.has_tls() { "s" } else { "" })
 }
 
 /// The kernel releases the lock however this process ends.

@@ -8,6 +8,8 @@ mod events;
 mod format;
 mod journal;
 mod keys;
+mod machines;
+mod peers;
 mod sandboxes;
 mod secrets;
 mod sessions;
@@ -22,10 +24,14 @@ use std::{
 pub use automations::{Enqueued, RunRecord, Stage};
 use belljar_protocol::{Error, Result, format::TooNew, lock};
 pub use conversations::ConversationRecord;
-pub use events::{Header, Limits, Link, NewEvent, Selection, StoredEvent, Verification};
+pub use events::{
+    Header, Limits, Link, NewEvent, News, Renumber, Selection, StoredEvent, Verification,
+};
 pub use format::Format;
 use jiff::Timestamp;
 pub use keys::Key;
+pub use machines::MachineRecord;
+pub use peers::PeerRecord;
 use rusqlite::{Connection, Row, TransactionBehavior, config::DbConfig, types::Type};
 pub use sandboxes::{Role, SandboxRecord};
 pub use secrets::SealedSecret;

@@ -23,16 +23,28 @@ pub enum Tenure {
     /// As under `belljar run`: it has the project's home and packages, and ends with this process.
     /// Whoever goes on with the conversation makes it again.
     Run,
+    /// It exists already, as `share`, and yet goes with the conversation.
+    Given,
 }
 
 impl Conversations {
-    pub async fn create(&self, new: NewConversation, tenure: Tenure) -> Result<Conversation> {
-        let NewConversation { message, agent, model, mode, sandbox, share, budget, title, labels } =
-            new;
-        message.as_deref().map(|text| check_message("message", text)).transpose()?;
-        if sandbox.is_some() && share.is_some() {
+    pub async fn create(&self, mut new: NewConversation, tenure: Tenure) -> Result<Conversation> {
+        new.message.as_deref().map(|text| check_message("message", text)).transpose()?;
+        if new.sandbox.is_some() && new.share.is_some() {
             return Err(Error::invalid("share", "give either `share` or `sandbox`"));
         }
+        if tenure == Tenure::Run {
+            new.sandbox = new.sandbox.map(|spec| self.manager.bring_project(spec)).transpose()?;
+        }
+        match self.machine_for(&new)? {
+            Some(machine) => self.create_far(machine, new).await,
+            None => self.create_here(new, tenure).await,
+        }
+    }
+
+    async fn create_here(&self, new: NewConversation, tenure: Tenure) -> Result<Conversation> {
+        let NewConversation { message, agent, model, mode, sandbox, share, budget, title, labels } =
+            new;
         let settings = &self.manager.settings().agent;
         let mut info = Conversation {
             id: random_id(6),
@@ -41,7 +53,7 @@ impl Conversations {
             model,
             mode: mode.unwrap_or(settings.mode),
             sandbox: String::new(),
-            shared: share.is_some(),
+            shared: share.is_some() && tenure != Tenure::Given,
             workspace: None,
             draft: false,
             status: Status::Idle,
@@ -53,9 +65,6 @@ impl Conversations {
             updated_at: Timestamp::now(),
         };
         let mut spec = sandbox.unwrap_or_default();
-        if tenure == Tenure::Run && share.is_none() {
-            spec = self.manager.bring_project(spec)?;
-        }
         // A copy has the only trace of its changes, so it outlasts the process.
         let tenure = if spec.imports() { Tenure::Lasting } else { tenure };
         agents::prepare(&self.manager, &mut info, share.is_none().then_some(&mut spec)).await?;
@@ -70,7 +79,7 @@ impl Conversations {
         let run = (tenure == Tenure::Run && !spec.draft && !info.shared).then(|| spec.clone());
         let sandbox = match (share, tenure) {
             (Some(id), _) => self.manager.inspect(&id)?,
-            (None, Tenure::Lasting) => self.manager.create(spec, None).await?,
+            (None, Tenure::Lasting | Tenure::Given) => self.manager.create(spec, None).await?,
             (None, Tenure::Run) if spec.draft => {
                 self.manager.create_draft_for_run(spec, false).await?
             }
@@ -87,6 +96,9 @@ impl Conversations {
     /// A copy of the conversation in a fork of its sandbox: as both stand, or as they were
     /// `before` the message or step that this `seq` belongs to.
     pub async fn fork(&self, id: &str, before: Option<u64>) -> Result<Conversation> {
+        if let Some(far) = self.far(id)? {
+            return far.fork(before).await;
+        }
         let (source, _gate) = self.enter(id).await?;
         if *source.working.borrow() {
             return Err(Error::new(Code::Conflict, "it is running; pause or interrupt it first"));
@@ -124,6 +136,9 @@ impl Conversations {
     /// Deletes its own sandbox too, which as a draft with unapplied changes needs `force`. Its events
     /// stay in the log until retention drops them.
     pub async fn delete(&self, id: &str, force: bool) -> Result<()> {
+        if let Some(far) = self.far(id)? {
+            return far.delete(force).await;
+        }
         let (live, _gate) = self.enter(id).await?;
         live.interrupt().await;
         live.swap_driver(None);

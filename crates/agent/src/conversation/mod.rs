@@ -2,6 +2,7 @@
 //! process can take one up where the last left it.
 
 mod create;
+mod far;
 mod history;
 mod live;
 mod ownership;
@@ -26,10 +27,14 @@ use futures_util::future::join_all;
 use tokio::sync::broadcast;
 use tokio_util::sync::CancellationToken;
 
-use self::live::{Live, State};
 pub use self::{
     create::Tenure,
+    far::SERVICE as PEER_SERVICE,
     turn::{Driver, Turn},
+};
+use self::{
+    far::Verb,
+    live::{Live, State},
 };
 use crate::agents;
 
@@ -76,6 +81,9 @@ impl Conversations {
     /// Starts a turn, or joins the one that is running. Returns the `seq` of the message's event.
     pub async fn send(&self, id: &str, text: String) -> Result<u64> {
         check_message("text", &text)?;
+        if let Some(far) = self.far(id)? {
+            return far.send(text).await;
+        }
         self.with(id, |live, state| {
             if state.record.info.title.is_empty() {
                 state.record.info.title = title_of(&text);
@@ -93,6 +101,9 @@ impl Conversations {
 
     /// Stops the turn and its command, and returns once they have ended.
     pub async fn interrupt(&self, id: &str) -> Result<Conversation> {
+        if let Some(far) = self.far(id)? {
+            return far.steer(Verb::Interrupt).await;
+        }
         let (live, _gate) = self.enter(id).await?;
         live.interrupt().await;
         self.get(id)
@@ -100,6 +111,9 @@ impl Conversations {
 
     /// Lets the call in progress finish, and starts no other.
     pub async fn pause(&self, id: &str) -> Result<Conversation> {
+        if let Some(far) = self.far(id)? {
+            return far.steer(Verb::Pause).await;
+        }
         self.with(id, |live, state| match *live.working.borrow() {
             true => {
                 state.pausing.cancel();
@@ -113,6 +127,9 @@ impl Conversations {
 
     /// Goes on with a turn that did not finish, and with the messages that came since.
     pub async fn resume(&self, id: &str) -> Result<Conversation> {
+        if let Some(far) = self.far(id)? {
+            return far.steer(Verb::Resume).await;
+        }
         if let Some(live) = self.held(id).filter(|live| live.state().pausing.is_cancelled()) {
             live.working.subscribe().wait_for(|working| !working).await.ok();
         }
@@ -140,6 +157,9 @@ impl Conversations {
         budget: Budget,
         unattended: Option<bool>,
     ) -> Result<Conversation> {
+        if let Some(far) = self.far(id)? {
+            return far.steer(Verb::Amend(budget)).await;
+        }
         let mut amended = self.get(id)?;
         amended.budget = create::within(budget, amended.budget)?;
         // A budget that its agent refuses must not be kept, as none can be taken away.

@@ -99,6 +99,7 @@ impl Conversations {
         let id = &record.info.id;
         record.info.status == Status::Running
             && self.held(id).is_none()
+            && matches!(self.manager.machine_that_made(&record.info.sandbox), Ok(None))
             && self.lock_file(id).is_ok_and(|file| file.try_lock_shared().is_ok())
     }
 

@@ -15,6 +15,9 @@ use super::{Conversations, blocking, history};
 impl Conversations {
     /// Takes the conversation and its files back together, or neither.
     pub async fn rewind(&self, id: &str, Rewind { to, force }: Rewind) -> Result<Undone> {
+        if let Some(far) = self.far(id)? {
+            return far.rewind(Rewind { to, force }).await;
+        }
         let (live, _gate) = self.enter(id).await?;
         let record = live.state().record.clone();
         let entries = self.entries(&record).await?;

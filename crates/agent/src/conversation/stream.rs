@@ -36,7 +36,9 @@ impl Conversations {
     pub fn stream(&self, id: &str, after: u64) -> Result<BoxStream<'static, Result<Update>>> {
         let follower = Follower {
             record: self.record(id)?,
-            signals: self.signals(id).subscribe(),
+            signals: self
+                .far(id)?
+                .map_or_else(|| self.signals(id).subscribe(), |far| far.signals(BACKLOG)),
             log: self.manager.watch_log()?,
             conversations: self.clone(),
             after,

@@ -141,7 +141,12 @@ impl Job {
                     }
                 }
             }
-            // The sandbox is not running. Its start will be in the log.
+            // It is not running, or not here. Its start, or its request, will be in the log.
+            for request in self.manager.approvals(Some(self.sandbox()), true).unwrap_or_default() {
+                if told.insert(request.id.clone()) {
+                    self.announce(&request).await;
+                }
+            }
             if log.changed().await.is_err() {
                 break;
             }

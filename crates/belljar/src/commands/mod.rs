@@ -19,6 +19,7 @@ pub mod ls;
 pub mod mcp;
 pub mod own;
 pub mod policy;
+pub mod remote;
 pub mod run;
 pub mod secret;
 pub mod select;

@@ -19,7 +19,7 @@ pub struct Args {
 }
 
 pub fn ensure_running(manager: &Manager, id: &str) -> Result<()> {
-    if manager.inspect(id)?.state == State::Running {
+    if manager.inspect(id)?.state == State::Running || manager.machine_of(id)?.is_some() {
         return Ok(());
     }
     let (mut answer, reporter) = io::pipe()?;

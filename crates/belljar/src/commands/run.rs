@@ -46,7 +46,13 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
         outcome = streams::run_process(manager, &sandbox.id, args.command, BTreeMap::new(), None, signals) => outcome,
     };
     manager.finish(&sandbox.id).await.notices.iter().for_each(terminal::tell);
-    if imports {
+    if imports && outcome.is_err() {
+        // On another machine, the command may still be running.
+        let id = &sandbox.id;
+        terminal::tell(format_args!(
+            "sandbox {id} stays; `belljar log --sandbox {id}` tells what became of the command"
+        ));
+    } else if imports {
         crate::imported::conclude(manager, &sandbox).await;
     } else if sandbox.draft {
         if let Err(error) = super::apply::conclude(manager, &sandbox.id).await {

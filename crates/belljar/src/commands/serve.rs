@@ -23,6 +23,9 @@ pub struct Args {
     /// HOST:PORT, or a port on loopback; port 0 takes any free one [default: from the settings]
     #[arg(long, value_name = "ADDR", value_parser = address)]
     listen: Option<SocketAddr>,
+    /// Also listen here for machines that are paired by `belljar remote` [default: from the settings]
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    peers: Option<SocketAddr>,
     /// The folder to mount as the default sandbox's workspace [default: an empty one]
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
@@ -53,6 +56,7 @@ pub async fn run(manager: Manager, args: Args) -> Result<()> {
     let mut interrupt = signal(SignalKind::interrupt())?;
     let options = Options {
         listen: args.listen,
+        peers: args.peers,
         workspace: args.workspace.map(std::path::absolute).transpose()?,
         projects: args.projects,
         api_key: variable("BELLJAR_API_KEY")?.or(variable("SANDBOX_API_KEY")?),
@@ -62,7 +66,7 @@ pub async fn run(manager: Manager, args: Args) -> Result<()> {
     let runtimes = manager.runtimes();
     let server = Server::start(manager, options).await?;
 
-    let url = format!("http://{}", server.address);
+    let url = server.url();
     for warning in &server.warnings {
         tell(format_args!("{warning}"));
     }
@@ -70,8 +74,15 @@ pub async fn run(manager: Manager, args: Args) -> Result<()> {
     for runtime in runtimes[1..].iter().filter(|it| !it.kind.has(Capability::Isolation)) {
         tell(format_args!("callers may choose the runtime {}, with NO ISOLATION", runtime.name));
     }
-    if !server.address.ip().is_loopback() {
-        tell(format_args!("other machines can reach this port, and it has no TLS of its own"));
+    if !server.address.ip().is_loopback() && url.starts_with("http:") {
+        tell(format_args!(
+            "other machines can reach this port, and it has no TLS; see server.tls_certificate"
+        ));
+    }
+    if let Some(address) = server.peers_address() {
+        tell(format_args!(
+            "paired machines are served at {address}; `belljar remote invite` adds one"
+        ));
     }
     match &server.key {
         KeySource::Given => {}

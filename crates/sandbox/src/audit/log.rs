@@ -88,6 +88,19 @@ impl Log {
         state.queued.push(event);
     }
 
+    /// For events that `write` appends by itself. It returns the last one's link, if there was one.
+    pub fn write_with(
+        self: &Arc<Self>,
+        write: impl FnOnce(&Store) -> Result<Option<Link>>,
+    ) -> Result<()> {
+        let mut state = self.state();
+        if let Some(last) = write(&self.store)? {
+            state.unsynced = Some(last);
+            self.sync_soon(&mut state);
+        }
+        Ok(())
+    }
+
     pub fn write_queued(&self) {
         let mut state = self.state();
         if !state.queued.is_empty()

@@ -89,6 +89,13 @@ impl Recorder {
         value.to_string()
     }
 
+    /// Another machine's event, as this log stores it.
+    pub(crate) fn copy(&self, event: &belljar_protocol::event::Event) -> NewEvent {
+        let mut copy = self.event(&event.actor, event.action, &event.detail);
+        copy.header.time = event.time.as_millisecond();
+        copy
+    }
+
     fn event(&self, actor: &str, action: Option<u64>, detail: &Detail) -> NewEvent {
         let header = Header {
             time: Timestamp::now().as_millisecond(),
@@ -129,7 +136,7 @@ impl Manager {
         self.plain_recorder(sandbox, spec).hiding(&variables)
     }
 
-    fn plain_recorder(&self, sandbox: &str, spec: &SandboxSpec) -> Recorder {
+    pub(crate) fn plain_recorder(&self, sandbox: &str, spec: &SandboxSpec) -> Recorder {
         Recorder {
             log: self.0.log.clone(),
             sandbox: sandbox.into(),

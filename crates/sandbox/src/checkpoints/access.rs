@@ -28,7 +28,7 @@ use super::{
     plan::{self, Paths},
     report, thin,
 };
-use crate::{Manager, blocking, disk, guard::policies, project};
+use crate::{Machine, Manager, blocking, disk, guard::policies, project, remote::FarHistory};
 
 /// A link to the project's folder on the host. It is never followed to write.
 pub const ORIGIN: &str = "origin";
@@ -42,7 +42,7 @@ pub enum Workspace {
 }
 
 /// A history as it was when it was read. Its methods block.
-pub struct Timeline(Option<History>);
+pub struct Timeline(Option<History>, Option<FarHistory>);
 
 impl Manager {
     pub(crate) fn history_folder(&self, record: &SandboxRecord) -> PathBuf {
@@ -75,6 +75,9 @@ impl Manager {
 
     /// With what a running sandbox has changed up to now.
     pub async fn timeline(&self, workspace: &Workspace) -> Result<Timeline> {
+        if let Some((machine, id)) = self.far(workspace)? {
+            return Ok(Timeline(None, Some(machine.history(id).await?)));
+        }
         let timeline = self.read_timeline(workspace).await?;
         let Some(id) = self.running_on(workspace, &timeline)? else { return Ok(timeline) };
         // If the present cannot be saved, the past can still be shown.
@@ -82,12 +85,18 @@ impl Manager {
         self.read_timeline(workspace).await
     }
 
+    /// The machine that has a sandbox's history, unless this one does, and that sandbox.
+    fn far<'a>(&self, workspace: &'a Workspace) -> Result<Option<(Machine, &'a str)>> {
+        let Workspace::Sandbox(id) = workspace else { return Ok(None) };
+        Ok(self.machine_of(id)?.map(|machine| (machine, id.as_str())))
+    }
+
     async fn read_timeline(&self, workspace: &Workspace) -> Result<Timeline> {
         let folder = self.history_of(workspace)?;
         let read = move || folder.exists().then(|| History::open(&folder)).transpose();
         let mut history = blocking(move || read().map_err(failed)).await?;
         history.iter_mut().for_each(History::release);
-        Ok(Timeline(history))
+        Ok(Timeline(history, None))
     }
 
     /// Of several, the one that made the last step, as it has the processes.
@@ -149,7 +158,10 @@ impl Manager {
 
     /// Lets a named checkpoint thin out like any other.
     pub async fn forget_name(&self, workspace: &Workspace, name: String) -> Result<()> {
-        let Timeline(history) = self.read_timeline(workspace).await?;
+        if let Some((machine, id)) = self.far(workspace)? {
+            return machine.forget_name(id, name).await;
+        }
+        let Timeline(history, _) = self.read_timeline(workspace).await?;
         let mut history =
             history.ok_or_else(|| Error::not_found("this workspace has no checkpoints"))?;
         blocking(move || {
@@ -238,6 +250,10 @@ impl Checkpoints {
 impl Timeline {
     /// Oldest first.
     pub fn checkpoints(&self, after: u64, limit: usize) -> Vec<Checkpoint> {
+        if let Some(far) = &self.1 {
+            let is_later = |it: &&Checkpoint| it.id.parse().is_ok_and(|id: u64| id > after);
+            return far.checkpoints.iter().filter(is_later).take(limit).cloned().collect();
+        }
         let Some(journal) = self.0.as_ref().map(Journal::of) else { return Vec::new() };
         journal
             .records
@@ -249,7 +265,10 @@ impl Timeline {
     }
 
     pub fn changes(&mut self, selection: &Selection) -> Result<Changes> {
-        Ok(report::changes(&self.diff(selection)?))
+        match &self.1 {
+            Some(far) => far.changes(selection),
+            None => Ok(report::changes(&self.diff(selection)?)),
+        }
     }
 
     /// The outer error is the selection's, and the inner one that of reading or writing.
@@ -259,6 +278,9 @@ impl Timeline {
         style: PatchStyle,
         out: &mut impl Write,
     ) -> Result<io::Result<()>> {
+        if let Some(far) = &self.1 {
+            return Ok(out.write_all(&far.patch(selection, style)?));
+        }
         let changes = self.diff(selection)?;
         Ok(self
             .0

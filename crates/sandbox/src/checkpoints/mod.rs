@@ -45,7 +45,7 @@ use tokio::{sync::watch, task::spawn_blocking, time::sleep};
 pub use self::{
     access::{Timeline, Workspace},
     draft::Unapplied,
-    patch::PatchStyle,
+    patch::{BoundedPatch, PatchStyle},
     undo::{create, undo},
 };
 use self::{journal::History, session::Session};

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use belljar_protocol::{Code, Error, Result, wire::MAX_JSON};
 use belljar_store::content::{Change, Node, Objects, Tree};
 use sha1::{Digest, Sha1};
 use similar::TextDiff;
@@ -23,6 +24,34 @@ pub enum PatchStyle {
     /// With the bytes of binary files.
     ForGit,
     ForPeople,
+}
+
+/// A patch in memory, for an answer.
+#[derive(Default)]
+pub struct BoundedPatch(Vec<u8>);
+
+impl BoundedPatch {
+    pub fn finish(self, written: io::Result<()>) -> Result<Vec<u8>> {
+        written.map(|()| self.0).map_err(|error| match error.kind() {
+            io::ErrorKind::FileTooLarge => {
+                Error::new(Code::TooLarge, "the patch is over 256M; ask for a part by `path`")
+            }
+            _ => Error::failed(error),
+        })
+    }
+}
+
+impl io::Write for BoundedPatch {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.0.len() + bytes.len() > MAX_JSON {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// A file as git sees it.

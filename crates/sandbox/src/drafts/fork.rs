@@ -67,6 +67,9 @@ impl Manager {
     /// Makes a sandbox from another's files, home and packages, and starts it. The fork of one that
     /// has a project mounted is a draft of that project.
     pub async fn fork(&self, id: &str, Fork { labels }: Fork) -> Result<SandboxInfo> {
+        if let Some(machine) = self.machine_of(id)? {
+            return machine.fork(id, Fork { labels }, None).await;
+        }
         let source = self.record(id)?;
         self.require(&source.spec, Capability::Drafts, "sandbox")?;
         let draft = source.spec.workspace.is_some();

@@ -19,6 +19,9 @@ const MAX_NAME: usize = 64;
 impl Manager {
     /// Keeps a sandbox's home and packages, and its workspace if that is its own.
     pub async fn save_template(&self, id: &str, name: &str) -> Result<Template> {
+        if self.machine_of(id)?.is_some() {
+            return Err(Error::refused("a sandbox on another machine cannot become a template"));
+        }
         let (source, folder) = (self.record(id)?, self.template_folder("name", name)?);
         self.require(&source.spec, Capability::Drafts, "sandbox")?;
         let taken =

@@ -75,6 +75,16 @@ pub fn load(home: &Home, choice: &PolicyChoice) -> Result<Arc<Policy>> {
     }
 }
 
+/// `choice` in a form that means the same on another machine.
+pub fn self_contained(home: &Home, choice: &PolicyChoice) -> Result<PolicyChoice> {
+    match Origin::of(home, choice)? {
+        Origin::File(file) => {
+            belljar_policy::from_yaml(&read(&file)?.0).map(PolicyChoice::Inline).map_err(invalid)
+        }
+        Origin::Profile(_) | Origin::Text(_) => Ok(choice.clone()),
+    }
+}
+
 /// Copies `file` as it is now. Sandboxes that name it follow the copy from then on.
 pub fn accept(home: &Home, file: &Path) -> Result<()> {
     let (text, _) = read(file)?;

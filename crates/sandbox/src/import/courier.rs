@@ -90,8 +90,13 @@ impl Manager {
         // The host's own git is surer than an image's.
         let is_native = self.driver(spec)?.kind() == RuntimeKind::Native;
         let image = Some(spec.image.clone().filter(|_| !is_native).unwrap_or_default());
-        let base =
-            SandboxSpec { runtime, image, labels, lifetime: Some(CLONE_TIME), ..Default::default() };
+        let base = SandboxSpec {
+            runtime,
+            image,
+            labels,
+            lifetime: Some(CLONE_TIME),
+            ..Default::default()
+        };
         let courier = self.hire_courier(url, secret.as_ref(), base).await?;
         let own = [("URL", url.clone()), ("REVISION", revision.clone().unwrap_or_default())];
         let run = ProcessRun {

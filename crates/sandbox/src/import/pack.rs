@@ -22,8 +22,7 @@ impl Manager {
     /// The folder `spec.upload`, without what the policy hides. It is read as the bytes are taken.
     pub(crate) async fn pack(&self, spec: &SandboxSpec) -> Result<Option<Archive>> {
         let Some(folder) = spec.upload.clone() else { return Ok(None) };
-        let policy = spec.policy.clone();
-        let policy = policy.unwrap_or_else(|| policies::default_choice(self.settings()));
+        let policy = policies::chosen(spec.policy.as_ref(), self.settings());
         let hidden = policies::load(self.home(), &policy)?.hidden().to_vec();
         let limit = self.settings().checkpoints.max_size;
         let project = blocking(move || Project::survey(&folder, &hidden, limit)).await?;

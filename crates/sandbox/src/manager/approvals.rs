@@ -35,7 +35,15 @@ impl Manager {
                 format_args!("request {id} is no longer waiting ({state})"),
             ));
         }
-        Ok(self.call(&sandbox, answer).await?.data)
+        let answered = self.call(&sandbox, answer).await?.data;
+        let Some(machine) = self.machine_of(&sandbox)? else { return Ok(answered) };
+        machine.catch_up().await.ok();
+        Ok(Approval {
+            id,
+            sandbox,
+            action: answered.action.and_then(|far| machine.local_seq(far)),
+            ..answered
+        })
     }
 
     /// The requests that wait in a sandbox, if this process owns it.

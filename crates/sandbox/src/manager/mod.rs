@@ -38,6 +38,7 @@ use crate::{
     guard::{BELLJAR, policies},
     network,
     owner::{Lease, Owned},
+    remote::Links,
     resolve::Protected,
     runtime::{Driver, NATIVE, Runtimes},
 };
@@ -61,6 +62,7 @@ pub(crate) struct Shared {
     pub(crate) keepers: Keepers,
     pub(crate) draft_progress: DraftProgress,
     pub(crate) runtimes: Runtimes,
+    pub(crate) links: Links,
     tools: ToolOperations,
     owned: Mutex<HashMap<String, Arc<Owned>>>,
     /// A sandbox with a lifetime was made.
@@ -83,6 +85,7 @@ impl Manager {
             protected: Protected::find(&home),
             budget: Budget::new(settings.budget.clone()),
             runtimes: Runtimes::new(guest, &settings),
+            links: Links::default(),
             tools,
             keepers: Keepers::default(),
             draft_progress: DraftProgress::default(),
@@ -132,6 +135,9 @@ impl Manager {
                 "idempotency_key",
                 format!("it must have 1 to {MAX_IDEMPOTENCY_KEY} bytes"),
             ));
+        }
+        if let Some(machine) = self.machine_for(&spec)? {
+            return machine.create(spec, idempotency_key).await;
         }
         let record = SandboxRecord { idempotency_key, ..self.new_record(Role::Lasting, spec)? };
         match record.spec.imports() {
@@ -189,11 +195,17 @@ impl Manager {
     }
 
     pub async fn resume(&self, id: &str) -> Result<SandboxInfo> {
+        if let Some(machine) = self.machine_of(id)? {
+            return machine.resume(id).await;
+        }
         self.reach(id).await?;
         self.inspect(id)
     }
 
     pub async fn stop(&self, id: &str) -> Result<SandboxInfo> {
+        if let Some(machine) = self.machine_of(id)? {
+            return machine.stop(id).await;
+        }
         let record = self.record(id)?;
         let lock = self.evict(id).await?;
         if record.role != Role::Lasting {
@@ -222,6 +234,9 @@ impl Manager {
     /// Deletes what Belljar keeps for the sandbox: never a mounted folder or a volume. A draft
     /// with changes that its project lacks needs `force`.
     pub async fn delete(&self, id: &str, force: bool) -> Result<()> {
+        if let Some(machine) = self.machine_of(id)? {
+            return machine.delete(id, force).await;
+        }
         let lock = match self.record(id)? {
             draft if draft.spec.draft && !force => self.evict_if_applied(draft).await?,
             _ => self.evict(id).await?,
@@ -248,6 +263,9 @@ impl Manager {
     ) -> BoxFuture<'a, Result<Response<Body>>> {
         Box::pin(async move {
             self.permit_operation(id, &operation)?;
+            if let Some(machine) = self.machine_of(id)? {
+                return machine.open(id, operation, input).await;
+            }
             match self.reach(id).await? {
                 Reached::Here(lease) => door::pass(self.visit(lease), operation, input).await,
                 Reached::ThroughOwner(owner) => {
@@ -279,6 +297,11 @@ impl Manager {
     }
 
     pub(crate) fn new_record(&self, role: Role, spec: SandboxSpec) -> Result<SandboxRecord> {
+        if let Some(machine) = self.machine_for(&spec)? {
+            let cause =
+                format!("{} is another machine, and this sandbox must run here", machine.name());
+            return Err(Error::invalid("runtime", cause));
+        }
         self.admit_draft(&spec)?;
         self.admit_import(&spec)?;
         self.disabled_by(&spec)?;
@@ -341,7 +364,9 @@ impl Manager {
     }
 
     pub(crate) fn is_running(&self, id: &str) -> bool {
-        self.runs(id) || control::is_owned(&self.folder(id))
+        self.runs(id)
+            || control::is_owned(&self.folder(id))
+            || self.far_info(id).is_some_and(|it| it.state == State::Running)
     }
 
     pub(crate) fn record(&self, id: &str) -> Result<SandboxRecord> {
@@ -351,6 +376,9 @@ impl Manager {
 
     fn describe(&self, record: &SandboxRecord) -> SandboxInfo {
         let SandboxRecord { id, spec, .. } = record;
+        if let Some(info) = self.far_info(id) {
+            return info;
+        }
         let asked = spec.limits.or(self.settings().sandbox.limits);
         let driver = self.0.runtimes.get(runtime_of(spec)).ok();
         SandboxInfo {

@@ -105,6 +105,9 @@ impl Manager {
             .try_lock(&record.id)?
             .ok_or_else(|| Error::refused("the sandbox is being made"))?;
         self.furnish(record, seed).inspect_err(|_| drop(disk::remove(&self.folder(&record.id))))?;
+        if let Some(peer) = record.spec.labels.get(crate::PEER_LABEL) {
+            self.store().add_tenancy(&record.id, peer)?;
+        }
         if !self.store().add_sandbox(record)? {
             disk::remove(&self.folder(&record.id)).ok();
             return self.add_and_start(record, seed);

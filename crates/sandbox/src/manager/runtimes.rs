@@ -82,7 +82,17 @@ impl Manager {
             return Ok(RuntimeKind::Remote.has(capability));
         }
         let name = spec.runtime.as_ref().unwrap_or(&self.settings().sandbox.runtime);
-        Ok(self.0.runtimes.get(name)?.has(capability))
+        Ok(self.driver_named(name)?.has(capability))
+    }
+
+    /// The error's list of choices has the paired machines too.
+    fn driver_named(&self, name: &str) -> Result<&dyn Driver> {
+        self.0.runtimes.get(name).map_err(|mut error| {
+            for machine in self.machines(false).iter().flatten() {
+                error.message.extend([", ", machine.name()]);
+            }
+            error
+        })
     }
 
     pub(crate) fn driver(&self, spec: &SandboxSpec) -> Result<&dyn Driver> {
@@ -103,7 +113,7 @@ impl Manager {
     pub(super) fn choose_runtime(&self, spec: &mut SandboxSpec) -> Result<()> {
         let defaults = &self.settings().sandbox;
         let name = spec.runtime.get_or_insert_with(|| defaults.runtime.clone());
-        let driver = self.0.runtimes.get(name)?;
+        let driver = self.driver_named(name)?;
         if !self.offers(name, driver.kind()) {
             let cause = "host has no isolation, so a server offers it only if its settings have \
                          [runtimes.host] with kind = \"host\", or make it the default";

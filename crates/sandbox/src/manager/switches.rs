@@ -37,7 +37,7 @@ impl Manager {
         }
     }
 
-    pub(super) fn disabled_by(&self, spec: &SandboxSpec) -> Result<Disabled> {
+    pub(crate) fn disabled_by(&self, spec: &SandboxSpec) -> Result<Disabled> {
         Disabled::new("disable", &spec.disable, self.0.tools)
     }
 }

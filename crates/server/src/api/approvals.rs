@@ -123,6 +123,7 @@ async fn list(
     Query(Listing { sandbox, all, after, limit }): Query<Listing>,
 ) -> Answer<Json<Page<Approval>>> {
     let size = page_size(limit).map_err(Failure::in_query)?;
+    admin.manager.catch_up().await;
     let found = admin.manager.approvals(sandbox.as_deref(), !all)?;
     let mut rest = found.iter().filter(|approval| Some(position(approval)) > after);
     let items: Vec<_> = rest.by_ref().take(size).map(redacted).collect();
@@ -136,6 +137,9 @@ async fn inspect(Managed(id, admin): Managed) -> Answer<Json<Approval>> {
 
 async fn settle(Managed(id, admin): Managed, decision: Decision) -> Answer<Json<Approval>> {
     let Decision { choice, note } = decision;
+    if admin.manager.approval(&id).is_err() {
+        admin.manager.catch_up().await;
+    }
     Ok(Json(redacted(&admin.manager.answer(AnswerApproval { id, choice, note }).await?)))
 }
 

@@ -1,17 +1,14 @@
 //! `/api/sandboxes/{id}`: checkpoints, diffs and undo.
 
-use std::io;
-
 use axum::{Json, body::Body, extract::State, response::IntoResponse};
 use belljar_protocol::{
-    Code, Error,
+    Error,
     Method::{Delete, Get, Post},
     Result,
     checkpoint::{Changes, Checkpoint, CreateCheckpoint, Selection, Undo, Undone},
     sandbox::Page,
-    wire::MAX_JSON,
 };
-use belljar_sandbox::{PatchStyle, Timeline, Unapplied, Workspace};
+use belljar_sandbox::{BoundedPatch, PatchStyle, Timeline, Unapplied, Workspace};
 use http::{StatusCode, header};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -152,7 +149,7 @@ async fn diff(sandbox: Managed, Query(compared): Query<Compared>) -> Answer<Json
 
 async fn patch(sandbox: Managed, Query(compared): Query<Compared>) -> Answer<impl IntoResponse> {
     let style = if compared.text_only { PatchStyle::ForPeople } else { PatchStyle::ForGit };
-    let mut patch = Bounded(Vec::new());
+    let mut patch = BoundedPatch::default();
     let patch = if compared.unapplied {
         with_unapplied(sandbox, compared, move |draft| {
             let written = draft.write_patch(style, &mut patch);
@@ -220,31 +217,5 @@ impl Compared {
     fn selection(self) -> Selection {
         let Self { step, since, until, run, sandbox, path, .. } = self;
         Selection { step, since, until, sandbox, run, paths: path.into_iter().collect() }
-    }
-}
-
-struct Bounded(Vec<u8>);
-
-impl Bounded {
-    fn finish(self, written: io::Result<()>) -> Result<Vec<u8>> {
-        written.map(|()| self.0).map_err(|error| match error.kind() {
-            io::ErrorKind::FileTooLarge => {
-                Error::new(Code::TooLarge, "the patch is over 256M; ask for a part by `path`")
-            }
-            _ => Error::failed(error),
-        })
-    }
-}
-
-impl io::Write for Bounded {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > MAX_JSON {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

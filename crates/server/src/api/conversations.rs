@@ -239,6 +239,7 @@ async fn read_events(
 ) -> Answer {
     let limit = page_size(limit).map_err(Failure::in_query)?;
     if !follow && !events::wants_stream(&headers) {
+        app.manager.catch_up().await;
         let EventPage { events, next, is_last } =
             app.conversations.events(&id, after, limit).await?;
         let page = Page { items: events, next: (!is_last).then(|| next.to_string()) };
@@ -256,6 +257,7 @@ async fn read_events(
 
 async fn export(State(app): app::State, Managed(id, _): Managed) -> Answer<Response> {
     let line = |event| [wire::to_json(&event).to_vec(), vec![b'\n']].concat();
+    app.manager.catch_up().await;
     let lines = app.conversations.replay(&id)?.map_ok(line);
     Ok(([(CONTENT_TYPE, JSON_LINES)], Body::from_stream(lines)).into_response())
 }

@@ -120,6 +120,7 @@ async fn list(
     let follow = filter.follow || wants_stream(&headers);
     let mut query = filter.into_query(&caller).map_err(Failure::in_query)?;
     if !follow {
+        app.manager.catch_up().await;
         let EventPage { events, next, is_last } = read(&app, query).await?;
         let page = Page { items: events, next: (!is_last).then(|| next.to_string()) };
         return Ok(Json(page).into_response());

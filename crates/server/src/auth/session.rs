@@ -119,6 +119,7 @@ async fn end(State(app): app::State, headers: HeaderMap) -> Answer {
 }
 
 fn cookie(app: &App, headers: &HeaderMap, value: &str, lifetime: Duration) -> String {
-    let secure = headers.get(ORIGIN).is_some_and(|it| it.as_bytes().starts_with(b"https:"));
+    let secure = crate::https::is_secure(headers)
+        || headers.get(ORIGIN).is_some_and(|it| it.as_bytes().starts_with(b"https:"));
     Cookie { port: app.previews.port, value, path: "/", lifetime, secure, framed: false }.header()
 }

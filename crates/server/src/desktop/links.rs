@@ -2,7 +2,7 @@
 
 use http::{HeaderMap, Uri};
 
-use crate::{app::App, auth::Target, parameters::query_pairs};
+use crate::{app::App, auth::Target, https, parameters::query_pairs};
 
 pub struct Links {
     /// `s` if the caller uses TLS.
@@ -15,10 +15,8 @@ pub struct Links {
 
 impl Links {
     pub fn new(app: &App, target: &Target, headers: &HeaderMap, uri: &Uri) -> Self {
-        // Each proxy adds a value, and the first is the caller's.
-        let first = |name| Some(headers.get(name)?.to_str().ok()?.split(',').next()?.trim());
-        let secure = matches!(first("x-forwarded-proto"), Some("https" | "wss"));
-        let host = first("x-forwarded-host").or(first("host")).unwrap_or_default();
+        let first = |name| https::first(headers, name);
+        let (secure, host) = (https::is_secure(headers), first("host").unwrap_or_default());
         let prefix = first("x-forwarded-prefix").unwrap_or_default().trim_end_matches('/');
         // A ticket buys no other, so its holder gets the same one back.
         let own = || query_pairs(uri).find(|(name, _)| name == "ticket").map(|pair| pair.1.into());

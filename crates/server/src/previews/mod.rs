@@ -39,8 +39,10 @@ pub struct Previews {
 }
 
 impl Previews {
-    pub fn new(url: Option<&str>, port: u16) -> Result<Self> {
-        Ok(Self { names: Names::new(url)?, pool: Pool::default(), sign_in: SignIn::new(), port })
+    pub fn new(url: Option<&str>, port: u16, has_tls: bool) -> Result<Self> {
+        let mut names = Names::new(url)?;
+        names.secure |= has_tls && url.is_none();
+        Ok(Self { names, pool: Pool::default(), sign_in: SignIn::new(), port })
     }
 }
 

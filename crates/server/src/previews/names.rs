@@ -102,7 +102,7 @@ impl Names {
     pub fn pattern(&self) -> String {
         match self.base {
             Some(_) => self.origin_at("*", None),
-            None => format!("http://*.{LOCAL}:*"),
+            None => self.origin_at("*", None) + ":*",
         }
     }
 
@@ -127,8 +127,8 @@ impl Names {
         let scheme = if self.secure { "https" } else { "http" };
         match (&self.base, port) {
             (Some(base), _) => format!("{scheme}://{label}.{base}"),
-            (None, None | Some(80)) => format!("http://{label}.{LOCAL}"),
-            (None, Some(port)) => format!("http://{label}.{LOCAL}:{port}"),
+            (None, None | Some(80)) => format!("{scheme}://{label}.{LOCAL}"),
+            (None, Some(port)) => format!("{scheme}://{label}.{LOCAL}:{port}"),
         }
     }
 }

@@ -93,7 +93,7 @@ async fn terminal_url(
     let ticket = target.ticket(&app)?;
     let session = target.manager.call(target.id(), ShellCreateSession::default()).await?.data;
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let scheme = if header("x-forwarded-proto") == "https" { "wss" } else { "ws" };
+    let scheme = if crate::https::is_secure(&headers) { "wss" } else { "ws" };
     let query = form_urlencoded::Serializer::new(String::new())
         .extend_pairs([("session_id", session.session_id), ("ticket", ticket)])
         .finish();

@@ -1,5 +1,6 @@
 //! The log: events whose headers form a hash chain, and their payloads, which are kept apart.
 
+pub(crate) mod mirror;
 mod read;
 mod retention;
 #[cfg(test)]
@@ -13,6 +14,7 @@ use blake3::{Hash, Hasher};
 use rusqlite::{Connection, OptionalExtension};
 
 pub use self::{
+    mirror::{News, Renumber},
     read::{Selection, StoredEvent},
     retention::Limits,
     verify::Verification,

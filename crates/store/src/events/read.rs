@@ -21,6 +21,8 @@ pub struct Selection {
     pub sandbox: Option<String>,
     /// The start of a sandbox's id.
     pub sandbox_prefix: Option<String>,
+    /// Of the sandboxes that this peer has made.
+    pub peer: Option<String>,
     /// A folder that is the workspace, or lies in it.
     pub folder: Option<String>,
     pub kinds: Vec<String>,
@@ -57,6 +59,8 @@ impl Store {
              WHERE seq {beyond} :after
                AND (:sandbox IS NULL OR sandbox = :sandbox)
                AND (:prefix IS NULL OR instr(sandbox, :prefix) = 1)
+               AND (:peer IS NULL OR EXISTS (SELECT 1 FROM tenancies
+                    WHERE tenancies.sandbox = events.sandbox AND peer = :peer))
                AND (:folder IS NULL OR instr(:folder || '/', workspace || '/') = 1)
                AND (:kinds = '[]' OR kind IN (SELECT value FROM json_each(:kinds)))
                AND (kind NOT IN (SELECT value FROM json_each(:quiet)) OR verdict IN ('ask', 'deny'))
@@ -75,6 +79,7 @@ impl Store {
                 ":after": i64::try_from(selection.after.unwrap_or(start)).unwrap_or(i64::MAX),
                 ":sandbox": selection.sandbox,
                 ":prefix": selection.sandbox_prefix,
+                ":peer": selection.peer,
                 ":folder": selection.folder,
                 ":kinds": to_json(&selection.kinds)?,
                 ":quiet": to_json(&selection.quiet_kinds)?,

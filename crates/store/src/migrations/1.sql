@@ -111,3 +111,46 @@ CREATE TABLE cursors (
     name TEXT PRIMARY KEY,
     seq INTEGER NOT NULL
 ) STRICT, WITHOUT ROWID;
+
+-- Machines that run sandboxes for this one.
+CREATE TABLE machines (
+    name TEXT PRIMARY KEY,
+    address TEXT NOT NULL,
+    fingerprint TEXT NOT NULL UNIQUE
+) STRICT, WITHOUT ROWID;
+
+-- A row outlasts its sandbox, whose last events may come later.
+CREATE TABLE far_sandboxes (
+    id TEXT PRIMARY KEY,
+    machine TEXT NOT NULL REFERENCES machines ON DELETE CASCADE,
+    upload TEXT,
+    info TEXT -- NULL while it is being asked for, and JSON's null if it does not exist
+) STRICT;
+CREATE INDEX far_sandboxes_in_use ON far_sandboxes (machine) WHERE info IS NOT 'null';
+
+-- The number that a copied event has in its own machine's log.
+CREATE TABLE far_events (
+    seq INTEGER PRIMARY KEY REFERENCES events ON DELETE CASCADE,
+    machine TEXT NOT NULL REFERENCES machines ON DELETE CASCADE,
+    far_seq INTEGER NOT NULL,
+    UNIQUE (machine, far_seq)
+) STRICT;
+
+-- Machines that this one runs sandboxes for.
+CREATE TABLE peers (
+    name TEXT PRIMARY KEY,
+    fingerprint TEXT NOT NULL UNIQUE,
+    paired_at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+CREATE TABLE invitations (
+    name TEXT PRIMARY KEY,
+    hash TEXT NOT NULL UNIQUE, -- of its token
+    expires_at INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- Whose a sandbox is, or was.
+CREATE TABLE tenancies (
+    sandbox TEXT PRIMARY KEY,
+    peer TEXT NOT NULL
+) STRICT, WITHOUT ROWID;

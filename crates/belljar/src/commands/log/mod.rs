@@ -135,6 +135,10 @@ pub async fn run(manager: &Manager, args: &Args) -> Result<()> {
     } else if args.export {
         return Ok(writeln!(io::stdout(), "Sent {} events.", manager.export_log().await?)?);
     }
+    if args.follow {
+        let manager = manager.clone();
+        tokio::spawn(async move { manager.follow_machines().await });
+    }
     let mut changes = args.follow.then(|| manager.watch_log()).transpose()?;
     let mut query =
         EventQuery { selection: args.selection()?, text: args.text.clone(), limit: PAGE };

@@ -24,6 +24,9 @@ impl Manager {
         fork: Fork,
         checkpoint: Option<String>,
     ) -> Result<SandboxInfo> {
+        if let Some(machine) = self.machine_of(id)? {
+            return machine.fork(id, fork, checkpoint).await;
+        }
         let Some(checkpoint) = checkpoint else { return self.fork(id, fork).await };
         let folder = self.history_folder(&self.record(id)?);
         if !folder.exists() {

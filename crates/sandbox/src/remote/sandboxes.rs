@@ -1,0 +1,115 @@
+//! The lifecycle of sandboxes that a paired machine runs.
+
+use belljar_protocol::{
+    Code, Error, Result,
+    draft::Fork,
+    random_id,
+    sandbox::{SandboxInfo, SandboxSpec},
+};
+
+use super::{
+    Machine,
+    calls::{self, Call, MANAGE, Verb},
+    tls::Identity,
+};
+use crate::{Manager, guard::policies, network};
+
+impl Machine {
+    pub(crate) async fn create(
+        &self,
+        spec: SandboxSpec,
+        key: Option<String>,
+    ) -> Result<SandboxInfo> {
+        let manager = &self.manager;
+        calls::check_portable(&spec, self.name())?;
+        manager.admit_import(&spec)?;
+        let (archive, upload) = (manager.pack(&spec).await?, spec.upload.clone());
+        let (spec, nonce) = (Box::new(self.for_travel(spec)?), random_id(16));
+        let id = calls::id_for(&Identity::of(manager.home())?.fingerprint(), &nonce);
+        manager.store().expect_far_sandbox(
+            &id,
+            self.name(),
+            upload.as_deref().and_then(|it| it.to_str()),
+        )?;
+
+        let call = Call::Create { nonce, spec, key, uploads: archive.is_some() };
+        let ask = async |input| self.read::<String>(self.send(MANAGE, &call, input).await?).await;
+        let made = match archive {
+            Some(archive) => archive.deliver(|bytes| ask(Some(bytes))).await,
+            None => ask(None).await,
+        };
+        // If only the answer was lost, the sandbox appears with the next news.
+        if made.as_ref().map_or_else(|error| error.code != Code::Failed, |made| *made != id) {
+            manager.store().stop_expecting(&id)?;
+        }
+        let made = made?;
+        self.catch_up().await.map_err(|error| self.lost(&error))?;
+        self.follow();
+        self.describe(&made)
+    }
+
+    /// With what this machine's settings say of a sandbox's guard. The rest is the other's to fill.
+    fn for_travel(&self, spec: SandboxSpec) -> Result<SandboxSpec> {
+        let settings = self.manager.settings();
+        let defaults = &settings.sandbox;
+        self.manager.disabled_by(&spec)?;
+        let runtime = spec.runtime.as_ref().unwrap_or(&defaults.runtime);
+        let policy = policies::chosen(spec.policy.as_ref(), settings);
+        Ok(SandboxSpec {
+            runtime: runtime.split_once('/').map(|(_, there)| there.into()),
+            upload: None,
+            policy: Some(policies::self_contained(self.manager.home(), &policy)?),
+            network: network::mode(&spec, settings)?,
+            unattended: spec.unattended.or(defaults.unattended.then_some(true)),
+            image: spec.image.clone().or_else(|| defaults.image.clone()),
+            limits: spec.limits.or(defaults.limits),
+            disable: [&spec.disable[..], &defaults.disable].concat(),
+            ..spec
+        })
+    }
+
+    pub(crate) async fn resume(&self, id: &str) -> Result<SandboxInfo> {
+        self.on::<()>(id, Verb::Resume).await?;
+        self.describe(id)
+    }
+
+    pub(crate) async fn stop(&self, id: &str) -> Result<SandboxInfo> {
+        self.on::<()>(id, Verb::Stop).await?;
+        self.describe(id)
+    }
+
+    pub(crate) async fn delete(&self, id: &str, force: bool) -> Result<()> {
+        self.on(id, Verb::Delete { force }).await
+    }
+
+    pub(crate) async fn fork(
+        &self,
+        id: &str,
+        fork: Fork,
+        checkpoint: Option<String>,
+    ) -> Result<SandboxInfo> {
+        self.describe(&self.on::<String>(id, Verb::Fork { fork, checkpoint }).await?)
+    }
+
+    /// The machine chose `id`, so it must not be taken for any sandbox but one of its own.
+    fn describe(&self, id: &str) -> Result<SandboxInfo> {
+        match self.manager.store().far_sandbox(id)? {
+            Some((machine, info)) if machine == self.record => Ok(info),
+            _ => Err(Error::not_found(format_args!(
+                "the machine {} has no sandbox {id:?}",
+                self.name()
+            ))),
+        }
+    }
+}
+
+impl Manager {
+    /// What was last heard of a sandbox, if another machine runs it.
+    pub(crate) fn far_info(&self, id: &str) -> Option<SandboxInfo> {
+        let (machine, mut info) = self.store().far_sandbox(id).ok()??;
+        let failure = self.0.links.to(&machine).failure();
+        info.warnings
+            .extend(failure.map(|error| format!("this is its last known state, as {error}")));
+        Some(info)
+    }
+}
