@@ -66,13 +66,16 @@ class Belljar:
     `settings` is the text of belljar.toml. In any `env`, a value of None removes the variable.
     """
 
-    def __init__(self, *, ordinary: bool = False, settings: str = "") -> None:
+    def __init__(
+        self, *, ordinary: bool = False, settings: str = "", folder: Path | None = None
+    ) -> None:
         assert BINARY.is_file(), f"{BINARY} is missing; run `cargo build`"
         self.switches_user = ordinary and os.geteuid() == 0
         self.uid = unused_uid() if self.switches_user else os.geteuid()
         self.gid = self.uid if self.switches_user else os.getegid()
         # Not under pytest's own folder, which another user cannot enter.
-        self.folder = Path(tempfile.mkdtemp(prefix="belljar-")).resolve()
+        self.folder = folder or Path(tempfile.mkdtemp(prefix="belljar-")).resolve()
+        self.folder.mkdir(exist_ok=not folder)
         self.folder.chmod(0o755)
         self.own(self.folder)
         self.home = self.mkdir("belljar")

@@ -24,7 +24,7 @@ ADDRESS_V6 = "2001:db8::10"
 
 CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWNET = 0x20000, 0x10000000, 0x40000000
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
-SIOCSIFFLAGS, SIOCSIFADDR, IFF_UP = 0x8914, 0x8916, 1
+SIOCSIFFLAGS, SIOCSIFADDR, SIOCBRADDBR, IFF_UP = 0x8914, 0x8916, 0x89A0, 1
 LIBC = ctypes.CDLL(None, use_errno=True)
 
 
@@ -42,6 +42,19 @@ def replace_file(path: str, text: str) -> None:
         checked(LIBC.mount(file.name.encode(), path.encode(), None, MS_BIND, None))
 
 
+def set_address(any_socket: socket.socket, interface: str, address: str) -> None:
+    fields = (interface.encode(), socket.AF_INET, socket.inet_aton(address))
+    fcntl.ioctl(any_socket, SIOCSIFADDR, struct.pack("16sH2x4s16x", *fields))
+
+
+def add_interface(address: str) -> None:
+    """Gives the test's machine a network card, which leads nowhere."""
+    with socket.socket() as v4:
+        fcntl.ioctl(v4, SIOCBRADDBR, struct.pack("16s", b"card"))
+        set_address(v4, "card", address)
+        fcntl.ioctl(v4, SIOCSIFFLAGS, struct.pack("16sH22x", b"card", IFF_UP))
+
+
 def enter() -> None:
     user, group = os.getuid(), os.getgid()
     checked(LIBC.unshare(CLONE_NEWNET | CLONE_NEWNS | (CLONE_NEWUSER if user else 0)))
@@ -56,8 +69,7 @@ def enter() -> None:
     with socket.socket() as v4, socket.socket(socket.AF_INET6) as v6:
         fcntl.ioctl(v4, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
         for number, address in enumerate(ADDRESSES):
-            fields = (f"lo:{number}".encode(), socket.AF_INET, socket.inet_aton(address))
-            fcntl.ioctl(v4, SIOCSIFADDR, struct.pack("16sH2x4s16x", *fields))
+            set_address(v4, f"lo:{number}", address)
         packed = socket.inet_pton(socket.AF_INET6, ADDRESS_V6)
         fcntl.ioctl(v6, SIOCSIFADDR, struct.pack("16sIi", packed, 128, socket.if_nametoindex("lo")))
 

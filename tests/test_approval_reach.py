@@ -55,6 +55,22 @@ def test_a_request_shows_the_calls_variables_but_no_secret(server):
     assert not any(b"made-up-value" in file.read_bytes() for file in files)
 
 
+def test_redaction_hides_no_program_from_its_approver(server):
+    hiding_places = [
+        "echo 'token='; touch a; echo 'b'",
+        "exec -a token: touch a",
+        "echo PRIVATE KEY-----\n/usr/bin/touch\necho",
+        "/usr/bin/touch\n-----END PRIVATE KEY",
+        "eval token=1${IFS}touch${IFS}a; mkdir b",
+    ]
+    with server.create(policy=ASK_FOR_ALL) as sandbox:
+        for command in hiding_places:
+            assert asks(sandbox, command)
+            assert "touch" in requests(sandbox)[-1]["subject"]
+        assert asks(sandbox, "PASSWORD=made-up touch a")
+        assert requests(sandbox)[-1]["subject"] == "PASSWORD=[redacted] touch a"
+
+
 def test_what_bash_runs_before_a_command_is_judged(server):
     def open_session():
         call = {"snapshot_path": "/workspace/rc"}

@@ -232,7 +232,9 @@ def test_settings_from_a_sign_in_by_key_to_signing_out(belljar, page):
     expect(page.get_by_text("Isolation, exec gate").first).to_be_visible()
     assert_accessible(page)
     show(page, "This browser")
-    button(page, "Sign out").click()
+    with page.expect_request("**/api/session") as sent:
+        button(page, "Sign out").click()
+    assert "x-belljar-session" in sent.value.headers
     expect(button(page, "Sign in")).to_be_visible()
     eventually(lambda: not page.context.cookies())
 

@@ -51,6 +51,27 @@ def test_a_session_needs_both_halves_and_ends_with_the_key(belljar):
     assert status(session) == 401
 
 
+def test_signing_out_ends_the_session_and_its_tickets(install):
+    server = install(settings='[server]\nticket_lifetime = "1h"').serve()
+    session, other = (
+        session_of(anonymous(server, "POST", "/api/session", json={"key": server.key}))
+        for _ in range(2)
+    )
+    ticket = anonymous(server, "POST", "/tickets", headers=session).json()["ticket"]
+
+    def statuses():
+        ways = [{"headers": session}, {"params": {"ticket": ticket}}, {"headers": other}]
+        return [anonymous(server, "GET", "/api/events", **way).status_code for way in ways]
+
+    anonymous(server, "DELETE", "/api/session", headers={"Cookie": session["Cookie"]})
+    assert statuses() == [200, 200, 200]
+    assert anonymous(server, "DELETE", "/api/session", headers=session).status_code == 204
+    assert statuses() == [401, 401, 200]
+    server.stop()
+    server.start()
+    assert statuses() == [401, 401, 200]
+
+
 def test_the_page_is_served_with_or_without_compression(server):
     packed = anonymous(server, "GET", "/")
     plain = anonymous(server, "GET", "/", headers={"Accept-Encoding": "identity"})

@@ -189,11 +189,22 @@ def test_risky_system_calls_are_refused(each_user):
     script = (
         SYSCALL
         + """
-    import json
+    import json, mmap
+    def old_getpid():
+        if (child := os.fork()) == 0:
+            code = mmap.mmap(-1, 8, prot=mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
+            code.write(bytes.fromhex("b814000000 cd80 c3"))  # mov eax, 20; int 0x80; ret
+            address = ctypes.addressof(ctypes.c_char.from_buffer(code))
+            os._exit(ctypes.CFUNCTYPE(ctypes.c_int)(address)() > 0)
+        # A kernel without that interface kills the child.
+        return "ok" if os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1 else "ENOSYS"
     print(json.dumps({
         "keyctl": call(250, 219, -1, 0, 0),
         "io_uring": call(425, 425, 0, 0),
         "bpf": call(321, 280, -1, 0, 0),
+        "userfaultfd": call(323, 282, -1),
+        "perf_event_open": call(298, 241, 0, 0, 0, 0, -1),
+        "32-bit getpid": old_getpid() if platform.machine() == "x86_64" else "ENOSYS",
         "vsock": call(41, 198, 40, 1, 0),
         "TIOCSTI": call(16, 29, -1, 0x5412, 0),
     }))
@@ -203,6 +214,9 @@ def test_risky_system_calls_are_refused(each_user):
         "keyctl": "ENOSYS",
         "io_uring": "ENOSYS",
         "bpf": "EPERM",
+        "userfaultfd": "EPERM",
+        "perf_event_open": "EPERM",
+        "32-bit getpid": "ENOSYS",
         "vsock": "EAFNOSUPPORT",
         "TIOCSTI": "EPERM",
     }
@@ -248,6 +262,13 @@ def test_folders_that_hold_home_or_state_are_refused(each_user, folder):
     link.symlink_to(path)
     assert "may not see" in refusal(each_user, "run", "true", cwd=path)
     assert "may not see" in refusal(each_user, "run", "--mount", f"{link}:/m", "true")
+
+
+def test_a_settings_folder_apart_from_the_state_is_refused_too(belljar):
+    settings = belljar.mkdir("settings/belljar")
+    env = {"BELLJAR_HOME": None, "XDG_CONFIG_HOME": str(settings.parent)}
+    for path in (settings, settings.parent):
+        assert "may not see" in refusal(belljar, "run", "true", cwd=path, env=env)
 
 
 def test_the_state_is_private(each_user):

@@ -12,7 +12,7 @@ import pytest
 
 from harness import PATIENCE, eventually
 from inside import put, python, refusal, sh
-from own_network import ADDRESS_V6
+from own_network import ADDRESS_V6, add_interface
 from test_gate import Api, answer, requests
 from world import OTHER, SILENT, WEB, World, echo, events, listen
 
@@ -393,3 +393,43 @@ def test_retention_spares_the_connections_that_an_undo_lists(belljar, world):
     assert belljar.run("log", "--verify").returncode == 0
     undone = belljar.run("undo")
     assert "a connection to web.test:80" in undone.stdout + undone.stderr
+
+
+def test_a_flood_of_connections_hides_none_from_an_undo(belljar, world):
+    script = f"""
+        import os, socket
+        socket.create_connection(("{WEB}", 80)).close()
+        open("changed", "w").close()
+        os.close(2)
+        unlisted = socket.gethostbyname(".".join(["a" * 60] * 4))
+        for _ in range(2000):
+            with socket.socket() as refused:
+                assert refused.connect_ex((unlisted, 80))
+    """
+    python(belljar, script, *policy(belljar, f"{{allow: [{WEB}]}}"), start_new_session=True)
+    # More than one page of the log.
+    assert (
+        sum(len(it["host"] + str(it["reason"])) for it in events(belljar, "connection")) > 1 << 20
+    )
+    undone = belljar.run("undo", "--run")
+    assert f"a connection to {WEB}:80" in undone.stdout + undone.stderr
+
+
+def test_the_hosts_own_public_address_is_refused_unless_listed(belljar, world):
+    own = "198.51.100.7"
+    add_interface(own)
+    with socket.create_server((own, 0)) as service:
+        script = f"import socket; print(socket.socket().connect_ex({service.getsockname()}) == 0)"
+        assert python(belljar, script) == "False\n"
+        assert f"{own} is a local address" in events(belljar, "connection")[0]["reason"]
+        assert python(belljar, script, *policy(belljar, f"{{allow: [{own}]}}")) == "True\n"
+
+
+def test_the_server_listens_on_loopback_only(belljar):
+    with belljar.popen("serve", stdout=PIPE) as server:
+        try:
+            assert server.stdout.readline() == "http://127.0.0.1:8080\n"
+            with pytest.raises(ConnectionRefusedError):
+                socket.create_connection((WEB, 8080))
+        finally:
+            server.terminate()

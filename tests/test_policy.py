@@ -84,7 +84,14 @@ def test_a_profile_is_an_ordinary_policy_file(belljar, profile, verdict):
 
 def test_the_schema_describes_the_file(belljar):
     schema = json.loads(belljar.run("policy", "schema").stdout)
-    assert set(schema["properties"]) == {"extends", "rules", "programs", "hide", "network"}
+    assert set(schema["properties"]) == {
+        "version",
+        "extends",
+        "rules",
+        "programs",
+        "hide",
+        "network",
+    }
     assert schema["additionalProperties"] is False
     assert "target_path" in schema["$defs"]["Match"]["properties"]
 

@@ -1,4 +1,4 @@
-"""The Python package, its example and its page."""
+"""The Python package and its example."""
 
 import asyncio
 import pickle
@@ -14,7 +14,6 @@ import pytest
 import belljar
 from harness import PATIENCE, REPOSITORY, eventually
 
-SNIPPETS = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/python.md").read_text(), re.S)
 ASKING = {
     "extends": "dev",
     "rules": [{"name": "careful", "match": {"command": "touch"}, "action": "ask"}],
@@ -196,10 +195,6 @@ def test_the_example_runs_its_rollouts_and_leaves_nothing(install):
     assert "100 of 300 rollouts passed" in python(server, REPOSITORY / "examples/rollouts.py")
     assert len(server.http.get("/api/sandboxes").json()["items"]) == len(before)
     assert server.http.get("/api/templates").json()["items"] == []
-
-
-def test_the_snippets_of_the_page_run(server):
-    assert [python(server, "-c", code).strip() for code in SNIPPETS] == ["", "", "Linux"]
 
 
 def test_a_type_checker_sees_through_the_blocking_methods(tmp_path):

@@ -131,15 +131,21 @@ impl NetworkRules {
     pub fn decide(&self, host: Option<&str>, port: u16) -> NetworkDecision {
         let name = host.map(normal);
         match name.as_deref().and_then(|name| name.parse().ok()) {
-            Some(address) => self.decide_address(None, SocketAddr::new(address, port)),
-            None => self.decision(name.as_deref(), None, port),
+            Some(address) => self.decision(None, Some(address), port, &[]),
+            None => self.decision(name.as_deref(), None, port, &[]),
         }
     }
 
     /// The whole decision on the address that is really dialled, reached through `name` if any.
-    /// It repeats an `Ask` of [`Self::decide`], so after an approval only `Deny` counts.
-    pub fn decide_address(&self, name: Option<&str>, address: SocketAddr) -> NetworkDecision {
-        self.decision(name.map(normal).as_deref(), Some(address.ip()), address.port())
+    /// It repeats an `Ask` of [`Self::decide`], so after an approval only `Deny` counts. `own` are
+    /// the host's addresses, which lead to its services as the loopback does.
+    pub fn decide_address(
+        &self,
+        name: Option<&str>,
+        address: SocketAddr,
+        own: &[IpAddr],
+    ) -> NetworkDecision {
+        self.decision(name.map(normal).as_deref(), Some(address.ip()), address.port(), own)
     }
 
     /// Whether `name` may be looked up: a connection to some port of it could be allowed.
@@ -148,7 +154,13 @@ impl NetworkRules {
         listed.chain([0]).any(|port| self.decide(Some(name), port).verdict != Verdict::Deny)
     }
 
-    fn decision(&self, name: Option<&str>, address: Option<IpAddr>, port: u16) -> NetworkDecision {
+    fn decision(
+        &self,
+        name: Option<&str>,
+        address: Option<IpAddr>,
+        port: u16,
+        own: &[IpAddr],
+    ) -> NetworkDecision {
         let host = name.map(String::from).or(address.map(|ip| ip.to_string()));
         let host = host.unwrap_or_else(|| "an unnamed host".into());
         let stop = |verdict, cause: &str| NetworkDecision {
@@ -164,13 +176,13 @@ impl NetworkRules {
         }
         let mut listed = self.allow.iter().filter(matches);
         if let Some(ip) = address.map(unwrapped)
-            && let Some(range) = reserved(ip)
+            && let Some(range) = reserved(ip).or(own.contains(&ip).then_some("local"))
         {
             // Whoever owns a name chooses its address, so a name opens only private networks, and
             // a wildcard, which covers names that anyone may own, opens nothing.
             let opens = |entry: &Destination| match entry.host {
                 Host::Range(net) => net.prefix_len() > 0,
-                Host::Name(_) => range == "private",
+                Host::Name(_) => matches!(range, "private" | "local"),
                 Host::Wildcard(_) => false,
             };
             if !listed.any(opens) {

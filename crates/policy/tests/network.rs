@@ -10,7 +10,7 @@ fn policy(network: &str) -> Policy {
 }
 
 fn dial(policy: &Policy, name: Option<&str>, address: &str) -> Verdict {
-    policy.network().decide_address(name, address.parse().unwrap()).verdict
+    policy.network().decide_address(name, address.parse().unwrap(), &[]).verdict
 }
 
 #[test]

@@ -131,8 +131,11 @@ impl Network {
             Err(_) => (self.look_up(asker, host, patience).await?, Some(host.as_str())),
         };
         let (rules, mut objection) = (self.rules(), None);
+        let own = belljar_linux::interfaces::addresses().map_err(|error| {
+            Failure::Unreachable(format!("the host's own addresses cannot be listed: {error}."))
+        })?;
         addresses.retain(|address| {
-            let decision = rules.decide_address(name, SocketAddr::new(*address, *port));
+            let decision = rules.decide_address(name, SocketAddr::new(*address, *port), &own);
             let denied = decision.verdict == Verdict::Deny;
             objection = objection.take().or(denied.then_some(decision.reason));
             !denied
