@@ -8,6 +8,7 @@ use belljar_protocol::{
     format::Version,
     sandbox::{PolicyChoice, SandboxSpec},
 };
+use belljar_sandbox::input;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,7 +17,6 @@ use crate::{Place, filter, place::is_repository, schedule::Schedule, template};
 
 pub const MAX_DEFINITION: usize = 256 << 10;
 pub const COLLABORATORS: &str = "@collaborators";
-const MAX_NAME: usize = 64;
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -281,9 +281,8 @@ impl Definition {
 }
 
 pub fn check_name(field: &str, name: &str) -> Result<()> {
-    let is_name = name.len() <= MAX_NAME
-        && name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    let is_name =
+        input::is_name(name, "-_") && name.starts_with(|first: char| first.is_ascii_alphanumeric());
     require(is_name, field, "a name has up to 64 letters, digits, - and _")
 }
 

@@ -122,8 +122,8 @@ fn removes_deep_and_locked_trees_without_following_links() {
     assert!(outside.path().join("keep").exists());
 }
 
-/// Writes one of the user's files, for them alone, whole or not at all. A link to it stays a link.
-pub fn replace(path: &Path, text: &str) -> belljar_protocol::Result<()> {
+/// Writes a file for the user alone, whole or not at all. A link to it stays a link.
+pub fn replace(path: &Path, content: &(impl AsRef<[u8]> + ?Sized)) -> belljar_protocol::Result<()> {
     use std::{io::Write, os::unix::fs::OpenOptionsExt};
 
     let path = crate::home::resolve_existing(path);
@@ -131,7 +131,7 @@ pub fn replace(path: &Path, text: &str) -> belljar_protocol::Result<()> {
     let write = || {
         path.parent().map(std::fs::create_dir_all).transpose()?;
         let mut file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-        file.write_all(text.as_bytes())?;
+        file.write_all(content.as_ref())?;
         file.sync_all()?;
         std::fs::rename(&draft, &path)
     };

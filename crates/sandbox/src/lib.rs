@@ -17,6 +17,7 @@ mod home;
 mod hosted;
 mod hub;
 mod import;
+pub mod input;
 mod layers;
 mod lifecycle_hooks;
 mod manager;

@@ -25,9 +25,10 @@ use futures_util::future::join_all;
 use tokio::time::timeout;
 
 use crate::{
-    blocking,
+    blocking, disk,
     door::{self, Visit},
     guard::BELLJAR,
+    input::{MAX_NAME, is_name},
     owner::Lease,
 };
 
@@ -42,7 +43,6 @@ const ENV_HOOK: &str = "env-shutdown-hook";
 const START_LIMIT: Duration = Duration::from_mins(10);
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(30);
 const MAX_HOOKS: usize = 50;
-const MAX_NAME: usize = 64;
 const MAX_COMMAND: usize = 4096;
 /// Of a failed hook's standard error, in the message about it.
 const MAX_COMPLAINT: u64 = 1000;
@@ -118,10 +118,7 @@ impl LifecycleHooks {
         if hooks.len() > MAX_HOOKS {
             return Err(Error::refused(format_args!("a sandbox has at most {MAX_HOOKS} hooks")));
         }
-        let draft = file.with_extension("new");
-        let written =
-            fs::write(&draft, wire::to_json(&hooks)).and_then(|()| fs::rename(draft, &*file));
-        written.map_err(|error| Error::failed(format_args!("cannot save the hooks: {error}")))
+        disk::replace(&file, &wire::to_json(&hooks))
     }
 }
 
@@ -143,8 +140,7 @@ pub async fn list(visit: Visit, _: ListLifecycleHooks) -> Result<Vec<LifecycleHo
 }
 
 pub async fn add(visit: Visit, hook: AddLifecycleHook) -> Result<LifecycleHook> {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
-    if !(1..=MAX_NAME).contains(&hook.name.len()) || !hook.name.chars().all(is_plain) {
+    if !is_name(&hook.name, "-_") {
         let cause = format_args!("expected 1 to {MAX_NAME} letters, digits, `_` and `-`");
         return Err(Error::invalid("name", cause));
     }

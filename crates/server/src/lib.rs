@@ -19,6 +19,7 @@ mod peers;
 mod previews;
 mod routes;
 mod v1;
+mod websocket;
 
 use std::{
     fs::{File, TryLockError},

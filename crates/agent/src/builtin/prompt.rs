@@ -1,6 +1,6 @@
 //! What the model is told before the conversation: its part, the project's rules and its own notes.
 
-use std::{fs, io, path::PathBuf};
+use std::{fs, path::PathBuf};
 
 use belljar_protocol::{
     Result, WORKSPACE,
@@ -65,13 +65,7 @@ pub fn remember(turn: &Turn, arguments: &Value) -> Outcome {
     let Some(notes) = arguments["notes"].as_str().filter(|it| it.len() <= LONGEST_NOTES) else {
         return Outcome::error(format!("notes: expected text of at most {LONGEST_NOTES} bytes"));
     };
-    let write = || -> io::Result<()> {
-        file.parent().map(fs::create_dir_all).transpose()?;
-        let unfinished = file.with_extension(&turn.conversation.id);
-        fs::write(&unfinished, notes)?;
-        fs::rename(unfinished, &file)
-    };
-    match write() {
+    match belljar_sandbox::replace_file(&file, notes) {
         Ok(()) => Outcome::text("Saved."),
         Err(error) => Outcome::error(format!("the notes were not saved: {error}")),
     }

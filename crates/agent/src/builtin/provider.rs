@@ -1,7 +1,5 @@
 //! Which model is meant, where it is served, and with which key.
 
-use std::env;
-
 use belljar_protocol::{Error, Result};
 use belljar_sandbox::Manager;
 use genai::{
@@ -167,5 +165,5 @@ pub fn endpoint(text: &str) -> Result<Url> {
 }
 
 pub fn variable(name: &str) -> Option<String> {
-    Some(env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
+    Some(belljar_sandbox::input::variable(name)?.trim().to_owned())
 }

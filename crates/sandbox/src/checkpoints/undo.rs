@@ -21,9 +21,11 @@ use super::{
     report,
     session::{Restoring, Session},
 };
-use crate::door::{self, Visit};
+use crate::{
+    door::{self, Visit},
+    input::{self, MAX_NAME},
+};
 
-const MAX_NAME: usize = 64;
 /// Of restoring, each time that the workspace has changed first.
 const MAX_TRIES: usize = 20;
 
@@ -48,9 +50,7 @@ pub async fn create(
     CreateCheckpoint { name }: CreateCheckpoint,
 ) -> Result<Checkpoint> {
     let is_name = |name: &String| {
-        name.len() <= MAX_NAME
-            && name.starts_with(|c: char| c.is_ascii_alphabetic())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        input::is_name(name, "-_") && name.starts_with(|c: char| c.is_ascii_alphabetic())
     };
     if !name.iter().all(is_name) {
         let rule =

@@ -12,9 +12,10 @@ use jiff::Timestamp;
 use rustix::fs::{CWD, RenameFlags, renameat_with, syncfs};
 
 use super::{fork::Belongings, step};
-use crate::{Manager, blocking, disk};
-
-const MAX_NAME: usize = 64;
+use crate::{
+    Manager, blocking, disk,
+    input::{self, MAX_NAME},
+};
 
 impl Manager {
     /// Keeps a sandbox's home and packages, and its workspace if that is its own.
@@ -108,9 +109,8 @@ impl Manager {
     }
 
     fn template_folder(&self, field: &str, name: &str) -> Result<PathBuf> {
-        let is_name = name.len() <= MAX_NAME
-            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        let is_name =
+            input::is_name(name, "._-") && name.starts_with(|c: char| c.is_ascii_alphanumeric());
         let rule = "letters, digits, dots, dashes and underscores, with a letter or digit first";
         is_name.then(|| self.home().templates().join(name)).ok_or_else(|| {
             Error::invalid(field, format_args!("a template's name has up to {MAX_NAME} {rule}"))

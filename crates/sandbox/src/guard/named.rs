@@ -5,9 +5,10 @@ use std::{fs, io, path::PathBuf};
 use belljar_policy::{Policy, Profile};
 use belljar_protocol::{Code, Error, Result, sandbox::PolicyChoice};
 
-use crate::{Home, Manager, disk};
-
-const MAX_NAME: usize = 64;
+use crate::{
+    Home, Manager, disk,
+    input::{MAX_NAME, is_name},
+};
 
 pub struct NamedPolicy {
     pub name: String,
@@ -59,10 +60,9 @@ impl Manager {
 }
 
 fn file(home: &Home, name: &str) -> Result<PathBuf> {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
     if name.parse::<Profile>().is_ok() {
         Err(Error::invalid("name", format!("{name} is built in; extend it under another name")))
-    } else if !(1..=MAX_NAME).contains(&name.len()) || !name.chars().all(is_plain) {
+    } else if !is_name(name, "._-") {
         Err(Error::invalid("name", format!("expected 1 to {MAX_NAME} letters, digits, ., - and _")))
     } else {
         Ok(home.policies().join(format!("{name}.yaml")))

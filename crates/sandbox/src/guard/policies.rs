@@ -13,7 +13,7 @@ use belljar_policy::{Policy, Profile};
 use belljar_protocol::{Error, Result, event::Detail, lock, sandbox::PolicyChoice};
 
 use super::BELLJAR;
-use crate::{Home, Settings, audit::Recorder, project};
+use crate::{Home, Settings, audit::Recorder, disk, project};
 
 /// In a sandbox's folder, so that a bad edit cannot keep it from resuming.
 const LAST_GOOD: &str = "policy.yaml";
@@ -88,14 +88,7 @@ pub fn self_contained(home: &Home, choice: &PolicyChoice) -> Result<PolicyChoice
 /// Copies `file` as it is now. Sandboxes that name it follow the copy from then on.
 pub fn accept(home: &Home, file: &Path) -> Result<()> {
     let (text, _) = read(file)?;
-    let copy = accepted_copy(home, file);
-    let draft = copy.with_extension(belljar_protocol::random_id(4));
-    fs::create_dir_all(home.accepted())
-        .and_then(|()| fs::write(&draft, text))
-        .and_then(|()| fs::rename(&draft, &copy))
-        .map_err(|error| {
-            Error::unavailable(format_args!("cannot write {}: {error}", copy.display()))
-        })
+    disk::replace(&accepted_copy(home, file), &text)
 }
 
 /// Naming a file that the sandbox can write accepts it, but only the first time. Returns a warning

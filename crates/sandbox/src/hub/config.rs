@@ -15,7 +15,7 @@ use belljar_protocol::{
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::{Deserialize, de::DeserializeOwned};
 
-use crate::{Home, home::resolve_existing, resolve::Resolved};
+use crate::{Home, home::resolve_existing, input::variable, resolve::Resolved};
 
 const MAX_SERVERS: usize = 64;
 const MAX_NAME: usize = 100;
@@ -130,10 +130,6 @@ pub fn headers(server: &McpServer) -> std::result::Result<HeaderMap, String> {
         both.ok_or_else(|| format!("the header {name:?} is not valid"))
     };
     server.headers.iter().map(header).collect()
-}
-
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
 pub(super) fn read_if_there(path: &PathBuf) -> Result<Option<Vec<u8>>> {

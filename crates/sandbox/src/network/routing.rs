@@ -68,10 +68,7 @@ impl Routes {
         if routing.mappings.len().max(routing.excludes.len()) > MAX_ENTRIES {
             return Err(Error::refused(format_args!("there are {MAX_ENTRIES} already")));
         }
-        let draft = self.file.with_extension("new");
-        fs::write(&draft, wire::to_json(&routing))
-            .and_then(|()| fs::rename(&draft, &self.file))
-            .map_err(|error| Error::failed(format_args!("the routes cannot be saved: {error}")))?;
+        crate::disk::replace(&self.file, &wire::to_json(&routing))?;
         *current = routing.into();
         Ok(())
     }

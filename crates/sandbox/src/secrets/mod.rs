@@ -6,8 +6,6 @@ mod lent;
 mod origin;
 mod vault;
 
-use std::env;
-
 use belljar_protocol::{Error, Result, network::Endpoint, sandbox::SecretInfo};
 use belljar_store::SealedSecret;
 use jiff::Timestamp;
@@ -17,7 +15,7 @@ pub use self::{
     lent::{Lent, Usable},
     origin::Origin,
 };
-use crate::Manager;
+use crate::{Manager, input::variable};
 
 /// A shorter value cannot be told from ordinary text, in the log or in an answer.
 pub const MIN_LENGTH: usize = 8;
@@ -138,10 +136,6 @@ fn from_environment(name: &str) -> Result<Option<Secret>> {
     let Some(value) = variable(name) else { return Ok(None) };
     let Some(hosts) = known::hosts(name)? else { return Ok(None) };
     Ok(Some(Secret { value: clean(name, &value)?, hosts }))
-}
-
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
 fn describe(SealedSecret { name, hosts, updated_at, .. }: SealedSecret) -> SecretInfo {

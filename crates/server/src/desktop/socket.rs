@@ -1,6 +1,6 @@
 //! Joins a caller's WebSocket to a connection into the sandbox.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc};
 
 use axum::{
     extract::ws::{Message, WebSocket, WebSocketUpgrade},
@@ -8,17 +8,13 @@ use axum::{
 };
 use belljar_protocol::{Operation, Result};
 use futures_util::{Sink, SinkExt, Stream, StreamExt, stream::SplitSink};
-use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 use crate::{
     app::App,
     auth::Target,
     guest_socket::{self, Socket},
+    websocket,
 };
-
-/// Well inside the minute after which proxies commonly drop a silent connection.
-const PING_INTERVAL: Duration = Duration::from_secs(30);
-const GOODBYE: Duration = Duration::from_secs(5);
 
 /// The bytes of a duplex operation, as a socket.
 pub async fn connect(target: &Target, operation: impl Operation) -> Result<Box<dyn Socket>> {
@@ -53,20 +49,14 @@ pub fn join(
             () = outward(from_sandbox, &mut sink) => {}
             () = app.closing.cancelled() => {}
         }
-        _ = timeout(GOODBYE, async {
-            _ = sink.close().await;
-            // Closing with input unread would reset the connection, and lose what was just sent.
-            while let Some(Ok(_)) = stream.next().await {}
-        })
-        .await;
+        websocket::end(sink.close(), stream).await;
     };
     upgrade.on_upgrade(move |socket| tasks.track_future(serve(socket)))
 }
 
 async fn outward(messages: impl Stream<Item = Message>, sink: &mut SplitSink<WebSocket, Message>) {
     let mut messages = pin!(messages);
-    let mut pings = interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
-    pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut pings = websocket::pings();
     while let Some(message) = tokio::select! {
         message = messages.next() => message,
         _ = pings.tick() => Some(Message::Ping(Default::default())),

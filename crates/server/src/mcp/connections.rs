@@ -5,7 +5,6 @@ use std::{
     convert::Infallible,
     io,
     sync::{Arc, Mutex, MutexGuard},
-    time::Duration,
 };
 
 use axum::{
@@ -32,7 +31,6 @@ use serde::Deserialize;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::mpsc,
-    time::{Instant, interval_at},
 };
 
 use super::{Handler, MAX_MESSAGE, Tools, lenient::Lenient};
@@ -41,10 +39,9 @@ use crate::{
     auth::Target,
     failure::{Answer, Failure},
     parameters::{self, Query},
+    websocket,
 };
 
-/// Well inside the minute after which proxies commonly drop a silent connection.
-const PING_INTERVAL: Duration = Duration::from_secs(30);
 const BACKLOG: usize = 16;
 
 /// The open sessions of the older transport, by sandbox and id.
@@ -149,7 +146,7 @@ async fn converse(app: &App, socket: WebSocket, Tools { toolbox, target }: Tools
         }
     };
     let outward = async {
-        let mut pings = interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
+        let mut pings = websocket::pings();
         loop {
             let message = tokio::select! {
                 reply = replies.recv() => Message::text(text(&reply?)),

@@ -1,6 +1,6 @@
 //! AIO's terminal WebSocket, as an adapter over [`ShellAttach`].
 
-use std::{num::NonZeroU16, sync::Arc, time::Duration};
+use std::{num::NonZeroU16, sync::Arc};
 
 use axum::{
     Json,
@@ -21,10 +21,7 @@ use futures_util::{
 use http::{HeaderMap, StatusCode, header::HOST};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::{
-    sync::mpsc,
-    time::{Instant, MissedTickBehavior, interval_at, timeout},
-};
+use tokio::sync::mpsc;
 
 use super::terminal_messages::{self as messages, FromClient, Renderer};
 use crate::{
@@ -33,14 +30,12 @@ use crate::{
     endpoint::{Endpoint, Endpoints},
     failure::{Answer, Failure},
     parameters::Query,
+    websocket,
 };
 
 const SOCKET_PATH: &str = "/v1/shell/ws";
-/// Well inside the minute after which proxies commonly drop a silent connection.
-const PING_INTERVAL: Duration = Duration::from_secs(30);
 const MAX_MESSAGE: usize = 4 << 20;
 const READ_BUFFER: usize = 16 << 10;
-const GOODBYE: Duration = Duration::from_secs(5);
 
 pub fn add_routes(endpoints: &mut Endpoints) {
     let about = "Open a WebSocket to a shell's terminal.";
@@ -158,16 +153,14 @@ async fn serve(
         Some(Err(error)) => (close_code::NORMAL, Some(messages::error(&error))),
         None => (close_code::AWAY, None),
     };
-    _ = timeout(GOODBYE, async {
+    let last_words = async {
         for message in
             error.into_iter().chain([Message::Close(Some(CloseFrame { code, reason: "".into() }))])
         {
             _ = sink.send(message).await;
         }
-        // Closing with input unread would reset the connection, and lose what was just sent.
-        while let Some(Ok(_)) = stream.next().await {}
-    })
-    .await;
+    };
+    websocket::end(last_words, stream).await;
 }
 
 /// Ends with the session, or when the client is gone.
@@ -178,8 +171,7 @@ async fn send_output(
     sink: &mut SplitSink<WebSocket, Message>,
 ) -> Result<()> {
     let mut frames = frame::read(output);
-    let mut pings = interval_at(Instant::now() + PING_INTERVAL, PING_INTERVAL);
-    pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut pings = websocket::pings();
     let mut ended = false;
     while !ended {
         let batch = tokio::select! {
