@@ -7,7 +7,7 @@ from pathlib import Path
 
 from . import machine
 from .contenders import Stage
-from .rows import ROWS
+from .rows import ENGINE_ROWS, ROWS
 
 WIDTHS = [42, 10, 20, 5, 9, 6]
 
@@ -18,14 +18,15 @@ def show(*cells: str) -> None:
 
 
 def main() -> int:
+    known = ROWS | ENGINE_ROWS
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(ROWS)}")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"any of: {', '.join(known)}")
     parser.add_argument("--belljar", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--peers", type=Path, required=True, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     for name in arguments.rows:
-        if name not in ROWS:
-            parser.error(f"there is no row {name!r}; choose from {', '.join(ROWS)}")
+        if name not in known:
+            parser.error(f"there is no row {name!r}; choose from {', '.join(known)}")
 
     machine.enter_own_network()
     show("Work", "Belljar", "Best peer", "Ratio", "Target", "")
@@ -34,7 +35,7 @@ def main() -> int:
     for name in arguments.rows or ROWS:
         with ExitStack() as cleanup:
             stage = Stage(arguments.belljar.resolve(), arguments.peers.resolve(), cleanup)
-            for result in ROWS[name](stage):
+            for result in known[name](stage):
                 verdict = "met" if result.met else "missed"
                 show(result.work, result.ours, result.theirs, result.ratio, result.target, verdict)
                 all_met &= result.met

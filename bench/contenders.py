@@ -121,11 +121,11 @@ class Server(ABC):
 class Belljar(Server):
     name = "Belljar"
 
-    def __init__(self, stage: Stage, *options: str) -> None:
+    def __init__(self, stage: Stage, *options: str, env: Mapping[str, str] | None = None) -> None:
         port, key = machine.free_port(), secrets.token_hex(16)
         argv = [str(stage.belljar), "serve", "--listen", f"127.0.0.1:{port}", *options]
         headers = {"Authorization": f"Bearer {key}"}
-        super().__init__(stage, argv, port, {"BELLJAR_API_KEY": key}, headers)
+        super().__init__(stage, argv, port, {**(env or {}), "BELLJAR_API_KEY": key}, headers)
         self.url, self.key = f"http://127.0.0.1:{port}", key
 
     def create(self) -> tuple[str, float]:

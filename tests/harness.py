@@ -93,6 +93,9 @@ class Belljar:
             "BELLJAR_API_KEY": self.key,
             # So that no test reaches out. `World` removes it, in a network of its own.
             "BELLJAR_NETWORK": "none",
+            # Nor calls an engine of this machine's.
+            "DOCKER_HOST": f"unix://{self.folder}/no-docker.sock",
+            "CONTAINER_HOST": f"unix://{self.folder}/no-podman.sock",
         }
         self.servers: list[Server] = []
         if settings:

@@ -3,13 +3,14 @@
     with Docker() as engine:               # or Podman(), and either with `rootless=UID`
         image = engine.load(images.debian())
         engine.docker("run", "--rm", "--network=none", image, "true")
-        belljar.env["DOCKER_HOST"] = engine.host
+        belljar.env |= engine.env
 
 An engine sees this machine's files, but has its own network, processes, cgroups, /run and /etc.
 `engine.enter` is the start of a command that runs in there, as to reach a published port.
 """
 
 import contextlib
+import ctypes
 import json
 import os
 import shlex
@@ -86,6 +87,20 @@ class Namespaces:
     def enter(self) -> list[str]:
         return ["nsenter", f"--target={self._first_process()}", "--all"]
 
+    @contextlib.contextmanager
+    def network(self) -> Iterator[None]:
+        """Puts this thread, and what it starts, in that network namespace."""
+        setns = ctypes.CDLL(None).setns
+        with (
+            open("/proc/thread-self/ns/net") as own,
+            open(f"/proc/{self._first_process()}/ns/net") as other,
+        ):
+            assert setns(other.fileno(), 0) == 0
+            try:
+                yield
+            finally:
+                assert setns(own.fileno(), 0) == 0
+
     def _start(self, cleanup: contextlib.ExitStack) -> None:
         join, mount = "", ""
         for point, kind, options, current in hierarchies():
@@ -134,6 +149,10 @@ class Engine(Namespaces):
     The folders in `blind_to` look empty to it, as all of ours do to an engine in a virtual machine.
     """
 
+    # Belljar's name for it, and the variable that names its socket.
+    runtime: str
+    variable: str
+
     def __init__(
         self, *, rootless: int | None = None, group: int = 0, blind_to: Sequence[Path] = ()
     ) -> None:
@@ -153,6 +172,10 @@ class Engine(Namespaces):
     @property
     def host(self) -> str:
         return f"unix://{self.socket}"
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {self.variable: self.host}
 
     @property
     def client(self) -> list[str]:
@@ -204,6 +227,8 @@ class Engine(Namespaces):
 class Docker(Engine):
     """As root, it has a bridge and also offers the OCI runtime `runsc`."""
 
+    runtime, variable = "docker", "DOCKER_HOST"
+
     def daemon(self, state: str) -> tuple[str, str]:
         command = f"dockerd --host=unix://{state}/socket --data-root={state}/data"
         if self.rootless is None:
@@ -216,9 +241,12 @@ class Docker(Engine):
 
 
 class Podman(Engine):
+    runtime, variable = "podman", "CONTAINER_HOST"
+
     def daemon(self, state: str) -> tuple[str, str]:
         prepare = f"""
 echo '{{"default": [{{"type": "insecureAcceptAnything"}}]}}' >/etc/containers/policy.json
+printf '[[registry]]\\nlocation = "127.0.0.1"\\ninsecure = true' >/etc/containers/registries.conf
 cat >/etc/containers/containers.conf <<END
 [containers]
 # Its defaults are more than a process without CAP_SYS_RESOURCE may ask for.

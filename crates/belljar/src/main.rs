@@ -204,7 +204,10 @@ async fn dispatch(command: Command) -> Result<u8> {
         Command::Approve(args) => approvals::approve(&informed().await?, &args).await?,
         Command::Deny(args) => approvals::deny(&informed().await?, &args).await?,
         Command::Log(args) => log::run(&informed().await?, &args).await?,
-        Command::Gc(args) => gc::run(&manager()?, &args)?,
+        Command::Gc(args) => {
+            let manager = manager()?;
+            tokio::task::spawn_blocking(move || gc::run(&manager, &args)).await??;
+        }
         Command::Own(args) => own::run(manager(), &args).await?,
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -127,6 +127,11 @@ impl Home {
         self.state.join("templates")
     }
 
+    /// What is known of container engines.
+    pub(crate) fn engines(&self) -> PathBuf {
+        self.state.join("engines")
+    }
+
     pub(crate) fn volumes(&self) -> PathBuf {
         self.state.join("volumes")
     }

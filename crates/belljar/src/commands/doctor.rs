@@ -14,7 +14,8 @@ use belljar_sandbox::{Check, Finding, Manager};
 use futures_util::TryStreamExt;
 
 pub async fn run(manager: &Manager) -> Result<u8> {
-    let mut findings = manager.examine();
+    let examiner = manager.clone();
+    let mut findings = tokio::task::spawn_blocking(move || examiner.examine()).await?;
     findings.push(trial(manager).await.unwrap_or_else(|error| Finding {
         topic: "sandbox",
         check: Check::Bad,

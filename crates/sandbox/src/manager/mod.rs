@@ -84,7 +84,7 @@ impl Manager {
             store,
             protected: Protected::find(&home),
             budget: Budget::new(settings.budget.clone()),
-            runtimes: Runtimes::new(guest, &settings),
+            runtimes: Runtimes::new(guest, &settings, &home),
             links: Links::default(),
             tools,
             keepers: Keepers::default(),

@@ -1,7 +1,7 @@
 //! The places where a sandbox can run. A runtime only starts a guest and hands back a byte stream.
 
-#[allow(dead_code)]
 pub mod contained;
+mod docker;
 mod environment;
 mod git_identity;
 pub mod host;
@@ -23,7 +23,7 @@ pub use launch::{Launch, Storage};
 pub use settings::RuntimeSettings;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use self::native::Native;
+use self::{docker::Docker, native::Native};
 use crate::{Finding, GuestExecutable, Home, Settings, resolve::Protected};
 
 pub const NATIVE: &str = "native";
@@ -98,16 +98,17 @@ pub struct Runtimes {
 
 impl Runtimes {
     /// It reaches out to nothing: a driver connects on first use.
-    pub fn new(guest: &'static GuestExecutable, settings: &Settings) -> Self {
+    pub fn new(guest: &'static GuestExecutable, settings: &Settings, home: &Home) -> Self {
         let native = Arc::new(Native::new(guest));
-        let driver = |settings: RuntimeSettings| -> Arc<dyn Driver> {
+        let driver = |name: &str, settings: RuntimeSettings| -> Arc<dyn Driver> {
             match settings {
                 RuntimeSettings::Native {} => native.clone(),
                 RuntimeSettings::Host {} => Arc::new(host::Host(guest)),
+                RuntimeSettings::Docker(own) => Arc::new(Docker::new(name, own, guest, home)),
             }
         };
         let all = RuntimeSettings::built_in().into_iter().chain(settings.runtimes.clone());
-        let drivers = all.map(|(name, settings)| (name, driver(settings))).collect();
+        let drivers = all.map(|(name, settings)| (name.clone(), driver(&name, settings))).collect();
         Self { guest, native, drivers }
     }
 

@@ -230,17 +230,15 @@ impl Layout<'_> {
 }
 
 fn kernel_mounts(limits: &InForce) -> Vec<Mount> {
-    // No kill frees these three, so together they leave room for the guest and a command.
-    let (scratch, rest) = (limits.scratch, limits.memory_beside_scratch());
     let devices = DEVICES.iter().map(|name| Path::new("/dev").join(name));
     let mut mounts: Vec<_> = devices.map(|node| at(&node, Kind::Device(node.clone()))).collect();
     mounts.extend([
         at("/proc", Kind::Processes),
         at("/sys", Kind::System),
         at("/dev/pts", Kind::Terminals),
-        at("/dev/shm", Kind::Memory { bytes: scratch.min(rest / 2) }),
-        at("/tmp", Kind::Memory { bytes: scratch }),
-        at("/run", Kind::Memory { bytes: scratch.min(rest / 16).min(64 << 20) }),
+        at("/dev/shm", Kind::Memory { bytes: limits.shared_memory() }),
+        at("/tmp", Kind::Memory { bytes: limits.scratch }),
+        at("/run", Kind::Memory { bytes: limits.run_folder() }),
     ]);
     mounts
 }

@@ -39,8 +39,30 @@ impl InForce {
         }
     }
 
+    /// No kill frees this, `/run` or `/tmp`, so together they leave room for the guest and a command.
+    pub fn shared_memory(&self) -> u64 {
+        self.scratch.min(self.memory_beside_scratch() / 2)
+    }
+
+    pub fn run_folder(&self) -> u64 {
+        self.scratch.min(self.memory_beside_scratch() / 16).min(64 << 20)
+    }
+
+    /// For where the memory limit is a cgroup's.
+    pub fn check_scratch(&self) -> Result<()> {
+        let most = self.memory - self.memory_beside_scratch();
+        if self.scratch <= most {
+            return Ok(());
+        }
+        let cause = format!(
+            "/tmp counts as memory, so it can be at most {}, three quarters of the memory limit",
+            ByteSize(most).rounded()
+        );
+        Err(Error::invalid("limits.scratch", cause))
+    }
+
     /// At least a quarter. Where the memory limit is a cgroup's, a larger `/tmp` is refused.
-    pub fn memory_beside_scratch(&self) -> u64 {
+    fn memory_beside_scratch(&self) -> u64 {
         self.memory.saturating_sub(self.scratch).max(self.memory / 4)
     }
 }
@@ -59,14 +81,8 @@ impl From<InForce> for Limits {
 
 /// The limits on processes and scratch space need no cgroup.
 pub fn check_enforceable(asked: &Limits, cgroup: &Cgroup) -> Result<()> {
-    let limits = InForce::new(*asked);
-    let most = limits.memory - limits.memory_beside_scratch();
-    if limits.scratch > most && cgroup.memory.is_some() {
-        let cause = format!(
-            "/tmp counts as memory, so it can be at most {}, three quarters of the memory limit",
-            ByteSize(most).rounded()
-        );
-        return Err(Error::invalid("limits.scratch", cause));
+    if cgroup.memory.is_some() {
+        InForce::new(*asked).check_scratch()?;
     }
     let lacking = if asked.memory.is_some() && cgroup.memory.is_none() {
         "memory"

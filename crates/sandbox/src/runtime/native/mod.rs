@@ -19,10 +19,11 @@ use belljar_protocol::{
 };
 pub use diagnosis::{Check, Finding};
 pub use executable::GuestExecutable;
+pub use limits::InForce;
 pub use process::{GuestProcess, left_traces, reap, record_guest};
 pub use toolchains::Toolchains;
 
-use self::{launcher::Launcher, layout::Layout, limits::InForce};
+use self::{launcher::Launcher, layout::Layout};
 use super::{Driver, Launch, Started, environment, git_identity};
 use crate::{Home, resolve::Protected, unavailable};
 

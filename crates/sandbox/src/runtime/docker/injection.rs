@@ -1,0 +1,64 @@
+//! The guest's way into a container: one volume, which every sandbox mounts read-only.
+//!
+//! Beside the guest lies its seal, a file that holds its hash. No workload can list the folder or
+//! knows the seal's name. So finding the seal also shows that no link, of the image's or of an
+//! earlier workload's, has led another mount over the guest.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::OnceLock,
+};
+
+use belljar_docker::{Archive, Container, Engine, Image, Mount, Source, User};
+use belljar_linux::Step;
+use belljar_protocol::{Error, Result};
+
+use super::{Docker, claim::Claim, furnish, plan::Plan};
+use crate::{disk, unavailable};
+
+pub const FOLDER: &str = "/.belljar";
+pub const GUEST: &str = "/.belljar/guest";
+
+pub fn mount(volume: &Claim, writable: bool) -> Mount {
+    Mount { source: Source::Volume(volume.name.clone()), target: FOLDER.into(), writable }
+}
+
+impl Docker {
+    /// Makes sure that `container` will start this version's guest.
+    pub(super) async fn inject(
+        &self,
+        engine: &Engine,
+        container: &Container,
+        plan: &Plan,
+        image: impl AsyncFnOnce() -> Result<Image>,
+    ) -> Result<()> {
+        static HASH: OnceLock<String> = OnceLock::new();
+        let hash = HASH.get_or_init(|| blake3::hash(self.guest.bytes).to_string()).as_bytes();
+        let folder = self.home.engines();
+        let seal = disk::token(&folder.join("seal")).step(|| "seal the guest");
+        let seal = PathBuf::from(seal.map_err(unavailable)?);
+        let path = Path::new(FOLDER).join(&seal);
+        let is_sealed =
+            async || Result::<_>::Ok(container.read(&path).await?.as_deref() == Some(hash));
+        if is_sealed().await? {
+            return Ok(());
+        }
+        // One at a time, so that nobody starts a guest that another is still writing.
+        let lock = disk::open_folder(&folder).and_then(|lock| lock.lock().map(|()| lock));
+        let _lock = lock.step(|| "wait for another start").map_err(unavailable)?;
+        if is_sealed().await? {
+            return Ok(());
+        }
+        let (mut files, mut top) = (Archive::default(), Archive::default());
+        (files.file("guest".as_ref(), 0o555, self.guest.bytes))
+            .and_then(|()| files.file(&seal, 0o444, hash))
+            .and_then(|()| top.folder(FOLDER.as_ref(), User::ROOT, 0o111))
+            .map_err(Error::unavailable)?;
+        let mounts = vec![mount(&plan.volumes[0], true)];
+        let uploads = vec![(FOLDER.into(), files), ("/".into(), top)];
+        furnish::through_helper(engine, plan, &image().await?, mounts, uploads).await?;
+        is_sealed().await?.then_some(()).ok_or_else(|| {
+            Error::refused(format_args!("a link in the container leads a mount over {FOLDER}"))
+        })
+    }
+}
