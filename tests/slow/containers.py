@@ -20,8 +20,8 @@ class Dock:
         """`settings` continue the runtime's table."""
         name = self.engine.runtime
         self.belljar.configure(
-            f'[sandbox]\nruntime = "{name}"\n[runtimes.{name}]\nkind = "docker"\n'
-            f'engine = "{name}"\nimage = "{self.image}"\n{settings}'
+            f'[sandbox]\nruntime = "{name}"\n[runtimes.{name}]\nkind = "{name}"\n'
+            f'image = "{self.image}"\n{settings}'
         )
 
     def ok(self, *args: Any, **options: Any) -> str:

@@ -6,15 +6,12 @@ use std::{
 };
 
 use belljar_protocol::{Error, Result};
-use serde::Deserialize;
 
 const DOCKER_SOCKET: &str = "/var/run/docker.sock";
 const PODMAN_SOCKET: &str = "/run/podman/podman.sock";
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Flavor {
-    #[default]
     Docker,
     Podman,
 }

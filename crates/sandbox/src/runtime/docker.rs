@@ -39,8 +39,6 @@ const ORPHAN_GRACE: Duration = Duration::from_secs(30);
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct DockerSettings {
-    /// Whose socket to look for, if none is named.
-    pub engine: Flavor,
     pub socket: Option<String>,
     /// For sandboxes that name none.
     pub image: Option<String>,
@@ -51,19 +49,14 @@ pub struct DockerSettings {
 
 impl Default for DockerSettings {
     fn default() -> Self {
-        Self {
-            engine: Flavor::Docker,
-            socket: None,
-            image: None,
-            oci_runtime: None,
-            read_only: false,
-            exec_gate: true,
-        }
+        Self { socket: None, image: None, oci_runtime: None, read_only: false, exec_gate: true }
     }
 }
 
 pub struct Docker {
     name: String,
+    /// Whose socket to look for, if the settings name none.
+    flavor: Flavor,
     settings: DockerSettings,
     guest: &'static GuestExecutable,
     home: Home,
@@ -75,12 +68,14 @@ pub struct Docker {
 impl Docker {
     pub fn new(
         name: &str,
+        flavor: Flavor,
         settings: DockerSettings,
         guest: &'static GuestExecutable,
         home: &Home,
     ) -> Self {
         Self {
             name: name.into(),
+            flavor,
             settings,
             guest,
             home: home.clone(),
@@ -91,7 +86,7 @@ impl Docker {
 
     /// Where a new sandbox goes.
     fn socket(&self) -> Result<PathBuf> {
-        self.settings.socket.as_deref().map_or_else(|| self.settings.engine.socket(), parse_host)
+        self.settings.socket.as_deref().map_or_else(|| self.flavor.socket(), parse_host)
     }
 
     async fn engine(&self, socket: &Path) -> Result<Arc<Engine>> {
@@ -104,7 +99,7 @@ impl Docker {
     }
 
     fn with_remedy(&self, error: &Error) -> Error {
-        Error::unavailable(format_args!("{error}. Remedy: {}", self.settings.engine.remedy()))
+        Error::unavailable(format_args!("{error}. Remedy: {}", self.flavor.remedy()))
     }
 
     async fn remove(&self, id: &str, placement: &Placement) -> Result<()> {

@@ -12,6 +12,7 @@ mod settings;
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
+use belljar_docker::Flavor;
 use belljar_linux::cgroup::Cgroup;
 use belljar_protocol::{
     Error, Result,
@@ -101,10 +102,12 @@ impl Runtimes {
     pub fn new(guest: &'static GuestExecutable, settings: &Settings, home: &Home) -> Self {
         let native = Arc::new(Native::new(guest));
         let driver = |name: &str, settings: RuntimeSettings| -> Arc<dyn Driver> {
+            let engine = |flavor, own| Arc::new(Docker::new(name, flavor, own, guest, home));
             match settings {
                 RuntimeSettings::Native {} => native.clone(),
                 RuntimeSettings::Host {} => Arc::new(host::Host(guest)),
-                RuntimeSettings::Docker(own) => Arc::new(Docker::new(name, own, guest, home)),
+                RuntimeSettings::Docker(own) => engine(Flavor::Docker, own),
+                RuntimeSettings::Podman(own) => engine(Flavor::Podman, own),
             }
         };
         let all = RuntimeSettings::built_in().into_iter().chain(settings.runtimes.clone());

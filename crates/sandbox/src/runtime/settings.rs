@@ -1,6 +1,5 @@
 //! `[runtimes.NAME]` in the settings.
 
-use belljar_docker::Flavor;
 use serde::Deserialize;
 
 use super::{NATIVE, docker::DockerSettings};
@@ -11,16 +10,16 @@ pub enum RuntimeSettings {
     Native {},
     Host {},
     Docker(DockerSettings),
+    Podman(DockerSettings),
 }
 
 impl RuntimeSettings {
     /// Those that need no settings. A table of the same name replaces one.
     pub(super) fn built_in() -> Vec<(String, Self)> {
-        let engine = |engine| Self::Docker(DockerSettings { engine, ..DockerSettings::default() });
         vec![
             (NATIVE.into(), Self::Native {}),
-            ("docker".into(), engine(Flavor::Docker)),
-            ("podman".into(), engine(Flavor::Podman)),
+            ("docker".into(), Self::Docker(DockerSettings::default())),
+            ("podman".into(), Self::Podman(DockerSettings::default())),
             ("host".into(), Self::Host {}),
         ]
     }

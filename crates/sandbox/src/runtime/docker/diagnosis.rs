@@ -19,8 +19,7 @@ impl Docker {
         };
         let good = |topic, detail: &str| Finding::good(topic, format!("{}: {detail}", self.name));
         // Most machines have neither engine, and want none.
-        let built_in = DockerSettings { engine: self.settings.engine, ..DockerSettings::default() };
-        if self.settings == built_in
+        if self.settings == DockerSettings::default()
             && self.socket().is_ok_and(|socket| socket.try_exists().is_ok_and(|it| !it))
         {
             return Vec::new();
@@ -29,7 +28,7 @@ impl Docker {
         let engine = match reach.await {
             Ok(engine) => engine,
             Err(error) => {
-                let remedy = self.settings.engine.remedy().into();
+                let remedy = self.flavor.remedy().into();
                 return vec![lacking("engine", Check::Bad, &error, Some(remedy))];
             }
         };
