@@ -18,6 +18,7 @@ from .console import measure as measure_console
 from .contenders import Belljar, Bubblewrap, OpenHands, Server, Stage, SweRex, run_program
 from .drafts import compare as compare_drafts
 from .measure import MIB, Result, Trial, medians, sized, timed
+from .pods import compare as compare_pods
 from .policy import CASES, judges
 from .previews import compare as compare_previews
 from .runtimes import compare_containers, compare_images
@@ -26,7 +27,11 @@ from .scale import compare as compare_scale
 Row = Callable[[Stage], Iterator[Result]]
 ROWS: dict[str, Row] = {}
 # They start an engine, which takes root, and run only when they are named.
-ENGINE_ROWS: dict[str, Row] = {"docker": compare_containers, "docker-image": compare_images}
+ENGINE_ROWS: dict[str, Row] = {
+    "docker": compare_containers,
+    "docker-image": compare_images,
+    "kubernetes": compare_pods,
+}
 
 LINE = "The quick brown fox jumps over the lazy dog; " * 2 + "012345678\n"
 LARGE = 100_000_000

@@ -52,6 +52,19 @@ need_engines() {
     need_server golang-github-containers-common usr/share/containers/seccomp.json "$folder"
 }
 
+# What tests/slow/cluster.py runs. The benchmarks use it too.
+need_kubernetes() {
+    local folder=$CARGO_TARGET_DIR/bench/kubernetes
+    need_packages busybox curl debootstrap iproute2 iptables openssl runc
+    if [ ! -x "$folder/bin/kubelet" ]; then
+        command -v micromamba >/dev/null || { echo "Kubernetes needs micromamba." >&2; return 1; }
+        micromamba create --quiet --yes --prefix "$folder" --channel conda-forge \
+            kubernetes-{server,node,client}=1.34.3 kubernetes-helm=4.2.0 etcd=3.4.16 >&2
+    fi
+    need_server containerd usr/bin/containerd "$folder/debian"
+    need_server containernetworking-plugins usr/lib/cni/bridge "$folder/debian"
+}
+
 rust_is_at_least() {
     local found
     found=$(rustc --version 2>/dev/null) || return 1

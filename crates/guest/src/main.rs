@@ -13,6 +13,7 @@ mod editors;
 mod files;
 mod git_guard;
 mod guard;
+mod handover;
 mod hide;
 mod hub;
 mod lifecycle;
@@ -47,7 +48,10 @@ use belljar_linux::{
 };
 use belljar_protocol::{
     Error, Result,
-    control::{GIT_SETTINGS, GuestConfig, Startup},
+    control::{
+        GIT_SETTINGS, GuestConfig, Startup,
+        handover::{GIVE, TAKE},
+    },
     wire,
 };
 
@@ -58,6 +62,8 @@ fn main() -> ExitCode {
             let ended = warden::run().inspect_err(|error| eprintln!("the warden failed: {error}"));
             return if ended.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
         }
+        Some(GIVE) => return handover::give(),
+        Some(TAKE) => return handover::take(),
         _ => {}
     }
     match launch() {

@@ -80,6 +80,17 @@ pub struct GuestConfig {
     pub contained: Option<Contained>,
 }
 
+/// How a pod's first process gets its stream.
+pub mod handover {
+    /// Where the guest is uploaded to.
+    pub const EXECUTABLE: &str = "/run/belljar-guest";
+    pub const SOCKET: &str = "/run/belljar-handover";
+    /// The guest's argument where it has the stream. It sends `SIGUSR1` once [`SOCKET`] listens.
+    pub const GIVE: &str = "give-stream";
+    /// Its argument as the first process. It answers a zero byte, then is a contained guest.
+    pub const TAKE: &str = "take-stream";
+}
+
 /// In a contained guest's `PATH`, this entry stands for the image's own.
 pub const IMAGE_PATH: &str = "$PATH";
 

@@ -72,7 +72,7 @@ pub const TABLE: &[Row] = {
         row(Image, "images", &[Native, Docker, Kubernetes, Remote]),
         row(Project, "mounted project", &[Native, Docker, Host]),
         row(Mounts, "mounts", &[Native, Docker]),
-        row(Volumes, "shared volumes", &[Native, Docker, Kubernetes, Remote]),
+        row(Volumes, "shared volumes", &[Native, Docker, Remote]),
         row(Drafts, "drafts, forks or templates", &[Native]),
         row(HiddenPaths, "hidden paths", &[Native, Remote]),
         row(MemoryLimit, "memory limit", &[Native, Docker, Kubernetes, Remote]),

@@ -39,7 +39,8 @@ pub struct Collected {
 impl Manager {
     /// Reaps what killed owners left, and deletes sandboxes as they expire. Never returns.
     pub async fn maintain(&self) {
-        tokio::join!(self.reap_forever(), self.sweep_forever());
+        let pools = self.0.runtimes.keep_warm(&self.settings().sandbox);
+        tokio::join!(self.reap_forever(), self.sweep_forever(), pools);
     }
 
     async fn sweep_forever(&self) {

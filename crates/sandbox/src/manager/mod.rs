@@ -284,6 +284,7 @@ impl Manager {
     pub async fn shutdown(&self) {
         let owned: Vec<_> = self.all_owned().values().cloned().collect();
         join_all(owned.iter().map(|owned| owned.stop())).await;
+        self.0.runtimes.close().await;
         self.0.log.write_queued();
     }
 

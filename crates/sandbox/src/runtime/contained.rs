@@ -18,6 +18,9 @@ use super::{Launch, Stream, environment, git_identity};
 /// The guest's one argument.
 pub const ARGUMENT: &str = "contained";
 
+/// The warning of a runtime with `exec_gate = false`.
+pub const UNGATED: &str = "the exec gate is turned off, so only the text of commands is judged";
+
 const MAX_ANSWER: usize = 64 << 10;
 /// A resumed guest first moves the files of `/tmp` back.
 const PATIENCE: Duration = Duration::from_secs(120);

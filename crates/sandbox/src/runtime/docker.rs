@@ -159,7 +159,7 @@ impl Driver for Docker {
     }
 
     fn warnings(&self) -> Vec<String> {
-        let ungated = (!self.settings.exec_gate).then(|| diagnosis::UNGATED.into());
+        let ungated = (!self.settings.exec_gate).then(|| super::contained::UNGATED.into());
         let engines = lock(&self.engines);
         engines.values().filter_map(|it| diagnosis::shortfall(&it.facts)).chain(ungated).collect()
     }

@@ -5,6 +5,7 @@ mod docker;
 mod environment;
 mod git_identity;
 pub mod host;
+mod kubernetes;
 mod launch;
 pub mod native;
 pub mod needs;
@@ -19,13 +20,15 @@ use belljar_protocol::{
     runtime::{Capability, RuntimeInfo, RuntimeKind, TABLE},
     sandbox::Limits,
 };
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 pub use launch::{Launch, Storage};
 pub use settings::RuntimeSettings;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use self::{docker::Docker, native::Native};
-use crate::{Finding, GuestExecutable, Home, Settings, resolve::Protected};
+use self::{docker::Docker, kubernetes::Kubernetes, native::Native};
+use crate::{
+    Finding, GuestExecutable, Home, Settings, resolve::Protected, settings::SandboxSettings,
+};
 
 pub const NATIVE: &str = "native";
 
@@ -64,6 +67,16 @@ pub trait Driver: Send + Sync {
         _dry_run: bool,
     ) -> Result<Vec<String>> {
         Ok(Vec::new())
+    }
+
+    /// Keeps guests ready for sandboxes with these defaults, for as long as it is polled.
+    fn keep_warm<'a>(&'a self, _defaults: &'a SandboxSettings) -> BoxFuture<'a, ()> {
+        Box::pin(async {})
+    }
+
+    /// Removes the guests that no sandbox has taken.
+    fn close(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async {})
     }
 
     fn examine(&self, home: &Home, protected: &Protected) -> Vec<Finding>;
@@ -108,6 +121,9 @@ impl Runtimes {
                 RuntimeSettings::Host {} => Arc::new(host::Host(guest)),
                 RuntimeSettings::Docker(own) => engine(Flavor::Docker, own),
                 RuntimeSettings::Podman(own) => engine(Flavor::Podman, own),
+                RuntimeSettings::Kubernetes(own) => {
+                    Arc::new(Kubernetes::new(name, *own, home, guest))
+                }
             }
         };
         let all = RuntimeSettings::built_in().into_iter().chain(settings.runtimes.clone());
@@ -148,6 +164,14 @@ impl Runtimes {
         collected.sort();
         collected.dedup();
         collected
+    }
+
+    pub async fn keep_warm(&self, defaults: &SandboxSettings) {
+        join_all(self.drivers.values().map(|driver| driver.keep_warm(defaults))).await;
+    }
+
+    pub async fn close(&self) {
+        join_all(self.drivers.values().map(|driver| driver.close())).await;
     }
 
     pub fn describe(&self) -> Vec<RuntimeInfo> {

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{NATIVE, docker::DockerSettings};
+use super::{NATIVE, docker::DockerSettings, kubernetes::KubernetesSettings};
 
 #[derive(Debug, Clone, PartialEq, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
@@ -11,6 +11,7 @@ pub enum RuntimeSettings {
     Host {},
     Docker(DockerSettings),
     Podman(DockerSettings),
+    Kubernetes(Box<KubernetesSettings>),
 }
 
 impl RuntimeSettings {
@@ -20,6 +21,7 @@ impl RuntimeSettings {
             (NATIVE.into(), Self::Native {}),
             ("docker".into(), Self::Docker(DockerSettings::default())),
             ("podman".into(), Self::Podman(DockerSettings::default())),
+            ("kubernetes".into(), Self::Kubernetes(Box::default())),
             ("host".into(), Self::Host {}),
         ]
     }

@@ -3,11 +3,10 @@
 use belljar_docker::Facts;
 
 use super::{Docker, DockerSettings, plan, start::ARCHITECTURE};
-use crate::{Check, Finding};
+use crate::{Check, Finding, runtime::contained::UNGATED};
 
 pub const CGROUP_REMEDY: &str =
     "a rootless one needs cgroup v2, with memory, cpu and pids delegated to its user by systemd";
-pub const UNGATED: &str = "the exec gate is turned off, so only the text of commands is judged";
 
 impl Docker {
     pub(super) async fn findings(&self) -> Vec<Finding> {
