@@ -74,9 +74,13 @@ impl KubernetesSettings {
         asked: Limits,
         writable_workspace: bool,
     ) -> Result<Blueprint> {
-        let image = image.or(self.image.as_ref()).ok_or_else(|| {
-            Error::invalid("image", "a pod needs one; give it, or set it in the runtime's settings")
-        })?;
+        let image =
+            image.filter(|image| !image.is_empty()).or(self.image.as_ref()).ok_or_else(|| {
+                Error::invalid(
+                    "image",
+                    "a pod needs one; give it, or set it in the runtime's settings",
+                )
+            })?;
         let (memory, scratch) = sizes(asked);
         if scratch >= memory {
             let cause = "/tmp counts as memory, so it must be less than the memory limit";
