@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from tests.slow import images
+
 from . import browsers, machine
 from .agents import compare as compare_agents
 from .automations import acknowledge, survive
@@ -98,6 +100,17 @@ def run(stage: Stage) -> Iterator[Result]:
         bubblewrap.name: bubblewrap.run_true,
     }
     yield timed("`belljar run -- true`", medians(trials, 100, pause=0.02), 4)
+
+
+@row
+def image(stage: Stage) -> Iterator[Result]:
+    debian, env, project = images.debian(), stage.environment(), stage.folder()
+    run_program([stage.belljar, "image", "load", debian.archive], env, project)
+    trials: dict[str, Trial] = {
+        name: partial(run_program, [stage.belljar, "run", *options, "--", "true"], env, project)
+        for name, options in [(Belljar.name, ["--image", debian.name]), ("no image", [])]
+    }
+    yield timed("`belljar run -- true` from an image", medians(trials, 100, pause=0.02), 1)
 
 
 @row

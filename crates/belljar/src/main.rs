@@ -81,6 +81,9 @@ enum Command {
     /// Save, list and delete templates
     #[command(subcommand)]
     Template(fork::Template),
+    /// Pull, load, list and remove the OCI images that --image names
+    #[command(subcommand)]
+    Image(commands::image::Command),
     /// Store keys and tokens that sandboxes can use and cannot read
     #[command(subcommand)]
     Secret(commands::secret::Command),
@@ -192,6 +195,7 @@ async fn dispatch(command: Command) -> Result<u8> {
         Command::Apply(args) => return apply::run(&manager()?, args).await,
         Command::Fork(args) => fork::run(&manager()?, args).await?,
         Command::Template(command) => fork::template(&manager()?, command).await?,
+        Command::Image(command) => commands::image::run(&manager()?, command).await?,
         Command::Secret(command) => commands::secret::run(&manager()?, command)?,
         Command::Remote(command) => commands::remote::run(&manager()?, command).await?,
         Command::Acp(args) => commands::acp::run(manager, *args).await?,

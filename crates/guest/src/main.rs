@@ -16,6 +16,7 @@ mod guard;
 mod handover;
 mod hide;
 mod hub;
+mod image;
 mod lifecycle;
 mod limits;
 mod network;
@@ -28,6 +29,7 @@ mod scratch;
 mod service;
 mod shell;
 mod spool;
+mod sudo;
 mod tracker;
 mod truncate;
 mod usage;
@@ -56,6 +58,9 @@ use belljar_protocol::{
 };
 
 fn main() -> ExitCode {
+    if let Some(code) = sudo::main() {
+        return code;
+    }
     match std::env::args().nth(1).as_deref() {
         Some("contained") => return contained::main(),
         Some("warden") => {
@@ -91,6 +96,7 @@ fn launch() -> Result<()> {
             if let Some(layers) = layers {
                 tracker::LAYERS.get_or_init(|| layers);
             }
+            image::set_root(jail.is_image);
             drop(jail);
             // Started from a descriptor, it would go by that number.
             rustix::thread::set_name(c"belljar-guest").ok();

@@ -124,7 +124,8 @@ impl Workload {
             limits: &self.limits,
         };
         let extras = Extras {
-            hears_renames: crate::tracker::LAYERS.get().is_some(),
+            hears_renames: crate::tracker::LAYERS.get().is_some() || crate::image::is_root(),
+            hears_modes: crate::image::is_root(),
             hears_sockets: self.network.is_fenced(),
             keeps_dumpable: self.config.contained.is_some(),
         };

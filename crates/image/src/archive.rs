@@ -34,7 +34,7 @@ struct Listed {
 }
 
 enum Archive {
-    Folder(PathBuf),
+    Folder(File),
     Tar(File, HashMap<PathBuf, Member>),
 }
 
@@ -48,10 +48,10 @@ enum Member {
 }
 
 impl Store {
-    /// `name` replaces the names of an archive's only image. Blocks.
-    pub fn load(&self, path: &Path, name: Option<Name>) -> Result<Vec<Loaded>> {
+    /// `source` is a file, pipe or folder. `name` replaces the names of an archive's only image. Blocks.
+    pub fn load(&self, source: File, name: Option<Name>) -> Result<Vec<Loaded>> {
         let load = || {
-            let archive = Archive::open(path, self)?;
+            let archive = Archive::open(source, self)?;
             let mut listed = archive.list()?;
             match (&mut listed[..], name) {
                 ([], _) => return Err(malformed("it has no image for this machine")),
@@ -70,17 +70,14 @@ impl Store {
             };
             listed.into_iter().map(add).collect::<io::Result<_>>()
         };
-        load().map_err(|error| {
-            Error::refused(format_args!("cannot load {}: {error}", path.display()))
-        })
+        load().map_err(|error| Error::refused(format_args!("cannot load the archive: {error}")))
     }
 }
 
 impl Archive {
-    fn open(path: &Path, store: &Store) -> io::Result<Self> {
-        let mut file = File::open(path)?;
+    fn open(mut file: File, store: &Store) -> io::Result<Self> {
         if file.metadata()?.is_dir() {
-            return Ok(Self::Folder(path.into()));
+            return Ok(Self::Folder(file));
         }
         // Members are read in any order, which neither a pipe nor a compressed file allows.
         if !is_tar(&file) {

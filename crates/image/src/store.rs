@@ -58,13 +58,17 @@ impl Image {
     /// One of its text files, unless that is missing or huge.
     pub fn read(&self, path: &str) -> Option<String> {
         let mut bytes = Vec::new();
-        let file = open_file_within(&self.files, path.as_ref()).ok()?;
+        let file = self.open(path.as_ref()).ok()?;
         let length = file.take(MAX_DOCUMENT).read_to_end(&mut bytes).ok()?;
         ((length as u64) < MAX_DOCUMENT).then(|| String::from_utf8_lossy(&bytes).into())
     }
 
     pub fn has_file(&self, path: &Path) -> bool {
-        open_file_within(&self.files, path).is_ok()
+        self.open(path).is_ok()
+    }
+
+    fn open(&self, path: &Path) -> io::Result<File> {
+        open_file_within(&File::open(&self.files)?, path)
     }
 }
 

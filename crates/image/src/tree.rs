@@ -5,7 +5,7 @@ use std::{
     ffi::OsStr,
     fs::{self, File},
     io,
-    os::fd::{AsFd, AsRawFd, OwnedFd},
+    os::fd::{AsRawFd, OwnedFd},
     path::{Path, PathBuf},
 };
 
@@ -23,11 +23,11 @@ use crate::malformed;
 const MAX_DEPTH: usize = 200;
 
 /// Opens `path` as a process whose root is `root` would.
-pub fn open_within(root: impl AsFd, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+fn open_within(root: &File, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
     let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
     let path = Path::new(".").join(path);
     loop {
-        match openat2(&root, &path, flags | OFlags::CLOEXEC, Mode::empty(), resolve) {
+        match openat2(root, &path, flags | OFlags::CLOEXEC, Mode::empty(), resolve) {
             // Something on the machine was renamed or mounted while the path went through `..`.
             Err(Errno::AGAIN) => {}
             opened => return opened,
@@ -36,8 +36,8 @@ pub fn open_within(root: impl AsFd, path: &Path, flags: OFlags) -> rustix::io::R
 }
 
 /// A regular file. Opening a pipe does not wait.
-pub fn open_file_within(root: &Path, path: &Path) -> io::Result<File> {
-    let file = File::from(open_within(File::open(root)?, path, OFlags::NONBLOCK)?);
+pub fn open_file_within(root: &File, path: &Path) -> io::Result<File> {
+    let file = File::from(open_within(root, path, OFlags::NONBLOCK)?);
     file.metadata()?.is_file().then_some(file).ok_or_else(|| malformed("it is not a file"))
 }
 

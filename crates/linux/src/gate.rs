@@ -20,7 +20,7 @@ use rustix::{
 };
 
 use crate::{
-    seccomp::{Filter, SYS_RENAMEAT},
+    seccomp::{Filter, SYS_FCHMODAT2, SYS_RENAMEAT},
     sys::checked,
 };
 
@@ -36,6 +36,8 @@ pub struct Listener(OwnedFd);
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Extras {
     pub hears_renames: bool,
+    /// Those with a setuid or setgid bit, in a jail whose root is an image.
+    pub hears_modes: bool,
     pub hears_sockets: bool,
     /// `PR_SET_DUMPABLE` does nothing. A listener without capabilities could not read the
     /// arguments of an undumpable process, or of its forks.
@@ -71,6 +73,8 @@ pub enum Call {
     Link { base: Option<RawFd>, path: u64 },
     /// `rename`, with what gets a new name.
     Rename { base: Option<RawFd>, path: u64 },
+    /// `chmod` with a setuid or setgid bit, on `base` itself without a `path`. It must never go on.
+    SetMode { base: Option<RawFd>, path: Option<u64>, mode: u64 },
     /// `connect`, which is how a sandbox's network leads anywhere.
     Connect { socket: RawFd, address: u64, length: u64 },
     /// `socket`, for IPv4 or IPv6. `kind` has the flags in it.
@@ -151,6 +155,13 @@ impl Listener {
         }
     }
 
+    /// Ends the call with `outcome`, without the kernel making it.
+    pub fn answer_instead(&self, stopped: &Stopped, outcome: Result<(), Errno>) {
+        let error = outcome.map_or_else(|error| -error.raw_os_error(), |()| 0);
+        let response = libc::seccomp_notif_resp { id: stopped.id, val: 0, error, flags: 0 };
+        self.ask(libc::SECCOMP_IOCTL_NOTIF_SEND, &response);
+    }
+
     /// False if the call that `argument` names is over.
     fn ask<T>(&self, request: libc::Ioctl, argument: &T) -> bool {
         loop {
@@ -184,6 +195,12 @@ impl From<&libc::seccomp_notif> for Stopped {
             #[cfg(target_arch = "x86_64")]
             libc::SYS_rename => Call::Rename { base: None, path: first },
             SYS_RENAMEAT | libc::SYS_renameat2 => Call::Rename { base, path: second },
+            #[cfg(target_arch = "x86_64")]
+            libc::SYS_chmod => Call::SetMode { base: None, path: Some(first), mode: second },
+            libc::SYS_fchmod => Call::SetMode { base, path: None, mode: second },
+            libc::SYS_fchmodat | SYS_FCHMODAT2 => {
+                Call::SetMode { base, path: Some(second), mode: third }
+            }
             #[expect(clippy::cast_possible_truncation, reason = "the kernel reads ints")]
             libc::SYS_connect => Call::Connect {
                 socket: first as RawFd,

@@ -20,6 +20,7 @@ pub mod seccomp;
 pub mod signals;
 pub mod sparse;
 pub mod spawn;
+pub mod superuser;
 mod sys;
 
 pub use error::{Error, Result, Step};

@@ -21,7 +21,7 @@ const FIRST_X32_CALL: u32 = 0x4000_0000;
 
 /// The `libc` crate lacks it on some targets.
 pub(crate) const SYS_RENAMEAT: c_long = if cfg!(target_arch = "x86_64") { 264 } else { 38 };
-const SYS_FCHMODAT2: c_long = 452;
+pub(crate) const SYS_FCHMODAT2: c_long = 452;
 const SYS_SETXATTRAT: c_long = 463;
 
 /// Programs take ENOSYS as an older kernel and carry on without these.
@@ -58,9 +58,13 @@ const SET_MODE: &[(c_long, u32)] = &[
     (libc::SYS_fchmod, 1),
     (libc::SYS_fchmodat, 2),
     (SYS_FCHMODAT2, 2),
-    (libc::SYS_mknodat, 2),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_chmod, 1),
+];
+
+/// Calls that make a file, and which argument holds its mode.
+const MAKE: &[(c_long, u32)] = &[
+    (libc::SYS_mknodat, 2),
     #[cfg(target_arch = "x86_64")]
     (libc::SYS_creat, 1),
     #[cfg(target_arch = "x86_64")]
@@ -77,8 +81,26 @@ const OPEN: &[(c_long, u32)] = &[
 const SET_ATTRIBUTE: &[c_long] =
     &[libc::SYS_setxattr, libc::SYS_lsetxattr, libc::SYS_fsetxattr, SYS_SETXATTRAT];
 
+/// Calls that fail for any id but the one that is mapped.
+const CHANGE_ID: &[c_long] = &[
+    libc::SYS_fchown,
+    libc::SYS_fchownat,
+    libc::SYS_setgid,
+    libc::SYS_setgroups,
+    libc::SYS_setregid,
+    libc::SYS_setresgid,
+    libc::SYS_setresuid,
+    libc::SYS_setreuid,
+    libc::SYS_setuid,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_chown,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_lchown,
+];
+
 const SET_ID_BITS: u32 = libc::S_ISUID | libc::S_ISGID;
 const ALLOW: sock_filter = instruction(BPF_RET, SECCOMP_RET_ALLOW, 0, 0);
+const NOTIFY: sock_filter = instruction(BPF_RET, SECCOMP_RET_USER_NOTIF, 0, 0);
 
 pub struct Filter(Vec<sock_filter>);
 
@@ -88,17 +110,38 @@ impl Filter {
     /// Where the workload's files belong to the host's root, a file capability set from a nested
     /// user namespace would count on the host, so `files_belong_to_root` turns attributes off.
     pub fn sandbox(files_belong_to_root: bool) -> Self {
+        Self::confining(files_belong_to_root, fail(EPERM))
+    }
+
+    /// As [`Self::sandbox`], but a gate that [hears modes](Extras::hears_modes) gets to answer a `chmod`
+    /// with a setuid or setgid bit. An error here would outrank it. With no listener, the call fails.
+    pub(crate) fn image_sandbox(files_belong_to_root: bool) -> Self {
+        Self::confining(files_belong_to_root, NOTIFY)
+    }
+
+    /// Reports success for every change of an owner or id, and makes none.
+    pub(crate) fn single_id() -> Self {
+        let mut filter = Self::native_calls_only();
+        CHANGE_ID.iter().for_each(|&call| filter.on(call, &[fail(0)]));
+        filter.0.push(ALLOW);
+        filter
+    }
+
+    fn confining(files_belong_to_root: bool, set_id_mode: sock_filter) -> Self {
         let mut filter = Self::native_calls_only();
         for &(call, flags) in OPEN {
             let creates = (libc::O_CREAT | libc::O_TMPFILE & !libc::O_DIRECTORY).cast_unsigned();
-            let [mode, test, refuse, allow] = no_set_id(flags + 1);
+            let [mode, test, refuse, allow] = on_set_id(flags + 1, fail(EPERM));
             filter.on(
                 call,
                 &[argument(flags), jump(BPF_JSET, creates, 0, 3), mode, test, refuse, allow],
             );
         }
         for &(call, mode) in SET_MODE {
-            filter.on(call, &no_set_id(mode));
+            filter.on(call, &on_set_id(mode, set_id_mode));
+        }
+        for &(call, mode) in MAKE {
+            filter.on(call, &on_set_id(mode, fail(EPERM)));
         }
         // Both push keystrokes into a terminal.
         let [stuff, paste] =
@@ -137,7 +180,6 @@ impl Filter {
     /// Stops the calls that a [`Listener`](crate::gate::Listener) hears of, but for an `execve`
     /// with `pass` as its fourth argument, which the kernel ignores.
     pub(crate) fn gate(pass: u64, extras: Extras) -> Self {
-        let notify = instruction(BPF_RET, SECCOMP_RET_USER_NOTIF, 0, 0);
         let [low, high] =
             [pass & 0xffff_ffff, pass >> 32].map(|half| half.try_into().expect("half"));
         let mut filter = Self::native_calls_only();
@@ -147,24 +189,33 @@ impl Filter {
             load(argument(3).k + 4),
             jump(BPF_JEQ, high, 0, 1),
             ALLOW,
-            notify,
+            NOTIFY,
         ];
         filter.on(libc::SYS_execve, &check_pass);
-        filter.on(libc::SYS_execveat, &[notify]);
-        filter.on(libc::SYS_openat2, &[notify]);
-        filter.on(libc::SYS_linkat, &[notify]);
+        filter.on(libc::SYS_execveat, &[NOTIFY]);
+        filter.on(libc::SYS_openat2, &[NOTIFY]);
+        filter.on(libc::SYS_linkat, &[NOTIFY]);
         #[cfg(target_arch = "x86_64")]
-        filter.on(libc::SYS_link, &[notify]);
+        filter.on(libc::SYS_link, &[NOTIFY]);
+        if extras.hears_modes {
+            for &(call, mode) in SET_MODE {
+                filter.on(call, &on_set_id(mode, NOTIFY));
+            }
+            // The kernel allows a second listener once ours is closed. It could let those calls go on.
+            let listens = u32::try_from(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER).expect("a low bit");
+            let second = [argument(1), jump(BPF_JSET, listens, 0, 1), fail(libc::EBUSY), ALLOW];
+            filter.on(libc::SYS_seccomp, &second);
+        }
         if extras.hears_renames {
-            filter.on(libc::SYS_renameat2, &[notify]);
-            filter.on(SYS_RENAMEAT, &[notify]);
+            filter.on(libc::SYS_renameat2, &[NOTIFY]);
+            filter.on(SYS_RENAMEAT, &[NOTIFY]);
             #[cfg(target_arch = "x86_64")]
-            filter.on(libc::SYS_rename, &[notify]);
+            filter.on(libc::SYS_rename, &[NOTIFY]);
         }
         if extras.hears_sockets {
             let is = |family: i32, skip| jump(BPF_JEQ, family.cast_unsigned(), skip, 0);
             let families =
-                [argument(0), is(libc::AF_INET, 2), is(libc::AF_INET6, 1), ALLOW, notify];
+                [argument(0), is(libc::AF_INET, 2), is(libc::AF_INET6, 1), ALLOW, NOTIFY];
             filter.on(libc::SYS_socket, &families);
         }
         if extras.keeps_dumpable {
@@ -173,7 +224,7 @@ impl Filter {
         }
         // Spares the usual call for a Unix socket. One that passes unheard finds no way out.
         let unix = u32::try_from(size_of::<libc::sockaddr_un>()).expect("small");
-        filter.on(libc::SYS_connect, &[argument(2), jump(BPF_JEQ, unix, 0, 1), ALLOW, notify]);
+        filter.on(libc::SYS_connect, &[argument(2), jump(BPF_JEQ, unix, 0, 1), ALLOW, NOTIFY]);
         filter.0.push(ALLOW);
         filter
     }
@@ -235,8 +286,8 @@ impl Filter {
     }
 }
 
-fn no_set_id(mode: u32) -> [sock_filter; 4] {
-    [argument(mode), jump(BPF_JSET, SET_ID_BITS, 0, 1), fail(EPERM), ALLOW]
+fn on_set_id(mode: u32, action: sock_filter) -> [sock_filter; 4] {
+    [argument(mode), jump(BPF_JSET, SET_ID_BITS, 0, 1), action, ALLOW]
 }
 
 #[expect(clippy::cast_possible_truncation, reason = "libc types these 16-bit codes as u32")]

@@ -41,6 +41,16 @@ rules:
   - name: own-programs
     match: { effect: write, target_path: [~/.local/bin, ~/bin] }
     action: allow
+  # An image's system is the sandbox's own, and packages' scripts add accounts and services to it.
+  - name: image-files
+    match: { image: true, effect: write, target_path: [/bin, /etc, /lib, /lib64, /opt, /root, /run, /sbin, /srv, /usr, /var] }
+    action: allow
+  - name: image-caches
+    match: { image: true, effect: delete, target_path: [/var/cache/*, /var/lib/apt/lists] }
+    action: allow
+  - name: image-packages
+    match: { image: true, stage: exec, hazard: [system, service, schedule] }
+    action: allow
   - name: delete-outside
     match: { effect: delete, place: [outside, installs] }
     action: ask

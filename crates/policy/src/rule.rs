@@ -60,6 +60,8 @@ pub struct Match {
     /// The working folder, or one above it.
     folder: Many<String>,
     stage: Many<Stage>,
+    /// Whether the sandbox was made from an image.
+    image: Option<bool>,
     effect: Many<EffectKind>,
     /// A path that is read, written or deleted. `*` crosses folders, `~` is the sandbox's home,
     /// and a relative path starts at the workspace.
@@ -143,6 +145,9 @@ impl Rule {
     /// Whether the conditions on the command as a whole hold.
     pub fn concerns(&self, finding: &Finding, scope: &Scope, stage: Stage) -> Fit {
         let on = &self.conditions;
+        if on.image.is_some_and(|image| image != scope.image) {
+            return Fit::No;
+        }
         match &finding.tool {
             Some(call) => return Fit::of(self.concerns_tool(call), false),
             None if self.names_tools() => return Fit::No,

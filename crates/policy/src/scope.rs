@@ -32,6 +32,8 @@ pub struct Scope {
     pub workspaces: Vec<String>,
     /// More folders that are private to the sandbox and where installs land.
     pub own: Vec<String>,
+    /// Whether the system's folders are an image's, and so the sandbox's own.
+    pub image: bool,
     pub home: String,
     /// The working folder. `None` stands for any shell: text is then allowed only if it would be
     /// in every folder and with any variables.
@@ -45,6 +47,7 @@ impl Default for Scope {
         Self {
             workspaces: vec![WORKSPACE.into()],
             own: vec![],
+            image: false,
             home: HOME.into(),
             folder: Some(WORKSPACE.into()),
             env: BTreeMap::new(),

@@ -23,7 +23,7 @@ const ORPHAN_LIFETIME: Duration = Duration::from_hours(30 * 24);
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct GcOptions {
-    /// Also remove stopped sandboxes, and projects' homes and checkpoints, that were not used for this long.
+    /// Also remove stopped sandboxes, images, and projects' homes and checkpoints, that were not used for this long.
     pub unused_for: Option<Duration>,
     /// Also remove volumes that no sandbox or setting names.
     pub volumes: bool,
@@ -127,6 +127,7 @@ impl Manager {
         }
 
         self.collect_histories(&mut collector)?;
+        self.collect_images(&mut collector)?;
 
         for (base, _lock) in self.unused_bases("") {
             let remove = || drafts::remove_base(&base).map_err(Error::failed);
@@ -198,19 +199,23 @@ impl Manager {
     }
 }
 
-struct Collector {
+pub(crate) struct Collector {
     options: GcOptions,
     collected: Vec<Collected>,
 }
 
 impl Collector {
-    fn is_old(&self, last_used: SystemTime) -> bool {
+    pub fn is_dry_run(&self) -> bool {
+        self.options.dry_run
+    }
+
+    pub fn is_old(&self, last_used: SystemTime) -> bool {
         self.options
             .unused_for
             .is_some_and(|limit| last_used.elapsed().is_ok_and(|age| age >= limit))
     }
 
-    fn take(
+    pub fn take(
         &mut self,
         what: String,
         folder: &Path,

@@ -123,6 +123,10 @@ impl Home {
         self.state.join("bases")
     }
 
+    pub(crate) fn images(&self) -> PathBuf {
+        self.state.join("images")
+    }
+
     pub(crate) fn templates(&self) -> PathBuf {
         self.state.join("templates")
     }

@@ -16,6 +16,7 @@ mod guard;
 mod home;
 mod hosted;
 mod hub;
+mod images;
 mod import;
 pub mod input;
 mod layers;
@@ -45,6 +46,7 @@ pub use guard::policies::{
     read as read_policy,
 };
 pub use home::Home;
+pub use images::ImageInfo;
 pub use import::Courier;
 pub use manager::Manager;
 pub use remote::{Doorkeeper, Machine, MachineStatus, PEER_LABEL, Peer};

@@ -5,6 +5,7 @@
 //! run that has the project to itself merges the stores.
 
 use std::{
+    ffi::OsString,
     fs::{self, File},
     io,
     os::unix::fs::{MetadataExt, symlink},
@@ -12,7 +13,7 @@ use std::{
     time::SystemTime,
 };
 
-use crate::{Home, disk, layers, runtime::Storage};
+use crate::{Home, disk, images, layers, runtime::Storage};
 
 /// A link to the project's folder on the host. It is never followed to write.
 const ORIGIN: &str = "origin";
@@ -34,8 +35,11 @@ pub struct Seat {
 }
 
 impl Project {
-    pub fn of(home: &Home, workspace: &Path) -> Self {
-        Self { folder: home.projects().join(digest(workspace)) }
+    /// What was built for one system seldom runs on another, so each image has a home of its own.
+    pub fn of(home: &Home, workspace: &Path, image: Option<&str>) -> Self {
+        let mut key = workspace.as_os_str().to_owned();
+        key.extend(image.map(|name| OsString::from(format!("\0{}", images::normal_name(name)))));
+        Self { folder: home.projects().join(digest(key.as_ref())) }
     }
 
     pub fn origin(&self) -> io::Result<PathBuf> {
@@ -44,6 +48,14 @@ impl Project {
 
     pub fn last_used(&self) -> io::Result<SystemTime> {
         self.folder.metadata()?.modified()
+    }
+
+    pub fn make(&self, workspace: &Path) -> io::Result<()> {
+        fs::create_dir_all(&self.folder)?;
+        match symlink(workspace, self.folder.join(ORIGIN)) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+            made => made,
+        }
     }
 
     pub fn take_seat(&self, workspace: &Path) -> io::Result<Seat> {
@@ -59,10 +71,7 @@ impl Project {
             }
         };
         shared.set_modified(SystemTime::now())?;
-        match symlink(workspace, self.folder.join(ORIGIN)) {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
-            _ => {}
-        }
+        self.make(workspace)?;
         let store = |number| self.store(number);
         let mut number = 0;
         loop {

@@ -38,7 +38,9 @@ pub async fn run(manager: &Manager, args: Args) -> Result<()> {
     let Args { shell, lifetime, idle_timeout, .. } = args;
     let workspace = args.workspace.or(args.sandbox.draft.then(|| ".".into()));
     let spec = SandboxSpec { shell, lifetime, idle_timeout, ..args.sandbox.into_spec(workspace)? };
-    let sandbox = progress::of_draft(manager, manager.create(spec, args.idempotency_key)).await?;
+    progress::of_creation(manager, manager.fetch_image(&spec)).await?;
+    let sandbox =
+        progress::of_creation(manager, manager.create(spec, args.idempotency_key)).await?;
     hand_over(manager, &sandbox).await
 }
 

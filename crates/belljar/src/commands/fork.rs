@@ -37,7 +37,7 @@ pub enum Template {
 pub async fn run(manager: &Manager, args: Args) -> Result<()> {
     let source = select::one(manager, &args.sandbox)?;
     let fork = manager.fork(&source.id, Fork { labels: args.labels.into_iter().collect() });
-    let fork = progress::of_draft(manager, fork).await?;
+    let fork = progress::of_creation(manager, fork).await?;
     create::hand_over(manager, &fork).await
 }
 

@@ -7,10 +7,10 @@ use belljar_sandbox::{GcOptions, Manager};
 use crate::terminal::printable;
 
 /// Without flags, removes only what nobody can use any more: expired sandboxes, what killed
-/// processes left, and the homes of projects whose folder is gone.
+/// processes left, images without a name or user, and the homes of projects whose folder is gone.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Also remove stopped sandboxes, and projects' homes, packages and checkpoints, unused for this long
+    /// Also remove stopped sandboxes, images, and projects' homes, packages and checkpoints, unused for this long
     #[arg(long, value_name = "TIME")]
     unused_for: Option<Span>,
     /// Also remove volumes that no sandbox or setting names

@@ -13,6 +13,7 @@ pub mod doctor;
 pub mod exec;
 pub mod fork;
 pub mod gc;
+pub mod image;
 pub mod init;
 pub mod log;
 pub mod ls;

@@ -30,12 +30,16 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
         spec.unattended = Some(true);
     }
     spec.agent = prepare_agent(manager, &args.command[0]).await?;
+    // While Ctrl-C still ends this process.
+    progress::of_creation(manager, manager.fetch_image(&spec)).await?;
     let signals = Signals::catch()?;
     let imports = spec.imports();
     let sandbox = match spec.draft {
         _ if imports => manager.create(spec, None).await?,
-        true => progress::of_draft(manager, manager.create_draft_for_run(spec, args.fresh)).await?,
-        false => manager.create_for_run(spec, args.fresh).await?,
+        true => {
+            progress::of_creation(manager, manager.create_draft_for_run(spec, args.fresh)).await?
+        }
+        false => progress::of_creation(manager, manager.create_for_run(spec, args.fresh)).await?,
     };
     manager.dismiss_keepers().await;
     warn(manager, &sandbox.warnings);

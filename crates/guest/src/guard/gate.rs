@@ -32,6 +32,7 @@ use tokio::{
 
 use super::{Action, Client, Guard, program};
 use crate::{
+    image,
     network::Network,
     process_tree::{self, guest},
     pty::register,
@@ -155,13 +156,31 @@ impl Gate {
             }
             Call::Rename { base, path } => {
                 let find = || program::workspace_folder(stopped.thread, base, path);
-                if let Ok(Some(folder)) = capabilities::with(power, find) {
-                    return drop(spawn_local(self.clone().lift(stopped, folder)));
+                if tracker::LAYERS.get().is_some()
+                    && let Ok(Some(folder)) = capabilities::with(power, find)
+                {
+                    return drop(spawn_local(
+                        self.clone().lift(stopped, move || tracker::lift(&folder)),
+                    ));
+                }
+                let find = || program::image_folder(stopped.thread, base, path);
+                if image::is_root()
+                    && let Ok(Some(folder)) = capabilities::with(power, find)
+                {
+                    return drop(spawn_local(
+                        self.clone().lift(stopped, move || image::lift(&folder)),
+                    ));
                 }
                 Ok(Ok(Vec::new()))
             }
             Call::Socket { family, kind, protocol } => {
                 return self.make_socket(&stopped, family, kind, protocol);
+            }
+            Call::SetMode { base, path, mode } => {
+                let find = || program::followed(stopped.thread, base, path);
+                let file = capabilities::with(power, find).unwrap_or(Err(Errno::PERM));
+                let outcome = file.and_then(|file| image::set_mode(&file, mode));
+                return self.listener.answer_instead(&stopped, outcome);
             }
             Call::Connect { socket, address, length } => {
                 return drop(spawn_local(self.clone().connect(stopped, socket, address, length)));
@@ -242,8 +261,12 @@ impl Gate {
         self.listener.holds(stopped).then_some(client)
     }
 
-    async fn lift(self: Rc<Self>, stopped: Stopped, folder: Vec<u8>) {
-        let lift = move || capabilities::with(Power::OverrideFileModes, || tracker::lift(&folder));
+    async fn lift(
+        self: Rc<Self>,
+        stopped: Stopped,
+        lift: impl FnOnce() -> Result<(), Errno> + Send + 'static,
+    ) {
+        let lift = move || capabilities::with(Power::OverrideFileModes, lift);
         _ = spawn_blocking(lift).await;
         self.listener.answer(&stopped, Ok(()));
     }

@@ -28,6 +28,7 @@ pub use self::{
     action::{Action, Caller, REFUSED, REFUSED_HINT, joined},
     client::Client,
     gate::{Origin, watch},
+    program::link_to,
     sample::Sample,
     step::step_title,
 };

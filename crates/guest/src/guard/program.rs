@@ -19,13 +19,15 @@ use rustix::{
     process::Pid,
 };
 
+use crate::image;
+
 /// The kernel's own limits.
 const MAX_PATH: usize = 4095;
 const MAX_ARGUMENTS: usize = 6 << 20;
 const MAX_FIRST_LINE: u64 = 256;
 const MAX_INTERPRETERS: usize = 5;
 
-/// Names in these folders are the system's choice, and the workload cannot change them.
+/// Names in these folders are the system's choice. Only in an image can the workload change them.
 const SYSTEM: [&str; 5] = ["/usr", "/bin", "/sbin", "/lib", "/lib64"];
 /// They act on `argv[0]`, whichever link led to them.
 const MULTI_CALL: [&str; 3] = ["busybox", "toybox", "coreutils"];
@@ -77,11 +79,29 @@ pub fn inode(thread: Pid, base: Option<RawFd>, path: u64) -> Option<u64> {
     FileType::from_raw_mode(found.st_mode).is_file().then_some(found.st_ino)
 }
 
-/// From the workspace's top, the folder in it that a call's `path` names.
-pub fn workspace_folder(thread: Pid, base: Option<RawFd>, path: u64) -> Option<Vec<u8>> {
+/// What `chmod` acts on: where `path` leads, or without one `base` itself.
+pub fn followed(thread: Pid, base: Option<RawFd>, path: Option<u64>) -> Result<OwnedFd, Errno> {
+    let path = match path {
+        Some(path) => Memory::of(thread).string(path, MAX_PATH)?.ok_or(Errno::NAMETOOLONG)?,
+        None => Vec::new(),
+    };
+    View::of(thread)?.open_with(base, &as_path(path), OFlags::empty())
+}
+
+/// The folder of the sandbox's image that a call's `path` names.
+pub fn image_folder(thread: Pid, base: Option<RawFd>, path: u64) -> Option<PathBuf> {
+    name_of(&folder(thread, base, path).filter(image::holds)?)
+}
+
+fn folder(thread: Pid, base: Option<RawFd>, path: u64) -> Option<OwnedFd> {
     let path = as_path(Memory::of(thread).string(path, MAX_PATH).ok()??);
     let folder = View::of(thread).ok()?.open(base, &path).ok()?;
-    fstat(&folder).ok().filter(|found| FileType::from_raw_mode(found.st_mode).is_dir())?;
+    FileType::from_raw_mode(fstat(&folder).ok()?.st_mode).is_dir().then_some(folder)
+}
+
+/// From the workspace's top, the folder in it that a call's `path` names.
+pub fn workspace_folder(thread: Pid, base: Option<RawFd>, path: u64) -> Option<Vec<u8>> {
+    let folder = folder(thread, base, path)?;
     // The workspace is mounted at two paths.
     let identity = |path: &Path| stat(path).ok().map(|found| (found.st_dev, found.st_ino));
     let (name, workspace) = (name_of(&folder)?, identity(places::workspace().as_ref())?);
@@ -176,9 +196,13 @@ impl View {
 
     /// A handle on `path` itself, also if that is a link. `ENOENT` and `ENOTDIR` are certain.
     fn open(&self, base: Option<RawFd>, path: &Path) -> Result<OwnedFd, Errno> {
+        self.open_with(base, path, OFlags::NOFOLLOW)
+    }
+
+    fn open_with(&self, base: Option<RawFd>, path: &Path, flags: OFlags) -> Result<OwnedFd, Errno> {
         let uncertain = |_| Errno::INVAL;
         let beneath = |folder: &OwnedFd, path: &Path, resolve| {
-            let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
             openat2(folder, path, flags, Mode::empty(), resolve | ResolveFlags::NO_MAGICLINKS)
         };
         if path.is_relative() {
@@ -217,7 +241,7 @@ fn handle(path: &Path) -> Result<OwnedFd, Errno> {
     open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
 }
 
-fn link_to(file: impl AsFd) -> String {
+pub fn link_to(file: impl AsFd) -> String {
     format!("/proc/self/fd/{}", file.as_fd().as_raw_fd())
 }
 

@@ -1,4 +1,4 @@
-//! Lets a draft's programs rename a folder of its base, which an overlay made without root refuses.
+//! Lets programs rename a folder of a draft's base or an image, which an overlay made without root refuses.
 //!
 //! Just before the call goes on, the folder is replaced by an equal one in the upper layer. Its
 //! entries are only ever renamed, so an interruption loses none.
@@ -29,14 +29,18 @@ pub fn lift(path: &[u8]) -> Result<()> {
     if path.is_empty() || !LAYERS.get().is_some_and(is_in_base) {
         return Ok(());
     }
-    let (_turn, (parent, name)) = (lock(&TURN), split(path));
+    let (parent, name) = split(path);
     let parent = Place::open(&[]).map_err(|_| Errno::IO)?.folder(parent)?;
-    let name = &CString::new(name).map_err(|_| Errno::INVAL)?;
-    match carry((&parent, name), (&parent, PASSING), 0) {
+    lift_in(&parent, &CString::new(name).map_err(|_| Errno::INVAL)?)
+}
+
+pub fn lift_in(parent: &OwnedFd, name: &CStr) -> Result<()> {
+    let _turn = lock(&TURN);
+    match carry((parent, name), (parent, PASSING), 0) {
         // That name is not ours.
         Err(Errno::EXIST) => Err(Errno::EXIST),
-        Err(error) => put_back((&parent, PASSING), (&parent, name)).and(Err(error)),
-        Ok(()) => rename((&parent, PASSING), (&parent, name)),
+        Err(error) => put_back((parent, PASSING), (parent, name)).and(Err(error)),
+        Ok(()) => rename((parent, PASSING), (parent, name)),
     }
 }
 

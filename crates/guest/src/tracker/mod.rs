@@ -55,7 +55,11 @@ use self::{
     watch::Dirty,
     workspace::Workspace,
 };
-pub use self::{draft::LAYERS, lift::lift, steps::Kind};
+pub use self::{
+    draft::LAYERS,
+    lift::{lift, lift_in},
+    steps::Kind,
+};
 use crate::{git_guard::GitGuard, process_tree, routes::Routes, service::Service};
 
 /// A command that ends sooner is ended by the next one's start, which spares one look.

@@ -52,7 +52,8 @@ impl Jail {
 
         set_dumpable_behavior(DumpableBehavior::NotDumpable).step(|| "hide the guest's memory")?;
         capabilities::confine().step(|| "drop capabilities")?;
-        Filter::sandbox(files_belong_to_root).install().step(|| "install the seccomp filter")?;
+        let filter = if self.is_image { Filter::image_sandbox } else { Filter::sandbox };
+        filter(files_belong_to_root).install().step(|| "install the seccomp filter")?;
         Ok(Side::Inside(layers))
     }
 }

@@ -18,6 +18,8 @@ pub struct Jail {
     /// Host folders that hold a subfolder for each [`Kind::Layered`] mount. Changes go to the
     /// first; those in the others are only shown.
     pub layer_stores: Vec<PathBuf>,
+    /// Whether the root is an image's, whose files are all the workload's own.
+    pub is_image: bool,
     /// Applied in order. The first is the root.
     pub mounts: Vec<Mount>,
     /// Made once the rest is mounted, unless they exist.

@@ -16,7 +16,9 @@ use belljar_protocol::{
 use belljar_store::{Role, SandboxRecord};
 
 use super::{BASE, CACHES, LAYER, copy, step};
-use crate::{Manager, checkpoints::draft, disk, project::Project, runtime::native::host_id};
+use crate::{
+    Manager, checkpoints::draft, disk, images::PIN, project::Project, runtime::native::host_id,
+};
 
 /// Where a new sandbox's home and packages come from, if not from a template.
 pub enum Seed {
@@ -33,13 +35,14 @@ pub struct Belongings {
     home: PathBuf,
     layers: PathBuf,
     workspace: PathBuf,
+    image: PathBuf,
 }
 
 impl Belongings {
     pub fn at(folder: &Path) -> Self {
-        let [home, layers, workspace] =
-            ["home", "layers", "workspace"].map(|name| folder.join(name));
-        Self { home, layers, workspace }
+        let [home, layers, workspace, image] =
+            ["home", "layers", "workspace", PIN].map(|name| folder.join(name));
+        Self { home, layers, workspace, image }
     }
 
     fn of_project(project: &Project) -> Self {
@@ -49,6 +52,9 @@ impl Belongings {
     /// Without `workspace`, only the home and the packages.
     pub fn copy_to(&self, folder: &Path, workspace: bool) -> io::Result<()> {
         let to = Self::at(folder);
+        if self.image.exists() {
+            fs::copy(&self.image, &to.image)?;
+        }
         copy::tree(&self.home, &to.home)?;
         for layer in disk::children(&self.layers) {
             let name = layer.file_name().unwrap_or_default();
@@ -121,7 +127,11 @@ impl Manager {
             }
             (_, Some(name), project) => self.copy_template(name, &folder, project.is_none())?,
             (Seed::ProjectHome, _, Some(project)) => {
-                let shared = Belongings::of_project(&Project::of(self.home(), project));
+                let shared = Belongings::of_project(&Project::of(
+                    self.home(),
+                    project,
+                    spec.image.as_deref(),
+                ));
                 step(shared.copy_to(&folder, false), "copy the project's home and packages")?;
             }
             _ => {}
@@ -130,9 +140,13 @@ impl Manager {
     }
 
     pub(super) fn belongings(&self, record: &SandboxRecord) -> Belongings {
+        let own = Belongings::at(&self.folder(&record.id));
         match record.shared_home() {
-            Some(project) => Belongings::of_project(&Project::of(self.home(), project)),
-            None => Belongings::at(&self.folder(&record.id)),
+            Some(project) => {
+                let project = Project::of(self.home(), project, record.spec.image.as_deref());
+                Belongings { image: own.image, ..Belongings::of_project(&project) }
+            }
+            None => own,
         }
     }
 

@@ -7,13 +7,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use belljar_protocol::{Code, Error, Result, draft::Template, random_id, runtime::Capability};
+use belljar_protocol::{
+    Code, Error, Result, draft::Template, random_id, runtime::Capability, sandbox::SandboxSpec,
+};
 use jiff::Timestamp;
 use rustix::fs::{CWD, RenameFlags, renameat_with, syncfs};
 
 use super::{fork::Belongings, step};
 use crate::{
     Manager, blocking, disk,
+    images::{Pin, normal_name},
     input::{self, MAX_NAME},
 };
 
@@ -80,6 +83,18 @@ impl Manager {
             step(remove(), "remove the template")
         })
         .await
+    }
+
+    /// A template's packages fit only the image that it was made on.
+    pub(crate) fn adopt_template_image(&self, spec: &mut SandboxSpec) -> Result<()> {
+        let Some(template) = &spec.template else { return Ok(()) };
+        let Some(Pin { name, .. }) = Pin::read(&self.template_folder("template", template)?) else {
+            return Ok(());
+        };
+        match normal_name(spec.image.get_or_insert_with(|| name.clone())) == normal_name(&name) {
+            true => Ok(()),
+            false => Err(Error::invalid("image", format_args!("the template was made on {name}"))),
+        }
     }
 
     pub(super) fn copy_template(&self, name: &str, to: &Path, workspace: bool) -> Result<()> {

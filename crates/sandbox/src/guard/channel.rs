@@ -29,9 +29,10 @@ use super::{
 };
 use crate::{door, network::Network};
 
-/// Where compilers, git and the like keep programs that only they start. The sandbox cannot write there.
+/// Where compilers, git and the like keep programs that only they start. Only in an image can the
+/// sandbox write there.
 const HELPER_FOLDERS: [&str; 3] = ["/usr/lib", "/usr/lib64", "/usr/libexec"];
-/// Where the browser, the desktop and the other services find their programs. Nor can it write there.
+/// Where the browser, the desktop and the other services find their programs. The same holds there.
 const SERVICE_FOLDERS: [&str; 4] = [COMPONENTS, "/bin", "/opt", "/usr/bin"];
 
 struct Channel {

@@ -36,6 +36,7 @@ use crate::{
     door::{self, Visit},
     drafts::{DraftProgress, Keepers, Seed},
     guard::{BELLJAR, policies},
+    images::Images,
     network,
     owner::{Lease, Owned},
     remote::Links,
@@ -61,6 +62,7 @@ pub(crate) struct Shared {
     pub(crate) budget: Budget,
     pub(crate) keepers: Keepers,
     pub(crate) draft_progress: DraftProgress,
+    pub(crate) images: Images,
     pub(crate) runtimes: Runtimes,
     pub(crate) links: Links,
     tools: ToolOperations,
@@ -84,6 +86,7 @@ impl Manager {
             store,
             protected: Protected::find(&home),
             budget: Budget::new(settings.budget.clone()),
+            images: Images::new(&home),
             runtimes: Runtimes::new(guest, &settings, &home),
             links: Links::default(),
             tools,
@@ -163,7 +166,7 @@ impl Manager {
         // The guest of a killed run may still be writing to the project's layers.
         self.reap(Some(Role::Run)).await?;
         if let (true, Some(workspace)) = (fresh, &record.spec.workspace) {
-            self.discard_project(workspace)?;
+            self.discard_project(workspace, record.spec.image.as_deref())?;
         }
         self.add(record, Seed::Nothing).await
     }
@@ -313,6 +316,7 @@ impl Manager {
         }
         let mut spec = self.0.protected.admit(spec)?;
         // Kept, as whoever resumes the sandbox may have another environment.
+        self.adopt_template_image(&mut spec)?;
         self.choose_runtime(&mut spec)?;
         spec.policy = spec.policy.or_else(policies::from_environment);
         spec.network = spec.network.or(network::mode_from_environment()?);

@@ -138,8 +138,8 @@ impl Manager {
         }
     }
 
-    pub(super) fn discard_project(&self, workspace: &Path) -> Result<()> {
-        let folder = Project::of(self.home(), workspace).folder;
+    pub(super) fn discard_project(&self, workspace: &Path, image: Option<&str>) -> Result<()> {
+        let folder = Project::of(self.home(), workspace, image).folder;
         let step = || "discard the project's home and packages";
         let Some(_lock) = disk::try_lock(&folder).step(step).map_err(unavailable)? else {
             return Err(Error::refused(

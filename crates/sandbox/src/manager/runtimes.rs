@@ -18,8 +18,8 @@ use crate::{
     runtime::{Driver, NATIVE, host, needs},
 };
 
-/// In a project's folder in the state: the runtime and image of its last run, unless they were
-/// `native` and none.
+/// In a project's folder in the state: the runtime and image of its last run, unless that was
+/// on `native`.
 const LAST_USED: &str = "runtime.json";
 
 impl Manager {
@@ -71,7 +71,8 @@ impl Manager {
             return Ok(Places::default());
         }
         let (folder, project) = (self.folder(&record.id), record.spec.workspace.as_deref());
-        let shared = record.shared_home().map(|project| Project::of(self.home(), project).folder);
+        let shared =
+            record.shared_home().map(|project| Project::of(self.home(), project, None).folder);
         let home = shared.as_ref().unwrap_or(&folder).join("home");
         Ok(host::places(&folder, project, &home, self.home().components()))
     }
@@ -138,10 +139,11 @@ impl Manager {
     /// Has [`Self::spec_to_restore`] know where a project's run was.
     pub(super) fn note_runtime(&self, record: &SandboxRecord) {
         let (Some(project), spec) = (record.shared_home(), &record.spec) else { return };
-        let file = Project::of(self.home(), project).folder.join(LAST_USED);
+        let kept = Project::of(self.home(), project, None);
+        let file = kept.folder.join(LAST_USED);
         match (runtime_of(spec), &spec.image) {
-            (NATIVE, None) => fs::remove_file(file),
-            used => fs::write(file, wire::to_json(&used)),
+            (NATIVE, _) => fs::remove_file(file),
+            used => kept.make(project).and_then(|()| fs::write(file, wire::to_json(&used))),
         }
         .ok();
     }
@@ -149,7 +151,7 @@ impl Manager {
     /// For a sandbox that is started only to change a project's files: on the runtime that the
     /// project has been on, as the default may not work on this machine, or mount no project.
     pub(crate) fn spec_to_restore(&self, project: &Path) -> Result<SandboxSpec> {
-        let noted = fs::read(Project::of(self.home(), project).folder.join(LAST_USED));
+        let noted = fs::read(Project::of(self.home(), project, None).folder.join(LAST_USED));
         let noted = noted.ok().and_then(|json| serde_json::from_slice(&json).ok());
         let mounting = (self.store().sandboxes(None)?.into_iter())
             .filter(|record| record.spec.mounted().is_some_and(|it| it == project))
@@ -162,7 +164,9 @@ impl Manager {
         let usual = (defaults.runtime.clone(), None);
         let (runtime, image) = (noted.into_iter().chain(mounting).chain([usual]))
             .find(fits)
-            .unwrap_or((NATIVE.into(), Some(String::new())));
+            .unwrap_or((NATIVE.into(), None));
+        // It runs no program, so it needs no image there.
+        let image = if runtime == NATIVE { Some(String::new()) } else { image };
         let (runtime, workspace) = (Some(runtime), Some(project.into()));
         Ok(SandboxSpec { runtime, image, workspace, ..SandboxSpec::default() })
     }

@@ -24,7 +24,7 @@ use crate::{
     network::{Authority, Interception, Listeners, Network, trust::Trust},
     observe::Observer,
     owner::{Lease, Owned, Tenure},
-    project::Project,
+    project::{Project, Seat},
     resolve::Resolved,
     runtime::{Launch, Started, Storage},
     secrets::Lent,
@@ -59,13 +59,7 @@ impl Manager {
         let listener =
             control::listen(&lock).step(|| "open the control socket").map_err(unavailable)?;
         let published = Listeners::bind(&resolved.network.publish)?;
-        let seat = match record.shared_home() {
-            Some(workspace) => {
-                let seat = Project::of(self.home(), workspace).take_seat(workspace);
-                Some(seat.step(|| "open the project's home").map_err(unavailable)?)
-            }
-            None => None,
-        };
+        let seat = self.take_seat(record)?;
         let own_storage =
             Storage { home: folder.join("home"), layer_stores: vec![folder.join("layers")] };
         let lasting = record.role == Role::Lasting;
@@ -77,6 +71,7 @@ impl Manager {
             volumes: &self.home().volumes(),
             components: self.home().components(),
             places: &places,
+            images: &self.0.images,
             resolved: &resolved,
             settings: &self.settings().sandbox,
             protected: &self.0.protected,
@@ -136,6 +131,16 @@ impl Manager {
         self.keep(record.clone(), owned, tenure);
         lifecycle_hooks::after_ready(&lease);
         Ok(lease)
+    }
+
+    fn take_seat(&self, record: &SandboxRecord) -> Result<Option<Seat>> {
+        let Some(workspace) = record.shared_home() else { return Ok(None) };
+        let project = Project::of(self.home(), workspace, record.spec.image.as_deref());
+        project
+            .take_seat(workspace)
+            .map(Some)
+            .step(|| "open the project's home")
+            .map_err(unavailable)
     }
 
     /// Only a sandbox with a secret for a TLS host gets an authority of its own to trust.
@@ -209,6 +214,7 @@ fn scope(resolved: &Resolved, places: Places, own: Vec<String>) -> Scope {
     Scope {
         workspaces: workspaces.collect(),
         own,
+        image: resolved.image.is_some(),
         home: places.home.clone(),
         folder: None,
         env: Default::default(),

@@ -13,7 +13,7 @@ use belljar_protocol::{Error, Result, random_id};
 pub const BUNDLE: &str = "/etc/ssl/belljar-bundle.pem";
 
 /// Sandboxes are shown these at the same paths.
-const SYSTEM_BUNDLES: &[&str] = &[
+pub const SYSTEM_BUNDLES: &[&str] = &[
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/cert.pem",
@@ -84,6 +84,16 @@ impl Trust {
     pub fn additions(&self) -> Option<(String, &'static [&'static str])> {
         let roots = self.roots().filter(|_| self.env.len() > ALWAYS_SET.len())?;
         Some((certificates(&String::from_utf8_lossy(&fs::read(roots).ok()?)), VARIABLES))
+    }
+
+    /// For a native sandbox from an image. The image's own authorities count, if it has any and the
+    /// host adds none.
+    pub fn for_image(&self, has_own: bool) -> Self {
+        let is_needed = !has_own || self.env.len() > ALWAYS_SET.len();
+        let bundle = self.roots().filter(|_| is_needed).and_then(|file| file.canonicalize().ok());
+        let names = self.env.iter().filter(|_| bundle.is_some());
+        let env = names.map(|(name, _)| (name.clone(), BUNDLE.into())).collect();
+        Self { bundle, replaces: None, env }
     }
 
     /// With one more authority, in a bundle that is kept in `folder`, one sandbox's own.

@@ -19,7 +19,6 @@ use std::{
 };
 
 use belljar_docker::{Container, Engine, Flavor, parse_host};
-use belljar_image::Progress;
 use belljar_protocol::{
     Error, Result, lock,
     runtime::{Capability, RuntimeKind},
@@ -60,7 +59,6 @@ pub struct Docker {
     settings: DockerSettings,
     guest: &'static GuestExecutable,
     home: Home,
-    pulls: Progress,
     /// By socket. A sandbox stays with its engine when the user's context changes.
     engines: Mutex<HashMap<PathBuf, Arc<Engine>>>,
 }
@@ -79,7 +77,6 @@ impl Docker {
             settings,
             guest,
             home: home.clone(),
-            pulls: <_>::default(),
             engines: <_>::default(),
         }
     }

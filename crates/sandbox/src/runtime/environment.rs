@@ -32,7 +32,7 @@ const PASSED: &[&str] = &[
     "TERM",
     "TZ",
 ];
-const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub type Variables = BTreeMap<String, String>;
 

@@ -11,6 +11,7 @@ use belljar_protocol::{AbsolutePath, Result, places::Places, tracker::TrackerCon
 
 use super::native::host_id;
 use crate::{
+    images::Images,
     network::trust::Trust,
     resolve::{Protected, Resolved},
     settings::SandboxSettings,
@@ -33,6 +34,7 @@ pub struct Launch<'a> {
     pub components: &'a Path,
     /// As the workload sees them.
     pub places: &'a Places,
+    pub images: &'a Images,
     pub resolved: &'a Resolved,
     pub settings: &'a SandboxSettings,
     pub protected: &'a Protected,

@@ -154,7 +154,8 @@ async fn open(
         budget,
         ..NewConversation::default()
     };
-    let conversation = progress::of_draft(manager, conversations.create(new, Tenure::Run)).await?;
+    let conversation =
+        progress::of_creation(manager, conversations.create(new, Tenure::Run)).await?;
     // The conversation tells of the others.
     let mut shortfalls = manager.inspect(&conversation.sandbox)?.warnings;
     shortfalls.retain(|warning| manager.shortfalls().contains(warning));

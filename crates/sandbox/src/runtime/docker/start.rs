@@ -137,7 +137,7 @@ impl Docker {
         // As it was typed first: Podman keeps what it builds under `localhost/`.
         let image = match engine.image(text).await? {
             Some(image) => image,
-            None => self.pull(engine, &name).await?,
+            None => Self::pull(engine, &name, launch).await?,
         };
         if image.platform != format!("linux/{ARCHITECTURE}") {
             let cause = format!("{text} is for {}, not linux/{ARCHITECTURE}", image.platform);
@@ -146,14 +146,14 @@ impl Docker {
         Ok(image)
     }
 
-    async fn pull(&self, engine: &Engine, name: &Name) -> Result<Image> {
+    async fn pull(engine: &Engine, name: &Name, launch: &Launch<'_>) -> Result<Image> {
         let login = credentials::find(name)?.map(|credential| match credential {
             Credential::UsernamePassword(user, password) => Login::Password { user, password },
             Credential::IdentityToken(token) => Login::IdentityToken(token),
         });
         let meter = OnceCell::new();
         let progress = |done, total| {
-            let meter = meter.get_or_init(|| self.pulls.begin(total));
+            let meter = meter.get_or_init(|| launch.images.progress.begin(total));
             meter.update(|now| (now.done, now.total) = (done, total));
         };
         let text = name.to_string();

@@ -102,18 +102,28 @@ pub fn written() -> Vec<Entry> {
     let files = [
         ("passwd", passwd),
         ("group", format!("root:x:0:\n{USER}:x:{USER_ID}:\nnogroup:x:65534:\n")),
-        ("hostname", format!("{HOSTNAME}\n")),
-        ("hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n")),
         ("nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
-        // The guest answers every query, as soon as the host's resolver has.
-        ("resolv.conf", format!("nameserver {RESOLVER}\noptions timeout:25 attempts:1\n")),
         // Unlike a distribution's, it leaves PATH alone, so that login shells find the toolchains.
         ("profile", String::new()),
     ];
-    let files =
-        files.map(|(name, text)| Entry::new(Path::new("etc").join(name), Content::File(text)));
+    files.map(file).into_iter().chain(of_machine()).collect()
+}
+
+fn file((name, text): (&str, String)) -> Entry {
+    Entry::new(Path::new("etc").join(name), Content::File(text))
+}
+
+/// Those that replace an image's too.
+pub fn of_machine() -> Vec<Entry> {
+    let files = [
+        ("hostname", format!("{HOSTNAME}\n")),
+        ("hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n")),
+        // The guest answers every query, as soon as the host's resolver has.
+        ("resolv.conf", format!("nameserver {RESOLVER}\noptions timeout:25 attempts:1\n")),
+    ];
     let links = [("etc/mtab", "/proc/self/mounts"), ("etc/gitconfig", GIT_SETTINGS)];
     files
+        .map(file)
         .into_iter()
         .chain(links.map(|(path, target)| Entry::new(path, Content::Link(target.into()))))
         .collect()

@@ -13,13 +13,17 @@ use belljar_protocol::{COMPONENTS, HOME, WORKSPACE};
 
 use super::{
     Launch, etc,
+    image::Base,
     limits::InForce,
     toolchains::{Toolchains, View},
 };
 use crate::{
     drafts,
     home::resolve_existing,
-    network::{ssh_agent, trust},
+    network::{
+        ssh_agent,
+        trust::{self, Trust},
+    },
     project::digest,
     resolve::GUEST_STATE,
 };
@@ -51,11 +55,24 @@ const LINKS: &[(&str, &str)] = &[
 pub struct Layout<'a> {
     pub launch: &'a Launch<'a>,
     pub host_mounts: &'a [Mounted],
+    pub trust: &'a Trust,
 }
 
 impl Layout<'_> {
-    pub fn mounts(&self, toolchains: &Toolchains, limits: &InForce) -> Vec<Mount> {
-        let mut root = etc::written();
+    /// The mounts over an image, and the entries to make once they are in place.
+    pub fn on_image(&self, base: &Base, limits: &InForce) -> (Vec<Mount>, Vec<Entry>) {
+        let mut root = [base.entries(), self.own_entries()].concat();
+        let mut mounts = [kernel_mounts(limits), vec![base.sudo()], self.own_mounts()].concat();
+        mounts.sort_by_key(|mount| mount.target.components().count());
+        mounts.extend(self.alias(&mounts).filter(|alias| !base.has(&alias.target)));
+        add_mount_points(&mut root, &mounts);
+        let (root, seeds) = base.root(root);
+        mounts.insert(0, at("/", root));
+        (mounts, seeds)
+    }
+
+    fn own_entries(&self) -> Vec<Entry> {
+        let mut root = Vec::new();
         if self.launch.resolved.network.ssh_agent {
             let known = Content::File(ssh_agent::known_hosts());
             root.push(Entry::new("etc/ssh/ssh_known_hosts", known));
@@ -67,6 +84,12 @@ impl Layout<'_> {
         root.extend(
             LINKS.iter().map(|(path, target)| Entry::new(path, Content::Link(target.into()))),
         );
+        root
+    }
+
+    /// The mounts over the host's system folders.
+    pub fn on_machine(&self, toolchains: &Toolchains, limits: &InForce) -> Vec<Mount> {
+        let mut root = [etc::written(), self.own_entries()].concat();
         let mut mounts = kernel_mounts(limits);
 
         let system = SYSTEM.iter().map(|folder| (PathBuf::from(folder), true));
@@ -124,9 +147,8 @@ impl Layout<'_> {
         if components.is_dir() || fs::create_dir(components).is_ok() {
             mounts.push(at(COMPONENTS, bind(components.into(), false, false)));
         }
-        if let Some(bundle) = &self.launch.trust.bundle {
-            let targets =
-                [trust::BUNDLE.into()].into_iter().chain(self.launch.trust.replaces.clone());
+        if let Some(bundle) = &self.trust.bundle {
+            let targets = [trust::BUNDLE.into()].into_iter().chain(self.trust.replaces.clone());
             mounts.extend(
                 targets.map(|target: PathBuf| at(target, bind(bundle.clone(), false, false))),
             );

@@ -1,10 +1,11 @@
-//! The native runtime: Linux namespaces over the host's own system folders and toolchains.
+//! The native runtime: Linux namespaces over the host's system folders and toolchains, or an image.
 //!
 //! It describes a sandbox as a [`Jail`], starts the guest in it, and hands back a byte stream.
 
 mod diagnosis;
 mod etc;
 mod executable;
+mod image;
 mod launcher;
 mod layout;
 mod limits;
@@ -23,7 +24,7 @@ pub use limits::InForce;
 pub use process::{GuestProcess, left_traces, reap, record_guest};
 pub use toolchains::Toolchains;
 
-use self::{launcher::Launcher, layout::Layout};
+use self::{image::Base, launcher::Launcher, layout::Layout};
 use super::{Driver, Launch, Started, environment, git_identity};
 use crate::{Home, resolve::Protected, unavailable};
 
@@ -92,12 +93,24 @@ impl Driver for Native {
         }
         limits::check_enforceable(&resolved.limits, self.cgroup())?;
         let limits = InForce::new(resolved.limits);
+        let base = resolved
+            .image
+            .as_ref()
+            .map(|name| Base::prepare(launch, name, self.guest))
+            .transpose()?;
         let mut launcher = Launcher::spawn(self.guest.load()?, launch.folder)?;
         launch.make_folders()?;
 
         let writable = resolved.writable();
-        let toolchains = Toolchains::of(launch);
+        let toolchains =
+            if base.is_some() { Toolchains::default() } else { Toolchains::of(launch) };
         let host_mounts = mount_table::read().map_err(unavailable)?;
+        let trust = base.as_ref().map_or(launch.trust, |base| &base.trust);
+        let layout = Layout { launch, host_mounts: &host_mounts, trust };
+        let (mounts, seeds) = match &base {
+            Some(base) => layout.on_image(base, &limits),
+            None => (layout.on_machine(&toolchains, &limits), toolchains.seeds.clone()),
+        };
         let jail = Jail {
             hostname: etc::HOSTNAME.into(),
             user_id: USER_ID,
@@ -105,8 +118,9 @@ impl Driver for Native {
             // Ids repeat between state folders, which can share a parent group.
             cgroup: self.cgroup().child(&format!("belljar-{}-{}", launch.id, random_id(4))),
             layer_stores: launch.storage.layer_stores.clone(),
-            mounts: Layout { launch, host_mounts: &host_mounts }.mounts(&toolchains, &limits),
-            seeds: toolchains.seeds.clone(),
+            is_image: base.is_some(),
+            mounts,
+            seeds,
         };
         launcher.enter(&jail, launch.hidden, &limits)?;
         let config = GuestConfig {
@@ -120,7 +134,10 @@ impl Driver for Native {
                     .get_or_init(|| git_identity::settings(Path::new("/"), &writable))
                     .clone(),
             } + &launch.git_credentials,
-            env: environment::on_machine(launch, &toolchains.path, toolchains.env.clone()),
+            env: match &base {
+                Some(base) => base.variables(launch),
+                None => environment::on_machine(launch, &toolchains.path, toolchains.env.clone()),
+            },
             shell: resolved.shell.clone(),
             max_sessions: launch.settings.max_sessions,
             resumable: launch.resumable,
@@ -134,8 +151,10 @@ impl Driver for Native {
             contained: None,
         };
         let (process, stream) = launcher.finish(&config)?;
-        let private_folders =
-            toolchains.views.iter().map(|view| view.path.display().to_string()).collect();
+        let private_folders = match base {
+            Some(_) => image::SYSTEM.iter().map(ToString::to_string).collect(),
+            None => toolchains.views.iter().map(|view| view.path.display().to_string()).collect(),
+        };
         let (process, stream) = (Box::new(process), Box::new(stream));
         Ok(Started { process, stream, cgroup: jail.cgroup, private_folders })
     }
