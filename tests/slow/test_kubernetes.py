@@ -201,6 +201,7 @@ def test_a_pod_ends_with_its_owner_and_goes_with_its_sandbox(place):
         place.server.start()
         sandbox.sh("true")
         sandbox.stop()
+        assert "were not saved" not in place.server.log
         eventually(lambda: not place.names("pods", selector))
         assert place.names("pvc", selector)
     eventually(lambda: not place.names("pvc", selector))

@@ -23,7 +23,7 @@ use rustix::{
 
 use crate::contained;
 
-const SPACE: usize = rustix::cmsg_space!(ScmRights(2));
+const SPACE: usize = rustix::cmsg_space!(ScmRights(3));
 
 /// The command that entered. It stays, as some container runtimes hang up when it ends.
 pub fn give() -> ExitCode {
@@ -52,7 +52,9 @@ fn send_streams() -> io::Result<()> {
     process::kill_process(Pid::INIT, Signal::USR1)?;
     let (first, _) = listener.accept()?;
 
-    let (streams, mut space) = ([stdio::stdin(), stdio::stdout()], [MaybeUninit::uninit(); SPACE]);
+    // The guest kills this process as it stops, and containerd ends the input with either output.
+    let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
+    let mut space = [MaybeUninit::uninit(); SPACE];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&streams));
     sendmsg(first, &[IoSlice::new(&[0])], &mut control, SendFlags::empty())?;
@@ -70,9 +72,10 @@ fn receive_streams() -> io::Result<()> {
         Some(RecvAncillaryMessage::ScmRights(streams)) => streams.collect(),
         _ => Vec::new(),
     };
-    let [input, output] = &streams[..] else { return Err(io::Error::other("none came")) };
+    let [input, output, errors] = &streams[..] else { return Err(io::Error::other("none came")) };
     stdio::dup2_stdin(input)?;
     stdio::dup2_stdout(output)?;
+    stdio::dup2_stderr(errors)?;
     fs::remove_file(SOCKET)?;
     fs::remove_file(EXECUTABLE)?;
     rustix::io::write(output, &[0])?;
