@@ -5,7 +5,7 @@
         with Place("box", settings='[runtimes.box]\\nkind = "docker"', spec={"image": "x"}) as it:
             yield it
 
-    class TestBox(Conformance, NetworkConformance):
+    class TestBox(NetworkConformance, Conformance):
         pass
 
 The sandbox needs `sh` and the usual commands, such as busybox has. What a runtime declares that it
@@ -306,13 +306,13 @@ class Conformance:
         place.server.http.delete(conversation.path, params={"force": True}).raise_for_status()
 
 
-@pytest.mark.own_network
 class NetworkConformance:
     @pytest.fixture
     def world(self, place):
         with place.install() as belljar:
             yield World(belljar)
 
+    @pytest.mark.own_network
     def test_network_modes_hold_and_are_recorded(self, place, world):
         server = world.belljar.serve()
         listing = {"network": {"mode": "allow-list", "allow": ["web.test"]}}
@@ -329,6 +329,7 @@ class NetworkConformance:
                 assert [it["host"] for it in allowed] == [f"{name}.test" for name in reached]
                 assert not place.has("exec_gate") or all(it["action"] for it in allowed)
 
+    @pytest.mark.own_network
     def test_nothing_goes_round_the_rules(self, place, world):
         arrived = []
         listen(WEB, 7, arrived.append)
@@ -337,6 +338,7 @@ class NetworkConformance:
             assert run(sandbox, f"{unset}; {place.fetch(f'http://{WEB}:7/')}").exit_code != 0
         assert not arrived
 
+    @pytest.mark.own_network
     def test_a_secret_is_used_but_never_seen(self, place, world):
         world.belljar.env["SSL_CERT_FILE"] = str(world.serve_https())
         with echoing_site() as (port, given):

@@ -197,7 +197,7 @@ class Endpoint:
         reply = self.http.post("/v1/bash/exec", json={"command": command, "max_output_length": 0})
         assert reply.status_code == 200, reply.text
         result = reply.json()["data"]
-        assert result["exit_code"] == 0, result
+        assert result["exit_code"] == 0, str(result)
         return result["stdout"] or ""
 
 

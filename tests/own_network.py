@@ -74,6 +74,15 @@ def enter() -> None:
         fcntl.ioctl(v6, SIOCSIFADDR, struct.pack("16sIi", packed, 128, socket.if_nametoindex("lo")))
 
 
+def disown_fixtures(item: pytest.Item) -> None:
+    """The child then tears down those that it sets up, and none of its parent's."""
+    for finalizers, _ in item.session._setupstate.stack.values():
+        finalizers.clear()
+    for definitions in item._fixtureinfo.name2fixturedefs.values():
+        for definition in definitions:
+            definition._finalizers.clear()
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_protocol(item: pytest.Item) -> bool | None:
     if not item.get_closest_marker("own_network"):
@@ -86,8 +95,8 @@ def pytest_runtest_protocol(item: pytest.Item) -> bool | None:
         if (child := os.fork()) == 0:
             try:
                 enter()
-                # Naming its module as what comes next spares the parent's fixtures.
-                reports = runtestprotocol(item, log=False, nextitem=item.parent)
+                disown_fixtures(item)
+                reports = runtestprotocol(item, log=False, nextitem=None)
                 pickle.dump([report._to_json() for report in reports], results)
                 results.flush()
             except BaseException:

@@ -34,5 +34,5 @@ def place(request):
             yield place
 
 
-class TestRuntime(Conformance, NetworkConformance):
+class TestRuntime(NetworkConformance, Conformance):
     pass

@@ -40,5 +40,5 @@ def place(request):
         yield place
 
 
-class TestContainers(Conformance, NetworkConformance):
+class TestContainers(NetworkConformance, Conformance):
     pass
