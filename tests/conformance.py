@@ -14,7 +14,6 @@ with a new installation there, so the engine must be in reach by a Unix socket.
 """
 
 import contextlib
-import shlex
 import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -47,7 +46,7 @@ class Place:
     # Further variables for Belljar, such as DOCKER_HOST.
     env: dict[str, str] = field(default_factory=dict)
     ordinary: bool = False
-    # What the image has. Without curl, it has busybox's wget and nc.
+    # What the image has. Without curl, it has busybox's wget and httpd.
     python: bool = True
     curl: bool = True
     # An installation that is ready, in place of one made from `settings`. The caller removes it.
@@ -63,6 +62,7 @@ class Place:
             self.model = cleanup.enter_context(ScriptedModel(steps()))
             self.belljar = self.belljar or cleanup.enter_context(self.install())
             self.server = self.belljar.serve(env=self.model.env("anthropic"))
+            self._runtimes = self.server.http.get("/api/server").json()["runtimes"]
             self._cleanup = cleanup.pop_all()
         return self
 
@@ -76,8 +76,7 @@ class Place:
         return (server or self.server).create(**self.request(**spec))
 
     def has(self, capability: str) -> bool:
-        runtimes = self.server.http.get("/api/server").json()["runtimes"]
-        [own] = [it for it in runtimes if it["name"] == self.runtime]
+        [own] = [it for it in self._runtimes if it["name"] == self.runtime]
         return capability in own["capabilities"]
 
     def fetch(self, url: str, header: str = "X-Test: 1") -> str:
@@ -122,15 +121,16 @@ def echoing_site():
 
 class Conformance:
     @pytest.fixture(scope="class")
-    def box(self, place):
+    @classmethod
+    def box(cls, place):
         """Shared by the tests that need no sandbox of their own."""
-        with place.create(env={"GIVEN": "a b"}) as sandbox:
+        with place.create(env={"GIVEN": "a b"}, policy="off") as sandbox:
             yield sandbox
 
     def test_it_says_where_it_runs(self, place, box):
         assert box.info()["runtime"] == place.runtime
         assert box.sh("pwd") == workspace_of(box) + "\n"
-        assert box.sh('echo "$GIVEN,$BELLJAR_API_KEY"; touch ~/own') == "a b,\n"
+        assert box.sh('echo "$GIVEN,$BELLJAR_API_KEY"; touch ~/.own') == "a b,\n"
 
     def test_a_shell_keeps_its_state_and_takes_input(self, box):
         session = box.sdk.shell.exec_command(command="cd /tmp; X=kept").data.session_id
@@ -210,14 +210,14 @@ class Conformance:
             assert sandbox.sh("cat d/f") == "1\n"
 
     def test_a_stop_ends_processes_and_keeps_files_and_shells(self, place):
-        with place.create() as sandbox:
+        with place.create(policy="off") as sandbox:
             seconds = unique_seconds()
-            sandbox.sh(f"echo 1 >f; echo 2 >~/g; setsid sleep {seconds} >/dev/null 2>&1 &")
+            sandbox.sh(f"echo 1 >f; echo 2 >~/.g; setsid sleep {seconds} >/dev/null 2>&1 &")
             eventually(lambda: is_sleeping(sandbox, seconds))
             session = sandbox.sdk.shell.exec_command(command="export X=3").data.session_id
             sandbox.stop()
             assert sandbox.info()["state"] == "stopped"
-            assert sandbox.sh("cat f ~/g") == "1\n2\n"
+            assert sandbox.sh("cat f ~/.g") == "1\n2\n"
             assert not is_sleeping(sandbox, seconds)
             resumed = sandbox.sdk.shell.exec_command(id=session, command="echo $X").data
             assert resumed.output.strip() == "3"
@@ -233,12 +233,8 @@ class Conformance:
         page = "echo page >/tmp/page-$BELLJAR_SANDBOX; cd /tmp"
         with echoing_site() as (port, _):
             pass  # Only for a port that is free on this machine too.
-        if place.python:
-            serve = f"python3 -m http.server -b 127.0.0.1 {port}"
-        else:
-            reply = r"HTTP/1.0 200 OK\r\n\r\npage\n"
-            once = f"while read -r line && [ ${{#line}} -gt 1 ]; do :; done; printf '{reply}'"
-            serve = f"while nc -l -p {port} -e sh -c {shlex.quote(once)}; do :; done"
+        python = f"python3 -m http.server -b 127.0.0.1 {port}"
+        serve = python if place.python else f"httpd -f -p 127.0.0.1:{port}"
         session = run(box, f"{page}; {serve}", async_mode=True).session_id
         name = box.sh("echo page-$BELLJAR_SANDBOX").strip()
         eventually(lambda: box.http.get(f"/proxy/{port}/{name}").text == "page\n")
@@ -342,7 +338,7 @@ class NetworkConformance:
     def test_a_secret_is_used_but_never_seen(self, place, world):
         world.belljar.env["SSL_CERT_FILE"] = str(world.serve_https())
         with echoing_site() as (port, given):
-            hosts = ["--host", f"localhost:{port}", "--host", "web.test"]
+            hosts = ["--host", f"http://localhost:{port}", "--host", "web.test"]
             assert world.belljar.run("secret", "set", "TOKEN", *hosts, input=SECRET).returncode == 0
             spec = {"secrets": ["TOKEN"], "host_ports": [port], "network": "public"}
             with place.create(world.belljar.serve(), **spec) as sandbox:

@@ -74,13 +74,15 @@ def enter() -> None:
         fcntl.ioctl(v6, SIOCSIFADDR, struct.pack("16sIi", packed, 128, socket.if_nametoindex("lo")))
 
 
-def disown_fixtures(item: pytest.Item) -> None:
-    """The child then tears down those that it sets up, and none of its parent's."""
-    for finalizers, _ in item.session._setupstate.stack.values():
+def disown_fixtures(item: pytest.Item) -> list[object]:
+    """The child then tears down those that it sets up, and none of its parent's. It must keep the
+    result, as a fixture's generator cleans up when it is collected."""
+    lists = [finalizers for finalizers, _ in item.session._setupstate.stack.values()]
+    lists += [it._finalizers for same in item._fixtureinfo.name2fixturedefs.values() for it in same]
+    kept = [finalizers.copy() for finalizers in lists]
+    for finalizers in lists:
         finalizers.clear()
-    for definitions in item._fixtureinfo.name2fixturedefs.values():
-        for definition in definitions:
-            definition._finalizers.clear()
+    return kept
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -95,7 +97,7 @@ def pytest_runtest_protocol(item: pytest.Item) -> bool | None:
         if (child := os.fork()) == 0:
             try:
                 enter()
-                disown_fixtures(item)
+                _kept = disown_fixtures(item)
                 reports = runtestprotocol(item, log=False, nextitem=None)
                 pickle.dump([report._to_json() for report in reports], results)
                 results.flush()
