@@ -86,7 +86,7 @@ def disown_fixtures(item: pytest.Item) -> list[object]:
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_runtest_protocol(item: pytest.Item) -> bool | None:
+def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:
     if not item.get_closest_marker("own_network"):
         return None
     if os.geteuid() == 0:
@@ -113,5 +113,7 @@ def pytest_runtest_protocol(item: pytest.Item) -> bool | None:
         results.seek(0)
         for report in pickle.load(results):
             hook.pytest_runtest_logreport(report=pytest.TestReport._from_json(report))
+    # It may be the last of a class or module whose other tests ran here.
+    item.session._setupstate.teardown_exact(nextitem)
     hook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
     return True
