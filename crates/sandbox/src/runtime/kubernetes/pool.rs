@@ -19,6 +19,8 @@ use crate::runtime::Running;
 
 /// Tells people that a pod's guest waits.
 const READY: &str = "belljar.ready";
+/// A refill takes seconds, and would slow the first answer of the pod that it replaces.
+const HEAD_START: Duration = Duration::from_millis(200);
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_mins(2);
 
@@ -63,6 +65,7 @@ impl Pool {
                 Ok((pod, stream)) => {
                     if self.offer(site, pod, stream).await {
                         pause = FIRST_PAUSE;
+                        sleep(HEAD_START).await;
                         continue;
                     }
                     if began.elapsed() > LONGEST_PAUSE {
