@@ -8,6 +8,7 @@ use crate::sys::checked;
 ///
 /// Call it first in `main`, before anything owns a descriptor.
 pub fn close_inherited() -> io::Result<()> {
+    // gVisor refuses a higher bound.
     // SAFETY: at the start of `main`, no value in this process owns a descriptor above 2.
-    checked(unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) }).map(drop)
+    checked(unsafe { libc::syscall(libc::SYS_close_range, 3, i32::MAX, 0) }).map(drop)
 }

@@ -42,11 +42,11 @@ pub async fn run(manager: &Manager) -> Result<u8> {
 /// A column for each runtime, the default first.
 fn capabilities(out: &mut impl Write, runtimes: &[RuntimeInfo]) -> io::Result<()> {
     let first = TABLE.iter().map(|row| row.name.len()).max().unwrap_or(0);
+    writeln!(out)?;
     let mut line = |name: &str, cell: &dyn Fn(&RuntimeInfo) -> String| {
         let cells = runtimes.iter().map(|it| format!("{:1$}", cell(it), it.name.len().max(3)));
         writeln!(out, "{name:first$}  {}", cells.collect::<Vec<_>>().join("  ").trim_end())
     };
-    line("", &|_| String::new())?;
     line("RUNTIME", &|runtime| runtime.name.clone())?;
     TABLE.iter().try_for_each(|row| {
         line(row.name, &|it| {
