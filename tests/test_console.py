@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from conversations import Conversation
+from far_machine import Far
 from harness import PATIENCE, REPOSITORY, eventually
 from previewing import chromium, profile, start_app
 from scripted_model import KEY, Answer, ScriptedModel, shell, steps
@@ -253,6 +254,23 @@ def test_a_sandbox_without_isolation_is_marked(belljar, page):
     expect(page.locator(".workspace-head").get_by_text("no isolation")).to_be_visible()
     show(page, "Files")
     expect(page.get_by_text("notes.txt")).to_be_visible()
+
+
+def test_a_project_is_uploaded_to_a_paired_machine(belljar, page):
+    (belljar.workspace / "notes.txt").write_text("")
+    with Far() as far:
+        far.start()
+        far.pair(belljar, "laptop")
+        sign_in(page, belljar.serve())
+        button(page, "New sandbox").first.click()
+        page.get_by_label("Project").select_option("main")
+        page.get_by_label("Runtime").select_option("far")
+        confirm(page, "Start")
+        expect(page.locator(".workspace-head")).to_contain_text("far")
+        show(page, "Terminal")
+        type_line(page, "ls | tr a-z A-Z")
+        expect(terminal(page)).to_contain_text("NOTES.TXT")
+        page.close()
 
 
 def test_the_inbox_by_keyboard_and_in_a_batch(belljar, page):

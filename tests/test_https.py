@@ -26,7 +26,7 @@ http {{
     access_log off;
     client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t;
     uwsgi_temp_path t; scgi_temp_path t;
-    map $http_upgrade $connection {{ default upgrade; "" ""; }}
+    map $http_upgrade $upgrading {{ default upgrade; "" ""; }}
     server {{
         listen 127.0.0.1:{port} ssl;
         ssl_certificate cert.pem;
@@ -40,7 +40,7 @@ http {{
             proxy_set_header X-Forwarded-Prefix "";
             proxy_set_header X-Forwarded-For $remote_addr;
             proxy_set_header Upgrade $http_upgrade;
-            proxy_set_header Connection $connection;
+            proxy_set_header Connection $upgrading;
             proxy_buffering off;
             proxy_request_buffering off;
             proxy_read_timeout 1d;

@@ -33,8 +33,8 @@ def test_an_upload_is_a_faithful_copy_without_what_is_hidden(server):
 
 def test_hooks_and_a_read_only_policy_find_the_project_there(server):
     (server.belljar.mkdir("projects/hooked") / "f").write_text("there\n")
-    with server.create(upload="hooked", env={"RUN_HOOK_INIT": "cat f >>~/seen"}) as sandbox:
-        assert sandbox.sh("cat ~/seen") == "there\n"
+    with server.create(upload="hooked", env={"RUN_HOOK_INIT": "cat f >>seen"}) as sandbox:
+        assert sandbox.sh("cat seen") == "there\n"
     with server.create(upload="hooked", policy="read-only") as sandbox:
         assert sandbox.sh("cat f; test -w f || echo read-only") == "there\nread-only\n"
 

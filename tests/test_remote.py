@@ -150,14 +150,15 @@ def test_the_command_line_has_an_agent_work_there_with_that_machines_key(place):
 
 def test_a_conversation_is_streamed_rewound_forked_and_deleted(place):
     hold = threading.Event()
-    answers = [shell("echo 1 >f"), Answer("One."), shell("echo 2 >f"), Answer("Two.", hold=hold)]
+    held = Answer("Two. " * 500, thought="This is in the first half.", hold=hold)
+    answers = [shell("echo 1 >f"), Answer("One."), shell("echo 2 >f"), held]
     place.model.script = steps(*answers)
     conversation = Conversation.start(place.server, "first", sandbox=place.request())
     assert conversation.wait() == "finished"
     with conversation.stream() as items:
         until(items, "turn_ended")
         second = conversation.post("messages", text="second")["seq"]
-        next(it for it in items if it.get("type") == "reply" and "seq" not in it)
+        next(it for it in items if it.get("type") == "thought" and "seq" not in it)
         hold.set()
         until(items, "turn_ended")
     assert conversation.entries("message")[-1]["seq"] == second
@@ -221,6 +222,7 @@ def test_a_command_outlasts_the_link_and_runs_once(place):
             assert len(events(sandbox, "sandbox")) == 2
             there(place, sandbox.id, "touch go")
             eventually(lambda: "end" in there(place, sandbox.id, "ls"))
+        eventually(lambda: sandbox.http.get("/v1/sandbox").is_success)
         assert sandbox.sh("cat count; ls") == "ran\nran\ncount\nend\ngo\n"
         eventually(lambda: "finished\n" in [it.get("output") for it in events(sandbox, "result")])
         sandbox.stop()

@@ -125,6 +125,7 @@ impl Machine {
         }
         for info in &mut news.sandboxes {
             (info.workspace, info.draft, info.mounts) = (None, false, Vec::new());
+            (info.host_ports, info.publish, info.ssh_agent) = Default::default();
             info.labels.remove(PEER_LABEL);
             info.runtime = match &*info.runtime {
                 NATIVE => self.name().into(),
