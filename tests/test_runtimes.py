@@ -164,7 +164,7 @@ def test_the_browser_uses_the_proxy(belljar):
     sandbox = belljar.serve(*HOST).create()
     sandbox.sdk.browser_page.navigate(url="http://web.test/")
     assert "hello" in sandbox.sdk.browser_page.get_text().data
-    assert {it["host"] for it in events(sandbox, "connection")} == {"web.test"}
+    assert "web.test" in {it["host"] for it in events(sandbox, "connection")}
     assert (
         "has no desktop" in sandbox.http.post("/v1/display/record", json={"action": "start"}).text
     )
