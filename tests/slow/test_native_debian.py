@@ -68,7 +68,7 @@ def user(place):
     return place.belljar
 
 
-class TestDebian(Conformance, NetworkConformance):
+class TestDebian(NetworkConformance, Conformance):
     pass
 
 
