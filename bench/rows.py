@@ -104,11 +104,11 @@ def run(stage: Stage) -> Iterator[Result]:
 
 @row
 def image(stage: Stage) -> Iterator[Result]:
-    debian, env, project = images.debian(), stage.environment(), stage.folder()
-    run_program([stage.belljar, "image", "load", debian.archive], env, project)
+    busybox, env, project = images.busybox(), stage.environment(), stage.folder()
+    run_program([stage.belljar, "image", "load", busybox.archive], env, project)
     trials: dict[str, Trial] = {
         name: partial(run_program, [stage.belljar, "run", *options, "--", "true"], env, project)
-        for name, options in [(Belljar.name, ["--image", debian.name]), ("no image", [])]
+        for name, options in [(Belljar.name, ["--image", busybox.name]), ("no image", [])]
     }
     yield timed("`belljar run -- true` from an image", medians(trials, 100, pause=0.02), 1)
 

@@ -99,7 +99,8 @@ def test_sudo_is_root_in_the_sandbox(user):
         sudo -E sh -c 'echo $HOME'; sudo -i pwd; sudo -s echo '$USER' '$(id) "`'
         echo in | sudo -S cat
         cat /etc/closed 2>/dev/null || sudo cat /etc/closed
-        sudo chown 70:71 /etc/closed; sudo start-stop-daemon -S -c db -n absent -a /bin/true; sudo -v
+        sudo chown 70:71 /etc/closed; sudo start-stop-daemon -S -c db -n absent -a /bin/true
+        sudo -v
         sudo sh -c 'exit 7' || echo " $?"
     """
     assert sh(user, script).splitlines() == [
