@@ -3,6 +3,7 @@
 The child has a loopback interface with documentation addresses on it, and its own resolver files.
 """
 
+import contextlib
 import ctypes
 import fcntl
 import os
@@ -12,6 +13,7 @@ import socket
 import struct
 import tempfile
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
@@ -25,6 +27,8 @@ ADDRESS_V6 = "2001:db8::10"
 CLONE_NEWNS, CLONE_NEWUSER, CLONE_NEWNET = 0x20000, 0x10000000, 0x40000000
 MS_BIND, MS_REC, MS_PRIVATE = 0x1000, 0x4000, 0x40000
 SIOCSIFFLAGS, SIOCSIFADDR, SIOCBRADDBR, IFF_UP = 0x8914, 0x8916, 0x89A0, 1
+
+MNT_DETACH = 2
 LIBC = ctypes.CDLL(None, use_errno=True)
 
 
@@ -53,6 +57,15 @@ def add_interface(address: str) -> None:
         fcntl.ioctl(v4, SIOCBRADDBR, struct.pack("16s", b"card"))
         set_address(v4, "card", address)
         fcntl.ioctl(v4, SIOCSIFFLAGS, struct.pack("16sH22x", b"card", IFF_UP))
+
+
+@contextlib.contextmanager
+def small_disk(folder: Path, size: str) -> Iterator[Path]:
+    checked(LIBC.mount(b"tmpfs", bytes(folder), b"tmpfs", 0, f"size={size},mode=700".encode()))
+    try:
+        yield folder
+    finally:
+        checked(LIBC.umount2(bytes(folder), MNT_DETACH))
 
 
 def enter() -> None:

@@ -1,4 +1,4 @@
-"""Checkpoints, undo and drafts when a disk is full. Each test has mounts of its own."""
+"""Calls, checkpoints, undo and drafts when a disk is full. Each test has mounts of its own."""
 
 import contextlib
 import os
@@ -6,28 +6,20 @@ import re
 
 import pytest
 
-from harness import Belljar
-from own_network import LIBC, checked
+from faults import Ledger
+from harness import Belljar, eventually
+from own_network import small_disk
 from trees import texts, write
 
 pytestmark = pytest.mark.own_network
-
-MNT_DETACH = 2
-
-
-@contextlib.contextmanager
-def small_disk(folder, size):
-    checked(LIBC.mount(b"tmpfs", bytes(folder), b"tmpfs", 0, f"size={size},mode=700".encode()))
-    try:
-        yield
-    finally:
-        checked(LIBC.umount2(bytes(folder), MNT_DETACH))
 
 
 @contextlib.contextmanager
 def filled(folder, spare=0):
     filler, disk = folder / "filler", os.statvfs(folder)
-    filler.write_bytes(bytes(disk.f_bavail * disk.f_frsize - spare))
+    # A server may have taken some meanwhile.
+    with contextlib.suppress(OSError):
+        filler.write_bytes(bytes(disk.f_bavail * disk.f_frsize - spare))
     try:
         yield
     finally:
@@ -98,3 +90,19 @@ def test_a_draft_without_room_is_refused_and_leaves_nothing(cramped):
     refused = sh(cramped, "true", "--draft")
     assert refused.returncode != 0 and "needs 4.8 MiB" in refused.stderr
     assert not os.listdir(cramped.home / "bases") and not cramped.run("ls", "-q").stdout
+
+
+def test_while_the_state_cannot_grow_nothing_runs_unrecorded():
+    settings = '[budget]\nkeep_free_disk = "0"\n[checkpoints]\nenabled = false'
+    with Belljar(settings=settings) as belljar, small_disk(belljar.home, "32m"):
+        belljar.configure(settings)
+        server = belljar.serve()
+        ledger = Ledger(server.create(workspace="main"))
+        ways = ["bash", "shell", "file"]
+        assert all(map(ledger.add, ways))
+        with filled(belljar.home):
+            while sum(map(ledger.add, ways)):
+                pass
+        eventually(lambda: all(map(ledger.add, ways)))
+        ledger.check()
+        server.stop()

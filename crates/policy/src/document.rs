@@ -149,6 +149,7 @@ impl TryFrom<String> for HiddenPath {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
+        crate::many::check_plain(&text)?;
         let path = crate::scope::below(belljar_protocol::WORKSPACE, &text).unwrap_or(&text);
         let parts: Vec<_> = path.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
         if path.starts_with(['/', '~']) || parts.is_empty() || parts.contains(&"..") {
@@ -178,7 +179,8 @@ impl LoadError {
 
 /// Reads YAML, with an error that points at the fault.
 pub fn from_yaml<T: DeserializeOwned>(text: &str) -> Result<T, LoadError> {
-    let text = text.trim_start_matches('\u{feff}');
+    // Text that was copied from a web page has no-break spaces, which YAML takes for letters.
+    let text = &text.trim_start_matches('\u{feff}').replace('\u{a0}', " ");
     let options = serde_saphyr::options! { strict_booleans: true };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| {
         if let Some(cause) = serde_saphyr::from_str(text).ok().and_then(Versioned::too_new) {

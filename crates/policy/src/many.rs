@@ -40,6 +40,30 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Many<T> {
     }
 }
 
+/// What word processors and web pages make of quotes and hyphens would never match.
+pub fn check_plain(text: &str) -> Result<(), String> {
+    let is_flag = |word: &str| {
+        word.strip_prefix(['–', '—']).is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii()))
+    };
+    if text.starts_with(['“', '”', '„', '‘', '’']) {
+        Err(format!("`{text}` begins with a curly quote; use \" or '"))
+    } else if text.split(' ').any(is_flag) {
+        Err(format!("`{text}` has a long dash; write flags with -"))
+    } else {
+        Ok(())
+    }
+}
+
+struct Plain<T>(T);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Plain<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        check_plain(&text).map_err(de::Error::custom)?;
+        T::deserialize(text.into_deserializer()).map(Self)
+    }
+}
+
 struct ManyVisitor<T>(PhantomData<T>);
 
 impl<'de, T: Deserialize<'de>> Visitor<'de> for ManyVisitor<T> {
@@ -50,7 +74,7 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for ManyVisitor<T> {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
-        Ok(vec![T::deserialize(text.into_deserializer())?])
+        Ok(vec![Plain::deserialize(text.into_deserializer()).map(|Plain(value)| value)?])
     }
 
     /// `true` and `false` are programs too.
@@ -63,11 +87,11 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for ManyVisitor<T> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
-        let values = Vec::deserialize(SeqAccessDeserializer::new(items))?;
+        let values = Vec::<Plain<T>>::deserialize(SeqAccessDeserializer::new(items))?;
         if values.is_empty() {
             return Err(de::Error::custom("the list is empty; give a value or remove the key"));
         }
-        Ok(values)
+        Ok(values.into_iter().map(|Plain(value)| value).collect())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Accepts connections and speaks HTTP/1.1 on them.
 
-use std::{io, net::SocketAddr, pin::pin, time::Duration};
+use std::{io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -20,8 +20,10 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
+use rustix::process::{Resource, getrlimit};
 use tokio::{
     net::{TcpListener, TcpSocket},
+    sync::Semaphore,
     time::timeout,
 };
 
@@ -57,12 +59,17 @@ pub async fn accept(mut listener: TcpListener, front: Front, router: Router, app
     let router = router.layer(middleware::from_fn(keep_reusable));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_CONNECTION);
+    // The other half is for sandboxes and the log, which strangers' connections must not starve.
+    let descriptors = getrlimit(Resource::Nofile).current.and_then(|it| u32::try_from(it).ok());
+    let room = Arc::new(Semaphore::new(descriptors.unwrap_or(u32::MAX) as usize / 2));
     loop {
+        let place = room.clone().acquire_owned().await;
         // This form of `accept` waits out errors, such as a lack of descriptors.
         let (socket, sender) = Listener::accept(&mut listener).await;
         let service = TowerToHyperService::new(router.clone());
         let (front, http, closing) = (front.clone(), http.clone(), app.closing.child_token());
         app.tasks.spawn(async move {
+            let _place = place;
             let Some(Ok(stream)) = closing.run_until_cancelled(front.open(socket)).await else {
                 return;
             };

@@ -102,6 +102,14 @@ impl Chromium {
         };
         chromium.endpoint.get_or_init(|| endpoint);
         chromium.activate(&tab);
+        let this = chromium.clone();
+        spawn_local(async move {
+            tokio::select! {
+                // They also end first when it is closed, so it is given time.
+                () = this.process.zygote_ended() => { this.await_end().await; }
+                _ = this.ended_well.wait() => {}
+            }
+        });
         Ok(chromium)
     }
 

@@ -15,10 +15,12 @@ use std::{
 
 use belljar_linux::spawn::Spawn;
 use belljar_protocol::{Error, Result, browser::EXECUTABLES, places};
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use rustix::{
     io::retry_on_intr,
     process::{
-        Pid, Signal, WaitId, WaitIdOptions, WaitOptions, kill_process_group, waitid, waitpid,
+        Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, WaitOptions, kill_process_group,
+        pidfd_open, waitid, waitpid,
     },
 };
 use serde_json::{Value, json};
@@ -148,6 +150,27 @@ impl Process {
             .ok();
         self.kill();
         matches!(waitpid(Some(pid), WaitOptions::empty()), Ok(Some((_, status))) if status.exit_status() == Some(0))
+    }
+
+    /// Returns once one of its zygotes has ended. Chromium forks all its pages from those, and
+    /// neither replaces one nor exits.
+    pub async fn zygote_ended(&self) {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.0.as_raw_pid()));
+        let lists = threads.into_iter().flatten().flatten().map(|it| it.path().join("children"));
+        let children: String = lists.filter_map(|list| fs::read_to_string(list).ok()).collect();
+        let watch = |pid: &str| {
+            let line = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
+            let pid =
+                Pid::from_raw(pid.parse().ok()?).filter(|_| line.contains("--type=zygote"))?;
+            // Only its readiness is used, which any descriptor has.
+            pipe::Receiver::from_owned_fd_unchecked(pidfd_open(pid, PidfdFlags::NONBLOCK).ok()?)
+                .ok()
+        };
+        let zygotes = Vec::from_iter(children.split_whitespace().filter_map(watch));
+        let mut ends = FuturesUnordered::from_iter(zygotes.iter().map(pipe::Receiver::readable));
+        if ends.next().await.is_none() {
+            std::future::pending::<()>().await;
+        }
     }
 
     pub fn kill(&self) {

@@ -125,6 +125,10 @@ pub fn table(rows: &[Vec<String>]) -> String {
             table += &format!("| {} ", Vec::from_iter(lines).join("<br>"));
         }
         table += "|\n";
+        // One long row pads all others. What is this long will be refused.
+        if table.len() > super::MAX_MARKDOWN {
+            break;
+        }
         if index == 0 {
             table += &format!("{}|\n", "| --- ".repeat(width));
         }

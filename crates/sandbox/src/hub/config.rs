@@ -144,8 +144,18 @@ pub(super) fn read_if_there(path: &PathBuf) -> Result<Option<Vec<u8>>> {
 pub(super) fn parse<T: DeserializeOwned>(source: &dyn Display, bytes: &[u8]) -> Result<T> {
     let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let unusable = |cause| Error::new(Code::Refused, format_args!("{source}: {cause}"));
-    let value: serde_json::Value =
-        serde_json::from_slice(json).map_err(|error| unusable(error.to_string()))?;
+    let text = str::from_utf8(json).map_err(|_| unusable("it is not saved as UTF-8".into()))?;
+    let value: serde_json::Value = serde_json::from_str(text).map_err(|error| {
+        let line = text.lines().nth(error.line().saturating_sub(1)).unwrap_or_default();
+        let cause = match line.get(error.column().saturating_sub(1)..) {
+            Some(rest) if rest.starts_with(['/', '#']) => "; JSON has no comments",
+            Some(rest) if rest.starts_with(|c: char| !c.is_ascii()) => {
+                "; a curly quote or a no-break space must be a plain one"
+            }
+            _ => "",
+        };
+        unusable(format!("{error}{cause}"))
+    })?;
     serde_path_to_error::deserialize(value).map_err(|error| {
         let Error { field, message, .. } = error.into();
         let expected =

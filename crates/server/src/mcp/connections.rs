@@ -24,13 +24,15 @@ use futures_util::{SinkExt, StreamExt, stream};
 use http::{StatusCode, Uri, header::ALLOW};
 use rmcp::{
     ErrorData, RoleServer,
-    model::{ClientJsonRpcMessage, ServerJsonRpcMessage},
+    model::{
+        ClientJsonRpcMessage, ClientNotification, JsonRpcMessage, RequestId, ServerJsonRpcMessage,
+    },
     transport::{Transport, async_rw::AsyncRwTransport},
 };
 use serde::Deserialize;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    sync::mpsc,
+    sync::{mpsc, watch},
 };
 
 use super::{Handler, MAX_MESSAGE, Tools, lenient::Lenient};
@@ -43,6 +45,8 @@ use crate::{
 };
 
 const BACKLOG: usize = 16;
+/// Bounds the answers that are held for a client that reads none.
+const MAX_OPEN: usize = 64;
 
 /// The open sessions of the older transport, by sandbox and id.
 #[derive(Default)]
@@ -73,7 +77,18 @@ async fn serve(toolbox: Toolbox, transport: impl Transport<RoleServer> + 'static
     }
 }
 
-struct Channels(mpsc::Receiver<ClientJsonRpcMessage>, mpsc::Sender<ServerJsonRpcMessage>);
+struct Channels {
+    incoming: mpsc::Receiver<ClientJsonRpcMessage>,
+    outgoing: mpsc::Sender<ServerJsonRpcMessage>,
+    /// The requests whose answers have yet to get into `outgoing`.
+    open: watch::Sender<Vec<RequestId>>,
+}
+
+fn close_request(open: &watch::Sender<Vec<RequestId>>, id: Option<&RequestId>) {
+    open.send_modify(|open| {
+        _ = open.iter().position(|it| Some(it) == id).map(|at| open.remove(at))
+    });
+}
 
 impl Transport<RoleServer> for Channels {
     type Error = io::Error;
@@ -82,12 +97,40 @@ impl Transport<RoleServer> for Channels {
         &mut self,
         message: ServerJsonRpcMessage,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        let client = self.1.clone();
-        async move { client.send(message).await.map_err(|_| io::ErrorKind::BrokenPipe.into()) }
+        let (client, open) = (self.outgoing.clone(), self.open.clone());
+        let answered = match &message {
+            JsonRpcMessage::Response(response) => Some(response.id.clone()),
+            JsonRpcMessage::Error(error) => error.id.clone(),
+            _ => None,
+        };
+        async move {
+            let sent = client.send(message).await;
+            close_request(&open, answered.as_ref());
+            sent.map_err(|_| io::ErrorKind::BrokenPipe.into())
+        }
     }
 
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
-        self.0.recv().await
+        let mut open = self.open.subscribe();
+        let has_room = async { open.wait_for(|open| open.len() < MAX_OPEN).await.is_ok() };
+        tokio::select! {
+            _ = has_room => {}
+            () = self.outgoing.closed() => return None,
+        }
+        let message = self.incoming.recv().await?;
+        match &message {
+            JsonRpcMessage::Request(request) => {
+                self.open.send_modify(|open| open.push(request.id.clone()));
+            }
+            JsonRpcMessage::Notification(notice) => {
+                // Such a request may get no answer.
+                if let ClientNotification::CancelledNotification(cancelled) = &notice.notification {
+                    close_request(&self.open, cancelled.params.request_id.as_ref());
+                }
+            }
+            _ => {}
+        }
+        Some(message)
     }
 
     async fn close(&mut self) -> io::Result<()> {
@@ -101,7 +144,7 @@ fn start(
 ) -> (mpsc::Sender<ClientJsonRpcMessage>, mpsc::Receiver<ServerJsonRpcMessage>) {
     let ((requests, incoming), (outgoing, replies)) =
         (mpsc::channel(BACKLOG), mpsc::channel(BACKLOG));
-    tokio::spawn(serve(toolbox, Channels(incoming, outgoing)));
+    tokio::spawn(serve(toolbox, Channels { incoming, outgoing, open: watch::Sender::default() }));
     (requests, replies)
 }
 

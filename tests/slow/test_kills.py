@@ -1,0 +1,15 @@
+"""Many kills, in an order that the variable SEED decides."""
+
+import os
+import random
+
+import pytest
+
+from faults import survive
+
+
+@pytest.mark.timeout(3600)
+def test_many_kills(belljar):
+    seed = int(os.environ.get("SEED", 1))
+    victims = ["server", "guest"] * 5 + ["shell"] * 20 + ["kernel", "browser"] * 10
+    survive(belljar, random.Random(seed).sample(victims, len(victims)), seed)
