@@ -1,5 +1,6 @@
 """The host runtime, the proxy of a guest without a jail, and how runtimes show."""
 
+import json
 import os
 import re
 import signal
@@ -8,9 +9,9 @@ import subprocess
 
 import pytest
 
-from harness import PATIENCE, REPOSITORY, eventually
+from harness import PATIENCE, REPOSITORY, Sandbox, eventually
 from inside import processes_with, python, refusal, sh, unique_seconds
-from test_gate import answer, events
+from test_gate import answer, events, policy
 from world import WEB, World, echo, listen
 
 HOST = ("--runtime", "host")
@@ -35,8 +36,8 @@ def test_a_run_on_the_host_is_marked_judged_and_undone(each_user):
     assert each_user.run("log", "--all").stdout.count(MARK) == 3
 
     rule = "rules: [{name: kept, match: {target_path: /workspace/f}, action: deny}]"
-    (policy := each_user.folder / "policy.yaml").write_text(rule)
-    assert each_user.run("run", *HOST, "--policy", policy, "rm", "f").returncode == 126
+    (rules := each_user.folder / "policy.yaml").write_text(rule)
+    assert each_user.run("run", *HOST, "--policy", rules, "rm", "f").returncode == 126
     assert "read-only" in refusal(each_user, "run", *HOST, "--policy", "read-only", "true")
 
 
@@ -62,6 +63,58 @@ def test_a_server_offers_the_host_only_if_told_to(belljar):
     assert names(server)[0] == "host" and MARK in server.log
     assert server.http.get("/api/server").json()["default_sandbox"] != usual
     assert server.sh("pwd").startswith(str(belljar.home))
+
+
+def test_a_server_lends_no_host_sandbox_that_it_did_not_offer(belljar):
+    (rules := belljar.folder / "policy.json").write_text(json.dumps(policy("ask")))
+    made = belljar.run("create", *HOST, "--policy", rules)
+    assert made.returncode == 0, made.stderr
+    server = belljar.serve()
+    sandbox = Sandbox(server, made.stdout.strip())
+
+    def assert_out_of_reach():
+        for reply in [
+            sandbox.http.post("/v1/bash/exec", json={"command": "true"}),
+            server.http.post(f"{sandbox.api_path}/resume"),
+        ]:
+            assert reply.status_code == 400 and "[runtimes.host]" in reply.text, reply.text
+
+    with belljar.popen("exec", sandbox.id, "--", "touch", "marker") as waiting:
+        answer(sandbox, "once")
+        assert waiting.wait(PATIENCE) == 0
+    assert_out_of_reach()
+    sandbox.stop()
+    assert_out_of_reach()
+    assert sandbox.info()["state"] == "stopped"
+
+
+@pytest.mark.parametrize(("name", "kind"), [("native", "host"), ("host", "native")])
+def test_the_host_goes_by_no_other_name(belljar, name, kind):
+    belljar.configure(f'[runtimes.{name}]\nkind = "{kind}"')
+    assert f"runtimes.{name}: " in refusal(belljar, "run", "true")
+
+
+def test_paths_on_the_host_are_its_own(install, tmp_path):
+    agent = '[agents.mine]\ncommand = ["true"]\nenv = { KEPT = "/home/agent/.mine" }'
+    # Too deep for a socket's path.
+    server = install(settings=agent, folder=tmp_path / ("deep" * 20)).serve(*HOST)
+    reply = server.http.post("/v1/code/execute", json={"language": "python", "code": "print(42)"})
+    assert reply.json()["data"]["stdout"] == "42\n", reply.text
+
+    rule = {"name": "mine", "match": {"effect": "read", "target_path": "mine"}, "action": "deny"}
+    sandbox = server.create(policy={"rules": [rule]}, agent="mine")
+    assert sandbox.sh("echo $KEPT") == sandbox.sh("echo ~/.mine")
+    sandbox.sh("echo private >mine; echo public >open")
+    path = "/v1/util/convert_to_markdown"
+    assert sandbox.http.post(path, json={"uri": "open"}).status_code == 200
+    assert sandbox.http.post(path, json={"uri": "mine"}).status_code == 403
+
+
+def test_the_editors_start_on_the_host(belljar):
+    server = belljar.serve(*HOST)
+    for path in ["/code-server/healthz", "/jupyter/api/status"]:
+        reply = server.http.get(path)
+        assert reply.status_code == 200, reply.text
 
 
 @pytest.mark.parametrize("victim", ["none", "owner", "guest"])
@@ -147,8 +200,8 @@ def test_the_proxy_carries_tunnels_and_explains_refusals(belljar):
 @pytest.mark.own_network
 def test_the_proxy_asks_for_approval_and_serves_only_its_sandbox(belljar):
     World(belljar)
-    policy = {"network": {"mode": "allow-list", "otherwise": "ask"}}
-    sandbox = belljar.serve(*HOST).create(policy=policy)
+    asking = {"network": {"mode": "allow-list", "otherwise": "ask"}}
+    sandbox = belljar.serve(*HOST).create(policy=asking)
     sandbox.sdk.bash.exec(command="curl -sSO http://web.test/hello", async_mode=True)
     answer(sandbox, "sandbox")
     eventually(lambda: sandbox.sh("cat hello || true") == "hello\n")
@@ -194,6 +247,11 @@ def test_no_packet_leaves_past_the_proxy(install):
         with tried:
             loose = tcp(); loose.setsockopt(SOL_SOCKET, SO_BINDTODEVICE, b"out")
             loose.sendto(b"x", MSG_FASTOPEN, far)
+        with tried:
+            # Even a bind that fails moves the socket to the interface of a link-local address.
+            six = socket(AF_INET6); six.setblocking(False)
+            with tried: six.bind(("fe80::1", 0, 0, {socket.if_nametoindex("out")}))
+            six.sendto(b"x", MSG_FASTOPEN, ("::ffff:" + far[0], 9))
         by_cable = [(IPPROTO_IP, 8, struct.pack("i8x", {socket.if_nametoindex("out")}))]
         for extra in [[], by_cable]:
             with tried: socket(type=SOCK_DGRAM).sendmsg([b"x"], extra, 0, far)

@@ -1,12 +1,13 @@
 import { useRef } from "preact/hooks";
 import { type Approval, api, type Schema, withId } from "../api/client";
-import { conversationIn, refresh } from "../state/fleet";
+import { conversationIn, refresh, sandboxes } from "../state/fleet";
 import { to } from "../state/route";
 import { Button } from "./controls";
 import { count, visible } from "./format";
 import { useGlanced, useTick } from "./hooks";
 import { Icon } from "./Icon";
 import { Judged } from "./Judged";
+import { HostMark } from "./runtimes";
 import { Badge } from "./states";
 
 const VERBS = {
@@ -77,6 +78,7 @@ export function ApprovalCard({ approval, isCurrent, position }: Props) {
       <header class="row wrap">
         <strong>{VERBS[about]}?</strong>
         <Badge of={judgement.risk}>{judgement.risk} risk</Badge>
+        <HostMark kind={sandboxes.value.find(({ id }) => id === sandbox)?.runtime_kind} />
         <span class="grow row small origin">
           {position !== undefined && <PlaceLink sandbox={sandbox} />}
         </span>

@@ -28,13 +28,17 @@ pub fn has_routes() -> bool {
 /// `CAP_NET_RAW`. A datagram can name an interface of its own, so those sockets cannot send; they
 /// still serve to ask about interfaces.
 pub fn socket(family: i32, kind: i32, protocol: i32) -> Result<OwnedFd, Errno> {
+    // Anyone can tie an IPv6 socket to another interface, by binding it to a link-local address.
+    if family != libc::AF_INET {
+        return Err(Errno::AFNOSUPPORT);
+    }
     let is_stream = match (kind & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK), protocol) {
         (libc::SOCK_STREAM, 0 | libc::IPPROTO_TCP) => true,
         (libc::SOCK_DGRAM, 0 | libc::IPPROTO_UDP) => false,
         _ => return Err(Errno::PROTONOSUPPORT),
     };
     let socket = net::socket_with(
-        AddressFamily::from_raw(family.try_into().map_err(|_| Errno::AFNOSUPPORT)?),
+        AddressFamily::INET,
         if is_stream { SocketType::STREAM } else { SocketType::DGRAM },
         SocketFlags::from_bits_retain(
             (kind & libc::SOCK_NONBLOCK | libc::SOCK_CLOEXEC).cast_unsigned(),

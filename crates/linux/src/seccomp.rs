@@ -201,6 +201,8 @@ impl Filter {
             for &(call, mode) in SET_MODE {
                 filter.on(call, &on_set_id(mode, NOTIFY));
             }
+        }
+        if extras.hears_modes || extras.hears_sockets {
             // The kernel allows a second listener once ours is closed. It could let those calls go on.
             let listens = u32::try_from(libc::SECCOMP_FILTER_FLAG_NEW_LISTENER).expect("a low bit");
             let second = [argument(1), jump(BPF_JSET, listens, 0, 1), fail(libc::EBUSY), ALLOW];

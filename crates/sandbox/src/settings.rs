@@ -304,14 +304,18 @@ impl Settings {
         let invalid = |cause: &dyn std::fmt::Display| {
             Error::new(Code::Invalid, format_args!("{}: {cause}", path.display()))
         };
-        match fs::read_to_string(&path) {
+        let settings: Self = match fs::read_to_string(&path) {
             Ok(text) => toml::from_str(&text).map_err(|error| {
                 let too_new = toml::from_str(&text).ok().and_then(Versioned::too_new);
                 too_new.map_or_else(|| invalid(&error), |cause| invalid(&cause))
             }),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
             Err(error) => Err(invalid(&error)),
+        }?;
+        for (name, runtime) in &settings.runtimes {
+            runtime.check_name(name).map_err(|cause| invalid(&cause))?;
         }
+        Ok(settings)
     }
 }
 

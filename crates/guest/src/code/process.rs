@@ -2,7 +2,10 @@
 
 use std::{
     fs, io,
-    os::fd::{AsFd, BorrowedFd, RawFd},
+    os::{
+        fd::{AsFd, BorrowedFd, RawFd},
+        unix::fs::PermissionsExt,
+    },
     path::Path,
     rc::Rc,
     time::Duration,
@@ -72,8 +75,14 @@ impl Launch<'_> {
         task: &str,
         descriptors: &[(BorrowedFd<'_>, RawFd)],
     ) -> io::Result<Process> {
-        let home =
-            tempfile::Builder::new().prefix("belljar-code-").tempdir_in(&places::here().run)?;
+        // A socket's path has at most 107 bytes, and on the host this folder can lie deep.
+        let folder = Some(places::here().run.as_str()).filter(|run| run.len() <= 72);
+        let mut home = tempfile::Builder::new();
+        let private = fs::Permissions::from_mode(0o700);
+        let home = home
+            .prefix("belljar-code-")
+            .permissions(private)
+            .tempdir_in(folder.unwrap_or("/tmp"))?;
         let component = Path::new(places::components()).join(KERNEL_COMPONENT);
         let (name, source) = match self.runtime.language {
             Language::Python => ("kernel.py", include_str!("kernel.py")),

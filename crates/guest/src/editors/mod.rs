@@ -41,6 +41,8 @@ const LAB_MAIN: &str = "from jupyterlab import commands; \
     commands._yarn_config = lambda _: {'yarn config': {}}; \
     from jupyterlab import labapp; labapp.main()";
 const LAB_FLAGS: &[&str] = &[
+    // The workload may be root on the host, or in a container.
+    "--allow-root",
     "--no-browser",
     "--LabApp.extension_manager=readonly",
     "--LanguageServerManager.autodetect=False",

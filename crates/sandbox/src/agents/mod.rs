@@ -31,7 +31,7 @@ pub struct Agent {
     keys: &'static [&'static str],
     /// Secrets that it needs.
     pub(crate) secrets: Vec<String>,
-    env: BTreeMap<String, String>,
+    pub(crate) env: BTreeMap<String, String>,
     /// The folder in its home that all projects share.
     state: Option<String>,
     /// The folders in that one which they do not.

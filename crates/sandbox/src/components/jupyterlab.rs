@@ -1,7 +1,6 @@
 //! JupyterLab, in a virtual environment. Its notebooks run on the sandbox's own Python.
 
 use belljar_linux::Result;
-use belljar_protocol::COMPONENTS;
 use serde_json::json;
 
 use super::{Component, Files, kernel::KERNEL, staging::Staging};
@@ -21,14 +20,16 @@ pub const JUPYTERLAB: Component = Component {
 fn install(staging: &Staging<'_>) -> Result<()> {
     staging.pip(&[&[format!("jupyterlab=={VERSION}").as_str()], SERVERS].concat())?;
 
-    let packages = format!("{COMPONENTS}/{}/lib/python%d.%d/site-packages", KERNEL.name);
+    // Found from Jupyter's own `{prefix}`, as the host runtime has the components elsewhere.
+    let packages = format!("/{}/lib/python%d.%d/site-packages", KERNEL.name);
     let launch = format!(
-        "import sys; del sys.path[0]; sys.path.append('{packages}' % sys.version_info[:2]); \
+        "import sys; del sys.path[0]; components = sys.argv.pop(1).rpartition('/')[0]; \
+         sys.path.append(components + '{packages}' % sys.version_info[:2]); \
          from ipykernel.kernelapp import launch_new_instance; launch_new_instance()"
     );
     let kernel = json!({
         // Jupyter would replace a first word of `python3` by its own.
-        "argv": ["env", "python3", "-c", launch, "-f", "{connection_file}"],
+        "argv": ["env", "python3", "-c", launch, "{prefix}", "-f", "{connection_file}"],
         "display_name": "Python 3",
         "language": "python",
     });

@@ -3,12 +3,13 @@
 //! One that needs approval is not kept waiting, as an upload's bytes or a read's answer have
 //! nowhere to stay. Its caller repeats it, which joins the request and runs once it is approved.
 
-use std::time::Duration;
+use std::{any::Any, time::Duration};
 
 use belljar_policy::FileEffect;
 use belljar_protocol::{
-    AnyOperation, Code, Error, Reply, Result, Shape, Touch,
+    AnyOperation, Code, Error, Reply, Result, Shape, Touch, WORKSPACE,
     approval::About,
+    convert::ConvertToMarkdown,
     file::{FileError, FileErrorType},
     guard::{Ending, LONGEST_JOIN, Pass, ResolveLinks},
     verdict::Judgement,
@@ -32,6 +33,23 @@ pub(super) struct Stop {
 }
 
 impl Guard {
+    /// Only a conversion takes a relative path. It starts at the workspace, which `host` moves.
+    pub(super) fn place(
+        &self,
+        operation: &AnyOperation,
+        touched: Vec<(Touch, String)>,
+    ) -> Vec<(Touch, String)> {
+        let parameters: &dyn Any = &*operation.parameters;
+        let uri = parameters.downcast_ref::<ConvertToMarkdown>().map(|call| call.uri.trim());
+        let placed = |(touch, path): (Touch, String)| match uri {
+            Some(uri) if path == format!("{WORKSPACE}/{uri}") => {
+                (touch, format!("{}/{uri}", self.workspace()))
+            }
+            _ => (touch, path),
+        };
+        touched.into_iter().map(placed).collect()
+    }
+
     /// Puts what the paths lead to ahead of them, where it differs and the policy could mind.
     pub(super) async fn follow_links(
         &self,

@@ -134,7 +134,7 @@ impl Guard {
                 None => self.admit_tool_call(call(), tool).await,
             },
             Subject::Files(touched) => {
-                let touched = self.follow_links(guest, touched).await?;
+                let touched = self.follow_links(guest, self.place(operation, touched)).await?;
                 self.admit_file_call(operation, call(), touched).await
             }
         }

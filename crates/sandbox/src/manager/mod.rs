@@ -15,6 +15,7 @@ use std::{
 
 use belljar_protocol::{
     AnyOperation, Code, Error, Operation, Reply, Result,
+    approval::AnswerApproval,
     control::ShutdownReport,
     event::Detail,
     lock, random_id,
@@ -201,6 +202,7 @@ impl Manager {
         if let Some(machine) = self.machine_of(id)? {
             return machine.resume(id).await;
         }
+        self.require_offered(id)?;
         self.reach(id).await?;
         self.inspect(id)
     }
@@ -268,6 +270,10 @@ impl Manager {
             self.permit_operation(id, &operation)?;
             if let Some(machine) = self.machine_of(id)? {
                 return machine.open(id, operation, input).await;
+            }
+            // The console still answers the requests of `belljar run --runtime host`.
+            if operation.info.name != AnswerApproval::INFO.name {
+                self.require_offered(id)?;
             }
             match self.reach(id).await? {
                 Reached::Here(lease) => door::pass(self.visit(lease), operation, input).await,

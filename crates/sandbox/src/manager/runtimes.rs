@@ -21,6 +21,8 @@ use crate::{
 /// In a project's folder in the state: the runtime and image of its last run, unless that was
 /// on `native`.
 const LAST_USED: &str = "runtime.json";
+const NOT_OFFERED: &str = "host has no isolation, so a server offers it only if its settings have \
+    [runtimes.host] with kind = \"host\", or make it the default";
 
 impl Manager {
     /// Those that may be chosen, the default first.
@@ -116,9 +118,7 @@ impl Manager {
         let name = spec.runtime.get_or_insert_with(|| defaults.runtime.clone());
         let driver = self.driver_named(name)?;
         if !self.offers(name, driver.kind()) {
-            let cause = "host has no isolation, so a server offers it only if its settings have \
-                         [runtimes.host] with kind = \"host\", or make it the default";
-            return Err(Error::invalid("runtime", cause));
+            return Err(Error::invalid("runtime", NOT_OFFERED));
         }
         let usual = defaults.image.clone().filter(|_| driver.has(Capability::Image));
         spec.image = spec.image.take().or(usual).filter(|image| !image.is_empty());
@@ -126,6 +126,20 @@ impl Manager {
             self.require(spec, Capability::Drafts, "template")?;
         }
         if spec.draft { self.require(spec, Capability::Drafts, "draft") } else { Ok(()) }
+    }
+
+    /// A server's callers get no `host` by way of a sandbox that a command or an earlier server made.
+    pub(super) fn require_offered(&self, id: &str) -> Result<()> {
+        if self.runs(id) || !self.settings().serves {
+            return Ok(());
+        }
+        let spec = self.record(id)?.spec;
+        match self.driver(&spec) {
+            Ok(driver) if !self.offers(runtime_of(&spec), driver.kind()) => {
+                Err(Error::refused(format_args!("sandbox {id} is out of reach: {NOT_OFFERED}")))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn offers(&self, name: &str, kind: RuntimeKind) -> bool {

@@ -79,6 +79,11 @@ impl Driver for Host {
         for (name, value) in toolchain_variables(launch) {
             config.env.entry(name).or_insert(value);
         }
+        for (name, value) in launch.agent.iter().flat_map(|agent| &agent.env) {
+            if config.env.get(name) == Some(value) {
+                config.env.insert(name.clone(), at_own_home(value, launch.places));
+            }
+        }
         let greeted = native::record_guest(launch.folder, warden).map_err(unavailable);
         let greet = |()| Handle::current().block_on(contained::greet(&mut stream, &config));
         if let Err(error) = greeted.and_then(greet) {
@@ -95,9 +100,9 @@ fn check(launch: &Launch<'_>) -> Result<()> {
     let (field, cause) = if !launch.resolved.writable_workspace {
         ("policy", "cannot make the workspace read-only".into())
     } else if !launch.resolved.network.publish.is_empty() {
-        ("publish", "needs none, as its ports are the machine's".into())
+        ("publish", "cannot publish: its ports are on the machine's loopback as they are".into())
     } else if has_component && launch.components != Path::new(COMPONENTS) {
-        ("agent", format!("runs it only if BELLJAR_COMPONENTS is {COMPONENTS}"))
+        ("agent", format!("runs it only from {COMPONENTS}; set BELLJAR_COMPONENTS={COMPONENTS}"))
     } else {
         return Ok(());
     };
@@ -136,8 +141,16 @@ fn spawn(executable: &OwnedFd, places: &Places) -> io::Result<(Pid, UnixStream)>
 /// Version managers look under `$HOME`, which is not the user's.
 fn toolchain_variables(launch: &Launch<'_>) -> impl Iterator<Item = (String, String)> {
     let moved = |(name, value): (String, String)| match value == format!("{HOME}/.local") {
-        true => (name, format!("{}/.local", launch.places.home)),
+        true => (name, at_own_home(&value, launch.places)),
         false => (name, value),
     };
     Toolchains::of(launch).env.into_iter().map(moved)
+}
+
+/// The usual home of a sandbox is missing here, or is somebody's.
+fn at_own_home(value: &str, places: &Places) -> String {
+    match value.strip_prefix(HOME).filter(|rest| rest.starts_with('/')) {
+        Some(rest) => format!("{}{rest}", places.home),
+        None => value.into(),
+    }
 }

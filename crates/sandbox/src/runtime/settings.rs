@@ -15,6 +15,16 @@ pub enum RuntimeSettings {
 }
 
 impl RuntimeSettings {
+    /// Sandboxes know their runtime by name, so no setting may take the isolation of those that exist.
+    pub fn check_name(&self, name: &str) -> Result<(), String> {
+        match (name == "host") == matches!(self, Self::Host {}) {
+            true => Ok(()),
+            false => {
+                Err(format!("runtimes.{name}: the name host and kind = \"host\" go only together"))
+            }
+        }
+    }
+
     /// Those that need no settings. A table of the same name replaces one.
     pub(super) fn built_in() -> Vec<(String, Self)> {
         vec![
