@@ -61,6 +61,8 @@ fn main() -> ExitCode {
     if let Some(code) = sudo::main() {
         return code;
     }
+    // Before Linux 6.4 rustix reads this from /proc, which an undumpable process may not do.
+    std::hint::black_box(rustix::param::page_size());
     match std::env::args().nth(1).as_deref() {
         Some("contained") => return contained::main(),
         Some("warden") => {
