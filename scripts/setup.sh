@@ -89,6 +89,22 @@ need_rust() {
     export RUSTUP_TOOLCHAIN=$version
 }
 
+# An npm from elsewhere, such as nvm, is used as it is.
+need_npm() {
+    command -v npm >/dev/null || need_packages npm
+}
+
+# need_conda_program NAME VERSION: for what Debian lacks. Puts it on PATH.
+need_conda_program() {
+    local folder=$CARGO_TARGET_DIR/bench/conda/$1-$2
+    if [ ! -x "$folder/bin/$1" ]; then
+        command -v "$1" >/dev/null && return
+        command -v micromamba >/dev/null || { echo "Install $1, or micromamba." >&2; return 1; }
+        micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$1=$2" >&2
+    fi
+    export PATH=$PATH:$folder/bin
+}
+
 need_rust_linters() {
     { cargo fmt --version && cargo clippy --version; } &>/dev/null ||
         rustup component add rustfmt clippy

@@ -84,6 +84,12 @@ export function App() {
             Reconnecting. What you see may be out of date.
           </p>
         )}
+        {server.value?.keyless && (
+          <p class="offline">
+            <span class="dot warn" />
+            Keyless: whoever reaches this port can use the default sandbox.
+          </p>
+        )}
         {server.value ? (
           <Guarded key={isWorkspace ? id : first} Screen={isWorkspace ? Workspace : Screen} />
         ) : trouble.value ? (

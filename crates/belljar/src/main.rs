@@ -11,10 +11,12 @@ mod progress;
 mod prompt;
 mod streams;
 mod terminal;
+mod variables;
 
-use std::{env, io, process::ExitCode, sync::OnceLock};
+use std::{io, process::ExitCode, sync::OnceLock};
 
 use anyhow::Result;
+use belljar_linux::cgroup::Cgroup;
 use belljar_sandbox::{GuestExecutable, Home, Manager, Settings};
 use clap::{CommandFactory, Parser, Subcommand};
 use commands::{
@@ -124,6 +126,10 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
+    // These last, so the wait for systemd is worth it. `run` waits only for a limit that is asked for.
+    if matches!(command, Command::Agent(_) | Command::Acp(_) | Command::Mcp(_)) {
+        Cgroup::claim();
+    }
     match command {
         Command::Own(_) => own::detach(),
         // While the state is opened. If it fails, so does the start, which reports it.
@@ -241,12 +247,12 @@ fn manager_with(adjust: impl FnOnce(&mut Settings)) -> Result<Manager> {
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     let home = Home::locate()?;
     let mut settings = Settings::load(&home)?;
+    variables::apply(&mut settings)?;
     adjust(&mut settings);
+    variables::show_folders(&mut settings)?;
     let manager = Manager::new(home, settings, &GUEST, belljar_tools::operations_of)?;
-    let given = ["BELLJAR_API_KEY", "SANDBOX_API_KEY"].map(|name| env::var(name).ok());
-    for key in
-        given.into_iter().chain([belljar_server::stored_key(manager.home().state())]).flatten()
-    {
+    let stored = belljar_server::stored_key(manager.home().state());
+    for key in variables::api_keys()?.into_iter().chain(stored) {
         manager.register_secret(key.trim());
     }
     Ok(MANAGER.get_or_init(|| manager).clone())

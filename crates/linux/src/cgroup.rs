@@ -9,7 +9,7 @@ use std::{
 use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, Step, mount_table::Mounted};
+use crate::{Result, Step, mount_table, scope};
 
 /// On v2 a group that limits its children holds no process, so owners move into this child.
 const OWNER_GROUP: &str = "belljar-owner";
@@ -24,8 +24,22 @@ pub struct Cgroup {
 }
 
 impl Cgroup {
+    /// As [`Self::delegated`], but asks systemd if there is none, which takes milliseconds.
+    pub fn claim() -> Self {
+        let present = Self::delegated();
+        if present.memory.is_none() && scope::enter() { Self::delegated() } else { present }
+    }
+
     /// The group below which this process may make others. Empty if none is delegated to it.
-    pub fn delegated(mounts: &[Mounted]) -> Self {
+    pub fn delegated() -> Self {
+        let mounts = mount_table::read().unwrap_or_default();
+        // An ordinary user's workload owns its group's files, and can mount them. Only this option
+        // keeps it from raising its own limits.
+        let holds = |mount: &&mount_table::Mounted| {
+            mount.filesystem != "cgroup2"
+                || mount.options.split(',').any(|option| option == "nsdelegate")
+                || rustix::process::geteuid().is_root()
+        };
         let memberships = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         let own = |filesystem: &str, controller: &str| {
             let names = |list: &str| list.split(',').any(|name| name == controller);
@@ -36,6 +50,7 @@ impl Cgroup {
             mounts
                 .iter()
                 .filter(|mount| mount.filesystem == filesystem)
+                .filter(holds)
                 .filter(|mount| controller.is_empty() || names(&mount.options))
                 .filter_map(|mount| Some(mount.point.join(path.strip_prefix(&mount.root).ok()?)))
                 .find(|folder| access(folder, Access::WRITE_OK).is_ok())
@@ -62,6 +77,10 @@ impl Cgroup {
             fs::create_dir(folder).step(|| format!("make the cgroup {}", folder.display()))?;
         }
         if let Some(folder) = &self.memory {
+            if self.unified {
+                // Groups that the workload made would keep this one from being removed.
+                set(folder, "cgroup.max.descendants", 0)?;
+            }
             let (limit, swap, swap_value) = match self.unified {
                 true => ("memory.max", "memory.swap.max", 0),
                 false => ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", memory),

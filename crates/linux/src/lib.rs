@@ -15,6 +15,7 @@ pub mod mappings;
 pub mod mount_table;
 pub mod network;
 pub mod open;
+mod scope;
 pub mod sealed;
 pub mod seccomp;
 pub mod signals;

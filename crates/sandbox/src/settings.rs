@@ -55,6 +55,7 @@ pub struct SandboxSettings {
     pub network: Option<Network>,
     pub upstream_proxy: Option<String>,
     pub no_proxy: Vec<String>,
+    pub proxy_only: Vec<String>,
     pub shell: String,
     pub idle_timeout: Span,
     pub max_sessions: usize,
@@ -73,6 +74,7 @@ pub struct SandboxSettings {
 pub struct ServerSettings {
     pub listen: SocketAddr,
     pub projects: Option<PathBuf>,
+    pub keyless: bool,
     pub allowed_hosts: Vec<String>,
     pub allowed_origins: Vec<String>,
     pub tls_certificate: Option<PathBuf>,
@@ -249,6 +251,7 @@ impl Default for SandboxSettings {
             network: None,
             upstream_proxy: None,
             no_proxy: Vec::new(),
+            proxy_only: Vec::new(),
             shell: "bash".into(),
             idle_timeout: Span(Duration::from_mins(30)),
             max_sessions: 128,
@@ -269,6 +272,7 @@ impl Default for ServerSettings {
         Self {
             listen: (Ipv4Addr::LOCALHOST, 8080).into(),
             projects: None,
+            keyless: false,
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
             tls_certificate: None,

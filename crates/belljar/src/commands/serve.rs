@@ -1,19 +1,18 @@
 //! `belljar serve`.
 
 use std::{
-    env::{self, VarError},
     io::{self, Write},
     net::{Ipv4Addr, SocketAddr, ToSocketAddrs},
     path::PathBuf,
 };
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use belljar_protocol::runtime::Capability;
 use belljar_sandbox::{Manager, Settings};
 use belljar_server::{ConsoleFiles, KeySource, Options, Server};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::terminal::tell;
+use crate::{terminal::tell, variables};
 
 static CONSOLE: ConsoleFiles = include!(concat!(env!("OUT_DIR"), "/console.rs"));
 
@@ -54,20 +53,22 @@ pub async fn run(manager: Manager, args: Args) -> Result<()> {
     // Listened for before the URL is out, so that a signal which follows it at once is graceful.
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let workspace = if args.workspace.is_some() { args.workspace } else { variables::workspace()? };
+    let keyless = manager.settings().server.keyless;
     let options = Options {
         listen: args.listen,
         peers: args.peers,
-        workspace: args.workspace.map(std::path::absolute).transpose()?,
+        workspace: workspace.map(std::path::absolute).transpose()?,
         projects: args.projects,
-        api_key: variable("BELLJAR_API_KEY")?.or(variable("SANDBOX_API_KEY")?),
-        jwt_public_key: variable("JWT_PUBLIC_KEY")?,
+        api_key: variables::api_keys()?.into_iter().next(),
+        jwt_public_key: variables::get("JWT_PUBLIC_KEY")?,
         console: CONSOLE,
     };
     let runtimes = manager.runtimes();
     let server = Server::start(manager, options).await?;
 
     let url = server.url();
-    for warning in &server.warnings {
+    for warning in server.warnings.iter().chain(&variables::warnings()?) {
         tell(format_args!("{warning}"));
     }
     // The default one has spoken for itself.
@@ -83,6 +84,9 @@ pub async fn run(manager: Manager, args: Args) -> Result<()> {
         tell(format_args!(
             "paired machines are served at {address}; `belljar remote invite` adds one"
         ));
+    }
+    if keyless {
+        tell(format_args!("KEYLESS: whoever reaches this port can use the default sandbox"));
     }
     match &server.key {
         KeySource::Given => {}
@@ -105,15 +109,6 @@ pub async fn run(manager: Manager, args: Args) -> Result<()> {
     };
     server.run(end).await;
     Ok(())
-}
-
-/// An empty variable counts as unset, as container tools pass those on.
-fn variable(name: &'static str) -> Result<Option<String>> {
-    match env::var(name) {
-        Ok(value) => Ok(Some(value).filter(|value| !value.is_empty())),
-        Err(VarError::NotPresent) => Ok(None),
-        Err(VarError::NotUnicode(_)) => bail!("{name} is not UTF-8"),
-    }
 }
 
 fn address(text: &str) -> Result<SocketAddr, String> {

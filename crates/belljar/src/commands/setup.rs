@@ -14,8 +14,11 @@ pub struct Args {
     /// What to install [default: the usual ones]
     #[arg(value_name = "COMPONENT", value_parser = names())]
     components: Vec<String>,
+    /// Install every component
+    #[arg(long, conflicts_with = "components")]
+    all: bool,
     /// Only show what there is, and what is installed
-    #[arg(long, conflicts_with_all = ["components", "reinstall"])]
+    #[arg(long, conflicts_with_all = ["components", "all", "reinstall"])]
     list: bool,
     /// Install anew what is already there
     #[arg(long)]
@@ -31,7 +34,9 @@ pub fn run(home: &Home, args: &Args) -> Result<()> {
         return list(home);
     }
     let chosen: Vec<_> = match args.components.is_empty() {
-        true => COMPONENTS.iter().copied().filter(|component| component.usual).collect(),
+        true => {
+            COMPONENTS.iter().copied().filter(|component| component.usual || args.all).collect()
+        }
         false => args.components.iter().filter_map(|name| Component::named(name)).collect(),
     };
     // One that cannot be had must not keep the others back.

@@ -57,6 +57,11 @@ impl Manager {
         }
         findings.push(network::examine(self.settings()));
         findings.push(crate::components::examine(self.home()));
+        findings.extend(self.settings().server.keyless.then(|| {
+            let detail = "KEYLESS: whoever reaches the server's port can use the default sandbox";
+            let remedy = "unset BELLJAR_KEYLESS and server.keyless once your clients send the key";
+            Finding::lacking("API key", crate::Check::Limited, detail, remedy)
+        }));
         findings
     }
 

@@ -106,6 +106,8 @@ pub struct HostProxies {
     plain: Named,
     other: Named,
     bypass: Vec<Bypass>,
+    /// If there are any, all else goes direct.
+    only: Vec<Bypass>,
 }
 
 impl HostProxies {
@@ -133,17 +135,23 @@ impl HostProxies {
             plain: named("HTTP_PROXY"),
             other: named("HTTPS_PROXY"),
             bypass: entries.filter_map(Bypass::parse).collect(),
+            only: settings.proxy_only.iter().filter_map(|entry| Bypass::parse(entry)).collect(),
         }
     }
 
     pub fn for_destination(&self, to: &Endpoint) -> Option<&Result<Proxy, String>> {
         let proxy = if to.port == 80 { &self.plain } else { &self.other };
-        proxy.as_ref().filter(|_| !self.bypass.iter().any(|it| it.matches(&to.host, Some(to.port))))
+        proxy.as_ref().filter(|_| self.carries(&to.host, Some(to.port)))
+    }
+
+    fn carries(&self, host: &str, port: Option<u16>) -> bool {
+        let lists = |entries: &[Bypass]| entries.iter().any(|entry| entry.matches(host, port));
+        !lists(&self.bypass) && (self.only.is_empty() || lists(&self.only))
     }
 
     /// Whether connections to some port of `name` go through a proxy.
     pub fn may_carry(&self, name: &str) -> bool {
-        self.named().next().is_some() && !self.bypass.iter().any(|entry| entry.matches(name, None))
+        self.named().next().is_some() && self.carries(name, None)
     }
 
     pub fn named(&self) -> impl Iterator<Item = &Result<Proxy, String>> {

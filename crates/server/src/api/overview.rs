@@ -36,6 +36,8 @@ pub fn add_routes(endpoints: &mut Endpoints) {
 struct ServerInfo {
     version: &'static str,
     default_sandbox: String,
+    /// Whether that can be used without a key.
+    keyless: bool,
     default_policy: PolicyChoice,
     /// The folder under which callers may mount.
     projects: Option<String>,
@@ -77,6 +79,7 @@ async fn describe(State(app): app::State, Admin { manager, .. }: Admin) -> Json<
     Json(ServerInfo {
         version: env!("CARGO_PKG_VERSION"),
         default_sandbox: app.default_sandbox.clone(),
+        keyless: manager.settings().server.keyless,
         default_policy: default_policy(manager.settings()),
         projects: app.projects.folder().map(|folder| folder.display().to_string()),
         agents: Agent::names(manager.settings()),

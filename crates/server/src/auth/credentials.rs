@@ -122,7 +122,7 @@ impl Caller {
     }
 }
 
-fn unrestricted(name: String) -> Caller {
+pub(super) fn unrestricted(name: String) -> Caller {
     Caller {
         name,
         sandbox: None,

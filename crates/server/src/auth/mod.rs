@@ -4,6 +4,7 @@
 mod credentials;
 mod jwt;
 mod key_file;
+mod keyless;
 mod link_code;
 mod rates;
 mod recognition;
@@ -182,8 +183,8 @@ impl FromRequestParts<Arc<App>> for Target {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Answer<Self> {
-        let caller = Caller::from_request_parts(parts, app).await?;
         let named = PathValues::from_request_parts(parts, app).await?.take("sandbox");
+        let caller = app.caller_of(named.as_deref(), &parts.headers, &parts.uri)?;
         Ok(Self::new(app, caller, named).await?)
     }
 }

@@ -6,7 +6,6 @@ use http::{HeaderMap, Uri};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Caller;
 use crate::{
     app,
     endpoint::{Endpoint, Endpoints},
@@ -44,10 +43,13 @@ struct Checked {
 
 async fn ticket(
     State(app): app::State,
-    caller: Caller,
     mut path: PathValues,
+    headers: HeaderMap,
+    uri: Uri,
 ) -> Answer<Json<Ticket>> {
-    let ticket = caller.ticket(&app, path.take("sandbox").as_deref())?;
+    let sandbox = path.take("sandbox");
+    let caller = app.caller_of(sandbox.as_deref(), &headers, &uri)?;
+    let ticket = caller.ticket(&app, sandbox.as_deref())?;
     Ok(Json(Ticket { ticket, expires_in: app.credentials.tickets.lifetime.as_secs() }))
 }
 

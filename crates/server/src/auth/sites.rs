@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use belljar_protocol::{Code, Error, Result};
 use http::{
     HeaderMap, HeaderValue, Uri,
-    header::{HOST, ORIGIN},
+    header::{ACCEPT_LANGUAGE, HOST, ORIGIN, USER_AGENT},
     uri::Authority,
 };
 use tower_http::cors::{AllowHeaders, AllowMethods, CorsLayer, ExposeHeaders};
@@ -44,6 +44,24 @@ impl Sites {
                 Err(unlisted("origin", origin, "allowed_origins"))
             }
             _ => Ok(()),
+        }
+    }
+
+    /// Whether a page that is neither the server's nor listed could have had a browser send this.
+    /// A link or an image makes a request with no `Origin`.
+    pub fn may_be_from_another_site(&self, headers: &HeaderMap) -> bool {
+        let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        match (headers.get(ORIGIN), headers.get("sec-fetch-site")) {
+            (Some(origin), _) if self.origins.contains(origin) => false,
+            (_, Some(site)) => site != "same-origin" && site != "none",
+            (Some(origin), None) => !host.is_some_and(|host| same_origin(origin, &host)),
+            // Browsers say where a request is from only to secure and local addresses.
+            (None, None) => {
+                headers.contains_key(ACCEPT_LANGUAGE)
+                    && headers
+                        .get(USER_AGENT)
+                        .is_some_and(|it| it.as_bytes().starts_with(b"Mozilla/"))
+            }
         }
     }
 

@@ -59,7 +59,7 @@ pub async fn by_path(app: &App, request: Request) -> Response {
 async fn serve(app: &App, request: Request, for_a_person: bool) -> Result<Response> {
     let uri = request.uri().clone();
     let (sandbox, course) = read(uri.path(), request.headers())?;
-    let caller = app.credentials.admit(app.manager.store(), request.headers(), &uri);
+    let caller = app.caller_of(sandbox, request.headers(), &uri);
     if !for_a_person {
         let target = Target::new(app, caller?, sandbox.map(str::to_owned)).await?;
         return forward(app, target, course, request).await;

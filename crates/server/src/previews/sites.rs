@@ -71,7 +71,7 @@ pub async fn serve(app: &App, site: Site, request: Request) -> Result<Response> 
     let visitor = cookies::ours(headers)
         .filter(|_| is_own)
         .find_map(|value| app.holder(&format!("visit {site}"), value));
-    let identify = || app.credentials.admit(app.manager.store(), headers, &uri);
+    let identify = || app.caller_of(Some(&site.sandbox), headers, &uri);
     let caller = match visitor.map_or_else(identify, Ok) {
         Ok(caller) => caller,
         Err(error) if error.code != Code::Unauthorized => return Err(error),

@@ -18,6 +18,11 @@ const OLDEST_KERNEL_FOR_ROOT: (u32, u32) = (5, 19);
 const NAMESPACE_SWITCHES: &[(&str, &str, &str)] =
     &[("user.max_user_namespaces", "0", "15000"), ("kernel.unprivileged_userns_clone", "0", "1")];
 
+const APPARMOR_PROFILE: &str = include_str!("../../../../../packaging/belljar.apparmor");
+const CONTAINER_REMEDY: &str = "in a container, add --security-opt seccomp=unconfined \
+    --security-opt systempaths=unconfined --security-opt apparmor=unconfined; or, to make the \
+    container the only boundary, choose the runtime `host` with BELLJAR_RUNTIME=host";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Check {
     Good,
@@ -52,12 +57,12 @@ impl Finding {
 
 impl Native {
     pub(super) fn findings(&self, home: &Home, protected: &Protected) -> Vec<Finding> {
-        let cgroup = self.cgroup();
+        let cgroup = self.claim_cgroup();
         let controller = |topic, present: bool, without: &str| match (present, cgroup.unified) {
             (true, unified) => {
                 Finding::good(topic, if unified { "cgroup v2" } else { "cgroup v1" })
             }
-            (false, _) => Finding::lacking(topic, Check::Limited, without, limits::CGROUP_REMEDY),
+            (false, _) => Finding::lacking(topic, Check::Limited, without, limits::remedy(cgroup)),
         };
         let toolchains = Toolchains::find(&Host::this(), protected, None, &[]);
         let shown: Vec<_> =
@@ -119,14 +124,22 @@ fn user_namespaces() -> Finding {
         && profile.trim() == "unconfined"
         && super::host_id().is_none()
     {
-        let program = std::env::current_exe().unwrap_or_default();
+        let profile = apparmor_profile().replace('\'', r"'\''");
         let remedy = format!(
-            "echo 'abi <abi/4.0>, profile belljar {program:?} flags=(unconfined) {{ userns, }}' | \
-             sudo tee /etc/apparmor.d/belljar && sudo apparmor_parser -r /etc/apparmor.d/belljar"
+            "echo '{profile}' | sudo tee /etc/apparmor.d/belljar && \
+             sudo apparmor_parser -r /etc/apparmor.d/belljar"
         );
         return Finding::lacking(TOPIC, Check::Bad, "AppArmor restricts them", remedy);
     }
     Finding::good(TOPIC, "no setting forbids them")
+}
+
+/// For this executable, on one line.
+fn apparmor_profile() -> String {
+    let rules = APPARMOR_PROFILE.lines().filter(|line| !line.starts_with('#'));
+    let words: Vec<_> = rules.flat_map(str::split_whitespace).collect();
+    let program = std::env::current_exe().unwrap_or_default();
+    words.join(" ").replace("/usr/bin/belljar", &program.to_string_lossy())
 }
 
 const STATE_REMEDY: &str =
@@ -159,12 +172,14 @@ pub fn with_remedy(mut error: Error) -> Error {
     let says = |words: &str| error.message.contains(words);
     let remedy = if says("namespace") {
         user_namespaces().remedy.unwrap_or_else(|| {
-            "user namespaces must be allowed, and their number not used up; in Docker, add --security-opt \
-             seccomp=unconfined --security-opt apparmor=unconfined"
-                .into()
+            format!(
+                "user namespaces must be allowed, and their number not used up; {CONTAINER_REMEDY}"
+            )
         })
     } else if says("mount /proc") {
-        "the host's /proc must be in full view; in Docker, add --security-opt systempaths=unconfined".into()
+        format!(
+            "the kernel makes no new /proc while parts of this one are covered; {CONTAINER_REMEDY}"
+        )
     } else if says("copy-on-write") {
         STATE_REMEDY.into()
     } else if says("map the owner") {

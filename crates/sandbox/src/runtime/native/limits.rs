@@ -8,8 +8,11 @@ use belljar_protocol::{ByteSize, Error, Result, sandbox::Limits};
 use crate::budget::memory_figure;
 
 const DEFAULT_PROCESSES: u64 = 4096;
-pub const CGROUP_REMEDY: &str =
-    "start Belljar in a cgroup of its own: systemd-run --user --scope -p Delegate=yes belljar ...";
+const CGROUP_REMEDY: &str = "start Belljar from a login where `systemd-run --user --scope true` works (Debian's package is \
+     dbus-user-session), or as a service with Delegate=yes; in a container, limit the container";
+/// Before version 252, systemd gives users only the controllers for memory and processes.
+const CPU_REMEDY: &str =
+    "add Delegate=cpu under [Service] with `sudo systemctl edit user@.service`, and log in anew";
 
 static MACHINE_MEMORY: LazyLock<u64> =
     LazyLock::new(|| memory_figure("MemTotal:").unwrap_or(8 << 30));
@@ -91,16 +94,20 @@ pub fn check_enforceable(asked: &Limits, cgroup: &Cgroup) -> Result<()> {
     } else {
         return Ok(());
     };
-    let cause =
-        format!("it cannot be enforced, as no cgroup is delegated to this user; {CGROUP_REMEDY}");
+    let remedy = remedy(cgroup);
+    let cause = format!("it cannot be enforced, as no cgroup for it is delegated; {remedy}");
     Err(Error::invalid(format!("limits.{lacking}"), cause))
+}
+
+pub fn remedy(cgroup: &Cgroup) -> &'static str {
+    if cgroup.unified { CPU_REMEDY } else { CGROUP_REMEDY }
 }
 
 /// How the defaults are weaker on this machine, if they are.
 pub fn shortfall(cgroup: &Cgroup) -> Option<String> {
     cgroup.memory.is_none().then(|| {
-        "no cgroup is delegated to this user, so rlimits apply: the memory limit holds for each \
-         process, not for their sum (see `belljar doctor`)"
+        "this sandbox has no cgroup, so rlimits apply: the memory limit holds for each process, not \
+         for their sum. `--memory` asks systemd for one; see `belljar doctor`"
             .into()
     })
 }

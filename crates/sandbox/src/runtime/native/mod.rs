@@ -37,21 +37,32 @@ const DRAFT_GIT: &str = "[core]\n\tcheckStat = minimal\n\ttrustctime = false\n";
 pub struct Native {
     guest: &'static GuestExecutable,
     cgroup: OnceLock<Cgroup>,
+    /// Takes its place, once systemd has been asked.
+    claimed_cgroup: OnceLock<Cgroup>,
     /// For sandboxes without a project.
     git_settings: OnceLock<String>,
 }
 
 impl Native {
     pub fn new(guest: &'static GuestExecutable) -> Self {
-        Self { guest, cgroup: OnceLock::new(), git_settings: OnceLock::new() }
+        Self {
+            guest,
+            cgroup: OnceLock::new(),
+            claimed_cgroup: OnceLock::new(),
+            git_settings: OnceLock::new(),
+        }
     }
 
     pub fn measures_memory(&self) -> bool {
-        self.cgroup().memory.is_some()
+        self.claim_cgroup().memory.is_some()
     }
 
     fn cgroup(&self) -> &Cgroup {
-        self.cgroup.get_or_init(|| Cgroup::delegated(&mount_table::read().unwrap_or_default()))
+        self.claimed_cgroup.get().unwrap_or_else(|| self.cgroup.get_or_init(Cgroup::delegated))
+    }
+
+    fn claim_cgroup(&self) -> &Cgroup {
+        self.claimed_cgroup.get_or_init(Cgroup::claim)
     }
 }
 
@@ -90,6 +101,9 @@ impl Driver for Native {
         let resolved = launch.resolved;
         if let Finding { detail, remedy: Some(remedy), .. } = diagnosis::kernel() {
             return Err(Error::unavailable(format_args!("{detail}; {remedy}")));
+        }
+        if launch.resumable || resolved.limits.memory.is_some() || resolved.limits.cpus.is_some() {
+            self.claim_cgroup();
         }
         limits::check_enforceable(&resolved.limits, self.cgroup())?;
         let limits = InForce::new(resolved.limits);
