@@ -95,7 +95,7 @@ pub fn check_enforceable(asked: &Limits, cgroup: &Cgroup) -> Result<()> {
         return Ok(());
     };
     let remedy = remedy(cgroup);
-    let cause = format!("it cannot be enforced, as no cgroup for it is delegated; {remedy}");
+    let cause = format!("it cannot be enforced, as no cgroup is delegated for it; {remedy}");
     Err(Error::invalid(format!("limits.{lacking}"), cause))
 }
 
