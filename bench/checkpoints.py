@@ -16,7 +16,7 @@ BYTES = 500_000_000
 SOURCES = ["/usr/include", "/usr/lib/python3", "/usr/share", "/usr/lib"]
 
 
-def copy_real_files(tree: Path) -> None:
+def copy_real_files(tree: Path, wanted: int = FILES) -> None:
     """The system's own headers, sources and documents, without the few huge files."""
     files = size = 0
     for source in SOURCES:
@@ -30,9 +30,9 @@ def copy_real_files(tree: Path) -> None:
                     target.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copyfile(path, target)
                     files, size = files + 1, size + length
-                if files == FILES:
+                if files == wanted:
                     return
-    expect(files, FILES)
+    expect(files, wanted)
 
 
 class Git:

@@ -78,12 +78,12 @@ class Server(ABC):
         env: Mapping[str, str],
         headers: Mapping[str, str],
     ) -> None:
-        self.folder = stage.folder()
+        self.folder, self.env = stage.folder(), {**stage.environment(), **env}
         log = stage.folder() / "log"
         with log.open("wb") as output:
             self.process = subprocess.Popen(
                 argv,
-                env={**stage.environment(), **env},
+                env=self.env,
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=output,

@@ -59,5 +59,18 @@ def sized(work: str, sizes: Mapping[str, float], at_most: int) -> Result:
     return Result(work, f"{ours / MIB:.2f} MiB", theirs, ratio, target, ours <= at_most)
 
 
+def grown(work: str, usual: Mapping[str, float], large: Mapping[str, float]) -> Result:
+    """Ten times the input may take 15 times as long. The ratio is to the bare work, when large."""
+
+    def both(name: str) -> str:
+        return f"{usual[name] * 1000:.1f}, {large[name] * 1000:.1f} ms"
+
+    theirs = ratio = "-"
+    if "bare" in large:
+        theirs, ratio = f"{both('bare')} bare", f"{large['ours'] / large['bare']:.2f}x"
+    met = large["ours"] <= 15 * usual["ours"]
+    return Result(work, both("ours"), theirs, ratio, "grows <= 15x", met)
+
+
 def _milliseconds(seconds: float) -> str:
     return f"{seconds * 1000:.{2 if seconds < 0.1 else 0}f} ms"

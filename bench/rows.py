@@ -25,6 +25,7 @@ from .policy import CASES, judges
 from .previews import compare as compare_previews
 from .runtimes import compare_containers, compare_images
 from .scale import compare as compare_scale
+from .sweep import compare as compare_sizes
 
 Row = Callable[[Stage], Iterator[Result]]
 ROWS: dict[str, Row] = {}
@@ -324,3 +325,8 @@ def browser_snapshots(stage: Stage) -> Iterator[Result]:
 @row
 def console(stage: Stage) -> Iterator[Result]:
     return measure_console(stage)
+
+
+@row
+def sweep(stage: Stage) -> Iterator[Result]:
+    return compare_sizes(stage)

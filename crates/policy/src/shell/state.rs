@@ -14,7 +14,7 @@ pub struct State {
     /// What `popd` returns to.
     pub pushed: Vec<Rc<str>>,
     /// What the command itself has set. An ordinary variable is an array of one.
-    pub variables: Rc<BTreeMap<String, Rc<[String]>>>,
+    pub variables: Rc<BTreeMap<Rc<str>, Rc<[String]>>>,
     /// `$0`, `$1`..., when known.
     pub parameters: Option<Rc<[String]>>,
     /// It has passed `exit` or `return`.
@@ -39,8 +39,11 @@ impl State {
             self.parameters = None;
         }
         let own = Rc::clone(&self.variables);
-        for name in own.keys().chain(other.variables.keys()) {
-            let values = [own.get(name), other.variables.get(name)];
+        // Both are in order, so one pass pairs them.
+        let (mut ours, mut theirs) = (own.iter().peekable(), other.variables.iter().peekable());
+        while let Some(name) = ours.peek().into_iter().chain(theirs.peek()).map(|it| it.0).min() {
+            let values = [&mut ours, &mut theirs]
+                .map(|side| side.next_if(|it| it.0 == name).map(|(_, values)| values));
             if values[0] != values[1] {
                 let sources = values.into_iter().flatten().flat_map(|values| values.iter());
                 self.set(name, vec![derived(sources.map(String::as_str))]);
