@@ -176,7 +176,8 @@ fn large_ordinary_commands_are_allowed() {
     let policy = Policy::profile(Profile::Dev);
     let heredoc = format!("cat > big.txt <<'E'\n{}E", "it's $(not) `run`\n".repeat(100_000));
     assert_eq!(policy.judge_text(&Scope::default(), &heredoc).verdict, Verdict::Allow);
-    let lines: Vec<_> = (0..1000).map(|n| format!("a{n}=$(({n} * 2)); [ $a{n} = 0 ] && echo {n}")).collect();
+    let lines: Vec<_> =
+        (0..1000).map(|n| format!("a{n}=$(({n} * 2)); [ $a{n} = 0 ] && echo {n}")).collect();
     assert_eq!(policy.judge_text(&Scope::default(), &lines.join("\n")).verdict, Verdict::Allow);
     let argv: Vec<String> = (0..30_000).map(|number| format!("build/objects/{number}.o")).collect();
     let judgement = policy.judge_exec(&Scope::default(), "/bin/rm", &argv);

@@ -47,10 +47,6 @@ impl Launcher {
     pub fn spawn(executable: &OwnedFd, folder: &Path) -> Result<Self> {
         let spawn = || -> io::Result<Self> {
             let (stream, theirs) = net::UnixStream::pair()?;
-            // With the default, a large transfer spends most of its time waking the other side.
-            for end in [&stream, &theirs] {
-                rustix::net::sockopt::set_socket_send_buffer_size(end, 1 << 20)?;
-            }
             let (report, reporter) = io::pipe()?;
             let pid = Spawn {
                 program: Path::new(&format!("/proc/self/fd/{}", executable.as_raw_fd())),
