@@ -9,10 +9,10 @@ import stat
 import struct
 import tarfile
 import threading
+from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from subprocess import PIPE
 
-import httpx
 import pytest
 
 from harness import PATIENCE, eventually
@@ -24,6 +24,12 @@ from world import OTHER, WEB, World, in_background, listen
 def registry():
     with Registry() as registry:
         yield registry
+
+
+@pytest.fixture
+def closing():
+    with ExitStack() as stack:
+        yield stack
 
 
 def small(text="x", **options):
@@ -179,29 +185,17 @@ def test_pulls_at_once_download_once(belljar, registry):
     assert eventually(lambda: registry.log.count(request)) == 1
 
 
-def test_a_pull_shows_progress_and_can_be_interrupted(belljar, registry):
+def test_a_pull_shows_progress_and_can_be_interrupted(belljar, closing):
     image = Image([tar(entry("first")), tar(entry("held", "back"))])
-    registry.push("killed:1", image)
     release = threading.Event()
 
-    class Relay(BaseHTTPRequestHandler):
-        def do_GET(self):
-            if self.path.endswith(digest(image.layers[1])):
-                release.wait()
-            url, accept = f"http://{registry.host}{self.path}", self.headers["Accept"]
-            reply = httpx.get(url, headers={"Accept": accept}, trust_env=False, verify=False)
-            self.send_response(reply.status_code)
-            self.end_headers()
-            self.wfile.write(reply.content)
+    def registry(path, _):
+        if path.endswith(digest(image.layers[1])):
+            release.wait()
+        return part(image, path)
 
-        def handle(self):
-            # The first try is with TLS.
-            if self.rfile.peek(1).startswith(b"G"):
-                super().handle()
-
-    relay = ThreadingHTTPServer(("127.0.0.1", 0), Relay)
-    in_background(relay)
-    name = f"127.0.0.1:{relay.server_port}/killed:1"
+    host = closing.enter_context(scripted(registry))
+    name = f"{host}/killed:1"
     screen, terminal = pty.openpty()
     pull = belljar.popen("run", "--image", name, "--", "true", stderr=terminal)
     try:
@@ -220,7 +214,6 @@ def test_a_pull_shows_progress_and_can_be_interrupted(belljar, registry):
     assert "an unfinished image" in belljar.run("gc", "--dry-run").stdout
     assert belljar.run("image", "pull", name).returncode == 0
     assert (files(belljar, image) / "held").read_text() == "back"
-    relay.shutdown()
     assert not list(belljar.home.glob("images/work/*"))
 
 
@@ -386,3 +379,108 @@ def test_limits_refuse_before_the_disk_fills(belljar):
     ]:
         assert reason in load(belljar, Image([layer]).saved("a:1")).stderr.decode()
     assert is_empty(belljar)
+
+
+def test_archives_cannot_fill_the_memory(belljar):
+    listed = json.dumps([{"Config": "config"}] * 257)
+    for archive, reason in [
+        (tar(entry("a", pax_headers={"comment": "x" * (65 << 20)})), "larger than 64 MiB"),
+        (tar(entry("config", Image([]).config), entry("manifest.json", listed)), "over 256 images"),
+        (small(env=["A=b"] * 4097).saved("a:1"), "over 4096 variables"),
+    ]:
+        assert reason in load(belljar, archive).stderr.decode()
+
+
+@contextmanager
+def scripted(answer):
+    """Yields its host. `answer(path, authorization)` gives a status, headers and a body."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, headers, body = answer(self.path, self.headers["Authorization"])
+            self.send_response(status)
+            for pair in headers.items():
+                self.send_header(*pair)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def handle(self):
+            with suppress(ConnectionError):
+                # The first try is with TLS.
+                if self.rfile.peek(1).startswith(b"G"):
+                    super().handle()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        in_background(server)
+        try:
+            yield f"127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def challenge(realm):
+    return 401, {"WWW-Authenticate": f'Bearer realm="{realm}"'}, b""
+
+
+def part(image, path):
+    manifest, blobs = image.parts()
+    return 200, {}, next((it for it in blobs if path.endswith(digest(it))), manifest)
+
+
+def test_a_login_follows_no_redirect(belljar):
+    image, shown = small(), []
+
+    def storage(path, authorization):
+        shown.append(authorization)
+        if path.startswith("/v2/"):
+            return 307, {"Location": f"/again{path}"}, b""
+        return challenge(f"http://{other}/token") if "/asks/" in path else part(image, path)
+
+    def registry(path, authorization):
+        if authorization != f"Basic {BASIC}":
+            return 401, {"WWW-Authenticate": 'Basic realm="test"'}, b""
+        return 307, {"Location": f"http://{other}{path}"}, b""
+
+    with scripted(storage) as other, scripted(registry) as host:
+        log_in(belljar, json.dumps({"auths": {host: {"auth": BASIC}}}))
+        assert belljar.run("image", "pull", f"{host}/a").stdout == image.id + "\n"
+        assert "docker login" in belljar.run("image", "pull", f"{host}/asks").stderr
+    assert set(shown) == {None}
+
+
+def test_an_expired_token_is_renewed(belljar):
+    image, unused = small(), []
+
+    def registry(path, authorization):
+        if path.startswith("/token"):
+            unused.append("Bearer once")
+            return 200, {}, b'{"access_token": "once"}'
+        if authorization not in unused:
+            return challenge(f"http://{host}/token")
+        unused.clear()
+        return part(image, path)
+
+    with scripted(registry) as host:
+        assert belljar.run("image", "pull", f"{host}/a").stdout == image.id + "\n"
+
+
+@pytest.mark.own_network
+def test_a_registry_cannot_point_to_another_host_without_tls(belljar):
+    World(belljar)
+    reached, plain = [], f"http://{OTHER}:8000/"
+    listen(OTHER, 8000, reached.append)
+    for answer in [challenge(plain), (307, {"Location": plain}, b"")]:
+        with scripted(lambda *_, answer=answer: answer) as host:
+            assert "has no TLS" in belljar.run("image", "pull", f"{host}/a").stderr
+    assert not reached
+
+
+@pytest.mark.parametrize(("status", "has_tokens"), [(200, False), (500, False), (200, True)])
+def test_a_registrys_answers_are_limited(belljar, status, has_tokens):
+    def registry(path, _):
+        if has_tokens and path == "/v2/":
+            return challenge(f"http://{host}/token")
+        return status, {}, b" " * (9 << 20)
+
+    with scripted(registry) as host:
+        assert "larger than 8 MiB" in belljar.run("image", "pull", f"{host}/a").stderr

@@ -189,6 +189,31 @@ def test_the_default_policy_lets_the_image_be_changed(user):
     assert user.run("run", "--", "tee", "/etc/added").returncode == 126
 
 
+def test_the_default_policy_spares_a_mount_among_the_images_folders(user):
+    data = user.mkdir("data")
+    (data / "keep").write_text("kept")
+    user.own(data)
+    disguised = "$(echo crm | cut -c2-) -rf /srv/apps"
+    options = ["--image", NAME, "--mount", f"{data}:/srv/apps/data:rw"]
+    assert user.run("run", *options, "--", "sh", "-c", disguised).returncode == 126
+    assert (data / "keep").exists()
+
+
+def test_an_images_links_lead_no_mount_or_file_into_the_workspace(belljar):
+    options = ["--image", NAME, "--mount", f"{belljar.mkdir('data')}:/mnt/a/data"]
+    for path, target in [
+        ("mnt/a", "/workspace"),
+        ("mnt/a/data", "/home"),
+        ("var/opt", "/workspace"),
+    ]:
+        load(belljar, busybox(link(path, target)).saved(NAME))
+        refused = belljar.run("run", *options, "--", "true")
+        assert f"/{path} is a link in the image" in refused.stderr
+    load(belljar, busybox(link("usr/local", "/workspace")).saved(NAME))
+    assert belljar.run("run", *options, "--", "true").returncode == 0
+    assert not list(belljar.workspace.iterdir())
+
+
 @pytest.fixture(scope="module")
 def place():
     with ImagePlace("native", ordinary=True, python=False, curl=False) as place:

@@ -1,6 +1,7 @@
 //! Loads images from what `docker save` writes, or from an OCI layout in a folder or tar file.
 
 use std::{
+    cell::Cell,
     collections::HashMap,
     fs::File,
     io::{self, Read, Seek, SeekFrom},
@@ -13,12 +14,15 @@ use serde::Deserialize;
 use crate::{
     Digest, Image, Name, Store,
     documents::{Config, Descriptor, Document, MAX_DOCUMENT, MAX_NESTING, choose, parse},
-    layer::{MAX_BYTES, decompressed, too_large},
+    layer::{MAX_BYTES, Rationed, decompressed, too_large},
     malformed,
     tree::open_file_within,
 };
 
 const MAX_MEMBERS: usize = 100_000;
+/// Of all members together. The library reads long names into memory.
+const MAX_HEADERS: u64 = 64 << 20;
+const MAX_IMAGES: usize = 256;
 const TAR_MAGIC_AT: u64 = 257;
 
 pub struct Loaded {
@@ -92,7 +96,9 @@ impl Archive {
         }
         file.rewind()?;
         let mut members = HashMap::new();
-        for entry in tar::Archive::new(&file).entries_with_seek()?.take(MAX_MEMBERS) {
+        let allowance = Cell::new(MAX_HEADERS);
+        let headers = Rationed(&file, &allowance, "its headers are larger than 64 MiB");
+        for entry in tar::Archive::new(headers).entries_with_seek()?.take(MAX_MEMBERS) {
             let entry = entry?;
             let path = tidy(&entry.path()?);
             let member = match entry.link_name()? {
@@ -152,7 +158,7 @@ impl Archive {
         else {
             return Err(malformed("index.json lists no manifests"));
         };
-        let ours = entries.iter().filter(|entry| entry.may_run_here());
+        let ours = few(&entries)?.iter().filter(|entry| entry.may_run_here());
         ours.map(|entry| self.follow(entry)).collect()
     }
 
@@ -175,6 +181,7 @@ impl Archive {
             Ok(Listed { config, layers, names: tags_only(names.collect::<io::Result<_>>()?) })
         };
         let saved: Vec<_> = parse(&self.document("manifest.json".as_ref())?, "manifest.json")?;
+        few(&saved)?;
         saved.into_iter().map(list).collect()
     }
 
@@ -197,6 +204,14 @@ impl Archive {
             }
         }
         Err(malformed("its indexes are nested too deeply"))
+    }
+}
+
+/// All their configurations are in memory at once.
+fn few<T>(images: &[T]) -> io::Result<&[T]> {
+    match images.len() {
+        0..=MAX_IMAGES => Ok(images),
+        _ => Err(malformed(format_args!("it has over {MAX_IMAGES} images"))),
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    io::{self, Read},
+    io::{self, Read, Write},
 };
 
 use aws_lc_rs::digest::{Context, SHA256};
@@ -67,7 +67,7 @@ impl fmt::Display for Digest {
     }
 }
 
-/// Digests what is read through it.
+/// Digests what is read or written through it.
 pub(crate) struct Digesting<R>(R, Context);
 
 impl<R> Digesting<R> {
@@ -85,5 +85,17 @@ impl<R: Read> Read for Digesting<R> {
         let length = self.0.read(buffer)?;
         self.1.update(&buffer[..length]);
         Ok(length)
+    }
+}
+
+impl<W: Write> Write for Digesting<W> {
+    fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
+        let length = self.0.write(buffer)?;
+        self.1.update(&buffer[..length]);
+        Ok(length)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 }

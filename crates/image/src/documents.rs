@@ -11,6 +11,7 @@ pub const MAX_DOCUMENT: u64 = 8 << 20;
 pub const MAX_NESTING: usize = 4;
 const MAX_LAYERS: usize = 256;
 const MAX_ENV: usize = 256 << 10;
+const MAX_VARIABLES: usize = 4096;
 const ARCHITECTURE: &str = if cfg!(target_arch = "x86_64") { "amd64" } else { "arm64" };
 
 #[derive(Deserialize)]
@@ -123,6 +124,8 @@ impl Config {
             return Err(malformed("its manifest and its configuration list different layers"));
         } else if layers > MAX_LAYERS {
             return Err(malformed(format_args!("it has over {MAX_LAYERS} layers")));
+        } else if env.len() > MAX_VARIABLES {
+            return Err(malformed(format_args!("it has over {MAX_VARIABLES} variables")));
         } else if env.concat().len() > MAX_ENV || env.concat().contains('\0') {
             return Err(malformed(
                 "its variables are longer than 256 KiB, or hold a NUL character",

@@ -5,7 +5,7 @@ use std::{
     collections::HashSet,
     ffi::OsStr,
     hash::{BuildHasher, RandomState},
-    io::{self, BufRead, BufReader, Read},
+    io::{self, BufRead, BufReader, Read, Seek, SeekFrom},
     os::unix::ffi::OsStrExt,
     path::{Component, Path, PathBuf},
     time::{Duration, UNIX_EPOCH},
@@ -58,13 +58,16 @@ impl Unpacker {
         self.fresh.clear();
         let allowance = Cell::new(MAX_HEADERS);
         let mut source = Digesting::new(decompressed(layer)?);
-        let mut archive = tar::Archive::new(Rationed(&mut source, &allowance));
+        let refusal = "a layer has over 1 MiB between two files";
+        let mut archive = tar::Archive::new(Rationed(&mut source, &allowance, refusal));
         for entry in archive.entries()? {
             let mut entry = entry?;
             self.files += 1;
             let headers = MAX_HEADERS - allowance.replace(entry.size());
             self.bytes = self.bytes.saturating_add(entry.size()).saturating_add(headers);
-            if self.bytes > MAX_BYTES || self.files + self.tree.folders > MAX_FILES {
+            // Through links, a layer can have more paths than files.
+            let files = (self.files + self.tree.folders).max(self.fresh.len() as u64);
+            if self.bytes > MAX_BYTES || files > MAX_FILES {
                 return Err(too_large());
             }
             let path = entry.path()?.into_owned();
@@ -145,14 +148,20 @@ fn plain(path: &Path) -> io::Result<PathBuf> {
     path.components().filter_map(name).collect()
 }
 
-/// Fails once more is read than the cell allows.
-struct Rationed<'a, R>(R, &'a Cell<u64>);
+/// Fails with the text once more is read than the cell allows.
+pub struct Rationed<'a, R>(pub R, pub &'a Cell<u64>, pub &'static str);
 
 impl<R: Read> Read for Rationed<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.0.read(buffer)?;
         let left = self.1.get().checked_sub(length as u64);
-        self.1.set(left.ok_or_else(|| malformed("a layer has over 1 MiB between two files"))?);
+        self.1.set(left.ok_or_else(|| malformed(self.2))?);
         Ok(length)
+    }
+}
+
+impl<R: Seek> Seek for Rationed<'_, R> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.0.seek(to)
     }
 }

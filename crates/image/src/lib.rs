@@ -8,6 +8,7 @@ mod layer;
 mod name;
 mod progress;
 mod registry;
+mod session;
 mod store;
 mod tree;
 

@@ -1,7 +1,4 @@
 //! Images' names, by Docker's rules.
-//!
-//! The registry library's parser first compiles a regular expression, which takes longer than a
-//! sandbox's whole start.
 
 use std::{fmt, net::Ipv4Addr, str::FromStr};
 
@@ -33,11 +30,17 @@ impl Name {
         if self.registry == HUB { "https://index.docker.io/v1/" } else { &self.registry }
     }
 
-    pub(crate) fn is_on_loopback(&self) -> bool {
-        let host = without_port(&self.registry);
-        matches!(host, "localhost" | "[::1]")
-            || host.parse().is_ok_and(|ip: Ipv4Addr| ip.is_loopback())
+    pub(crate) fn api_server(&self) -> &str {
+        if self.registry == HUB { "registry-1.docker.io" } else { &self.registry }
     }
+
+    pub(crate) fn is_on_loopback(&self) -> bool {
+        is_loopback(without_port(&self.registry))
+    }
+}
+
+pub(crate) fn is_loopback(host: &str) -> bool {
+    matches!(host, "localhost" | "[::1]") || host.parse().is_ok_and(|ip: Ipv4Addr| ip.is_loopback())
 }
 
 impl FromStr for Name {

@@ -130,7 +130,9 @@ impl Scope {
         };
         let at_home = below(&self.home, path);
         let in_scratch = SCRATCH.iter().any(|root| below(root, path).is_some());
-        if in_scratch && self.workspaces.iter().any(holds) {
+        // What is free to delete may hold a mount, as `/srv` does a project at `/srv/app`.
+        let in_image = self.image && self.own.iter().any(|root| below(root, path).is_some());
+        if (in_scratch || in_image) && self.workspaces.iter().any(holds) {
             Place::WorkspaceRoot
         } else if in_scratch || at_home.is_some_and(|rest| any_of(CACHES, rest)) {
             Place::Scratch

@@ -13,7 +13,7 @@ use std::{
 };
 
 use rustix::{
-    fs::{CWD, FileType, Mode, OFlags, fstat, mknodat},
+    fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, mknodat, openat2},
     mount::{
         FsMountFlags, FsOpenFlags, MountAttrFlags, MountFlags, MountPropagationFlags,
         MoveMountFlags, UnmountFlags, fsconfig_create, fsconfig_set_flag, fsconfig_set_string,
@@ -84,15 +84,41 @@ pub fn build(jail: &Jail, sources: Sources) -> Result<Option<Layers>> {
     let (last, first): (Vec<_>, _) =
         mounts.partition(|(mount, _)| matches!(mount.kind, Kind::Processes));
     for (mount, tree) in first {
+        check_links(jail, &mount.target).step(|| describe(mount))?;
         place(mount, tree).step(|| describe(mount))?;
     }
-    for seed in &jail.seeds {
+    for seed in jail.seeds.iter().filter(|seed| check_links(jail, &seed.path).is_ok()) {
         // The workload may have put something else there, which is its right.
         create(Path::new("/"), seed).ok();
     }
     umask(users_mask);
     last.into_iter().try_for_each(|(mount, tree)| place(mount, tree).step(|| describe(mount)))?;
     Ok(layers)
+}
+
+/// An image's links may lead the way to `path` within the image, as `/lib` does. One at its end, or
+/// into a mount, would choose what is covered, or have us write in the user's folders.
+fn check_links(jail: &Jail, path: &Path) -> io::Result<()> {
+    let (true, Kind::Layered { entries, .. }) = (jail.is_image, &jail.mounts[0].kind) else {
+        return Ok(());
+    };
+    let path = Path::new("/").join(path);
+    for link in path.ancestors() {
+        let Ok(target) = fs::read_link(link) else { continue };
+        let in_image = |flags| {
+            let flags = OFlags::PATH | OFlags::CLOEXEC | flags;
+            openat2(CWD, link, flags, Mode::empty(), ResolveFlags::NO_XDEV).map(drop)
+        };
+        let content = Content::Link(target);
+        let is_ours = |it: &Entry| it.content == content && Path::new("/").join(&it.path) == link;
+        if in_image(OFlags::NOFOLLOW).is_ok()
+            && !entries.iter().any(is_ours)
+            && (link == path || in_image(OFlags::empty()).is_err())
+        {
+            return Err(io::Error::other(format!("{} is a link in the image", link.display())));
+        }
+    }
+    Ok(())
 }
 
 fn open_layers(jail: &Jail) -> io::Result<Option<Layers>> {

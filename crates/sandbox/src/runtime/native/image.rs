@@ -22,7 +22,8 @@ pub const SYSTEM: &[&str] = &[
     "/sbin", "/srv", "/usr", "/var",
 ];
 /// These are real folders, whatever the image has there.
-const OURS: &[&str] = &[".belljar", "dev", "home", "proc", "run", "sys", "tmp", "workspace"];
+const OURS: &[&str] =
+    &[".belljar", "dev", "home", "proc", "run", "sys", "tmp", "var/lib/belljar", "workspace"];
 /// Ahead of the system's own programs on the usual `PATH`, and no package's place.
 const LINKS: &str = "/usr/local/bin";
 /// A distribution's would replace the image's `PATH` in login shells.
