@@ -10,8 +10,10 @@ import tomllib
 import pytest
 
 from conformance import Conformance, NetworkConformance, Place, run
-from harness import BINARY, Endpoint, eventually
+from harness import BINARY, COMPONENTS, Endpoint, eventually
 from inside import processes_with, unique_seconds
+from services import REPO, TOKENS, Services
+from trees import post
 
 from . import images
 from .cluster import ADDRESS, CHART, Cluster
@@ -24,9 +26,21 @@ CURL_CANNOT_CONNECT = 7
 BUSYBOX = "localhost/test/busybox:1"
 
 
+def debian_with_kernel():
+    """A pod has only the components of its image. No test here needs the largest packages."""
+
+    def pack(path):
+        unused = [f"--exclude={it}" for it in ["fontTools", "matplotlib", "numpy*", "pandas"]]
+        move = "--transform=s,^,var/opt/belljar/,S"
+        subprocess.run(["tar", "-cf", path, *unused, move, "-C", COMPONENTS, "kernel"], check=True)
+
+    base, kernel = images.debian(), images.cached("kernel-component.tar", pack)
+    return images.Image("localhost/test/kernel:1", (*base.layers, kernel), base.config)
+
+
 @pytest.fixture(scope="module")
 def cluster():
-    with Cluster(images.debian()) as cluster:
+    with Cluster(debian_with_kernel()) as cluster:
         cluster.grant(RELEASE)
         yield cluster
 
@@ -77,7 +91,7 @@ class Pods(Place):
 
 @pytest.fixture(scope="module")
 def place(cluster):
-    with Pods(cluster, image=images.debian().name) as place:
+    with Pods(cluster, image=debian_with_kernel().name) as place:
         yield place
 
 
@@ -147,10 +161,36 @@ def test_an_image_needs_no_more_than_busybox(cluster):
         assert sandbox.sdk.shell.exec_command(command="echo $((6 * 7))").data.output == "42\n"
 
 
+def test_aios_folders_and_var_tmp_last(place):
+    with place.create() as sandbox:
+        for path in ["/home/gem/f", "/mnt/user-data/g", "/var/tmp/h"]:
+            sandbox.sdk.file.write_file(file=path, content="1\n")
+        sandbox.sh("echo 2 >/home/gem/f")
+        post(sandbox, "undo")
+        sandbox.stop()
+        assert sandbox.sh("cat /workspace/f /mnt/user-data/g /var/tmp/h") == "1\n1\n1\n"
+
+
 def test_a_project_comes_by_upload(place):
     (place.belljar.mkdir("projects/sent") / "f").write_text("sent\n")
     with place.create(upload="sent") as sandbox:
         assert sandbox.sh("cat f") == "sent\n"
+
+
+def test_a_project_comes_by_clone_with_a_token_that_it_never_has(place):
+    with Services(place.belljar.mkdir("forge")) as forge:
+        secret = ["secret", "set", "TOKEN", "--host", forge.url]
+        assert place.belljar.run(*secret, input=TOKENS["GITHUB_TOKEN"]).returncode == 0
+        before = place.names("pods,pvc", "belljar.state")
+        repository = {"url": f"{forge.url}/{REPO}.git", "revision": "changes", "secret": "TOKEN"}
+        with place.create(repository=repository) as sandbox:
+            assert (
+                sandbox.sh("git rev-parse HEAD; git status -s; echo $TOKEN") == f"{forge.head}\n\n"
+            )
+            # The courier has gone.
+            eventually(
+                lambda: place.names("pods,pvc", "belljar.state") - before == {place.name(sandbox)}
+            )
 
 
 def test_a_pod_reaches_nothing_in_the_cluster(place):
@@ -172,7 +212,8 @@ def test_the_command_line_needs_no_server(cluster, install):
 
 def test_a_read_only_policy_mounts_the_workspace_so(place):
     with place.create(policy="read-only") as sandbox:
-        assert re.search(r" /workspace \w+ ro,", sandbox.sh("cat /proc/mounts"))
+        for path in ["/workspace", "/home/gem"]:
+            assert re.search(rf" {path} \w+ ro,", sandbox.sh("cat /proc/mounts"))
 
 
 @pytest.mark.parametrize("loss", ["evicted", "forced", "cut"])
@@ -328,7 +369,7 @@ def test_the_built_in_runtime_uses_the_kubeconfig_and_makes_the_network_policy(c
     belljar = install()
     belljar.env["KUBECONFIG"] = cluster.env["KUBECONFIG"]
     server = belljar.serve()
-    with server.create(runtime="kubernetes", image=images.debian().name) as sandbox:
+    with server.create(runtime="kubernetes", image=debian_with_kernel().name) as sandbox:
         assert sandbox.sh("echo hi") == "hi\n"
         [pod] = cluster.get("pods")["items"]
         policy = cluster.get("networkpolicy/belljar-sandboxes")["spec"]
@@ -362,7 +403,7 @@ def test_the_chart_runs_a_server_that_outlives_its_pod(cluster):
     image = images.Image("localhost/test/belljar:1", (*base.layers, layer), base.config)
     cluster.load(image)
     image.archive.unlink()
-    runtime = {"image": images.debian().name, "warm_pool": 1}
+    runtime = {"image": debian_with_kernel().name, "warm_pool": 1}
     values = {"server": {"image": image.name}, "settings": {"runtimes": {"kubernetes": runtime}}}
     cluster.install("inside", values, "--wait")
 

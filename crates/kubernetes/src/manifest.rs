@@ -60,6 +60,8 @@ pub struct Blueprint {
     pub limits: Resources,
     /// Folders that are kept on the claim, and whether each is writable.
     pub lasting: BTreeMap<&'static str, bool>,
+    /// Further places of lasting folders, as no link can be made in the image.
+    pub aliases: BTreeMap<&'static str, &'static str>,
     /// Folders in memory.
     pub passing: BTreeMap<&'static str, ByteSize>,
 }
@@ -82,8 +84,9 @@ impl Blueprint {
         let mut volumes =
             vec![json!({ "name": "claim", "persistentVolumeClaim": { "claimName": name } })];
         let mut mounts = Vec::new();
-        for (path, writable) in &self.lasting {
-            let (part, read_only) = (flatten(path), !writable);
+        let own = self.lasting.keys().map(|folder| (folder, folder));
+        for (path, folder) in own.chain(&self.aliases) {
+            let (part, read_only) = (flatten(folder), !self.lasting[folder]);
             mounts.push(
                 json!({ "name": "claim", "subPath": part, "mountPath": path, "readOnly": read_only }),
             );

@@ -113,8 +113,10 @@ impl Manager {
             return self.add_and_start(record, seed);
         }
         self.record_change(record, "created");
-        let started =
-            lock.try_clone().map_err(Error::unavailable).and_then(|lock| self.start(record, lock));
+        let started = lock
+            .try_clone()
+            .map_err(Error::unavailable)
+            .and_then(|lock| self.start(record, lock, true));
         if let Err(error) = started {
             self.erase_now(&record.id, &lock)?;
             return Err(error);
@@ -129,7 +131,7 @@ impl Manager {
         native::reap(&self.folder(id))?;
         match self.store().sandbox(id)? {
             Some(record) if record.role == Role::Lasting && !self.awaits_project(id) => {
-                self.start(&record, lock)
+                self.start(&record, lock, false)
             }
             // It was deleted before we had the lock, or its `run` or its creator is gone.
             _ => self

@@ -33,7 +33,7 @@ use crate::{
 
 impl Manager {
     /// Blocks.
-    pub(super) fn start(&self, record: &SandboxRecord, lock: File) -> Result<Lease> {
+    pub(super) fn start(&self, record: &SandboxRecord, lock: File, is_new: bool) -> Result<Lease> {
         let id = &record.id;
         let folder = self.folder(id);
         let mut resolved = Resolved::new(&record.spec, self.settings(), &self.0.protected)?;
@@ -66,6 +66,7 @@ impl Manager {
         let hidden = policy.current(&recorder).hidden().to_vec();
         let launch = Launch {
             id,
+            is_new,
             folder: &folder,
             storage: seat.as_ref().map_or(&own_storage, |seat| &seat.storage),
             volumes: &self.home().volumes(),

@@ -27,6 +27,8 @@ pub struct Storage {
 
 pub struct Launch<'a> {
     pub id: &'a str,
+    /// No start of it was ever tried, so a runtime has nothing to look for.
+    pub is_new: bool,
     /// The sandbox's own folder in the state.
     pub folder: &'a Path,
     pub storage: &'a Storage,

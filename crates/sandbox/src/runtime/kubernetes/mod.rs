@@ -79,7 +79,10 @@ impl Kubernetes {
         let (site, patience) = (self.site()?, self.settings.patience());
         let labels = site.labels(Some((SANDBOX, launch.id)));
         let has_run = launch.folder.join(HAS_CLAIM).exists();
-        let claim = self.cluster.list(Kind::Claim, &labels).await?.into_keys().next();
+        let claim = match launch.is_new {
+            true => None,
+            false => self.cluster.list(Kind::Claim, &labels).await?.into_keys().next(),
+        };
         fs::create_dir_all(&self.folder).step(|| "note the runtime's use").map_err(unavailable)?;
 
         let (pod, mut stream) = match &claim {
@@ -258,7 +261,10 @@ impl Driver for Kubernetes {
             self.cluster.namespace().await
         };
         vec![match Handle::current().block_on(probe) {
-            Ok(namespace) => Finding::good("kubernetes", format!("pods go to {namespace}")),
+            Ok(namespace) => Finding::good(
+                "kubernetes",
+                format!("pods go to {namespace}, and have only the components of their image"),
+            ),
             Err(error) => Finding::lacking(
                 "kubernetes",
                 Check::Bad,

@@ -108,7 +108,17 @@ impl KubernetesSettings {
                 cpus: Some(asked.cpus.map_or(cpus, |limit| cpus.min(limit))),
             },
             limits: Resources { memory: Some(memory), cpus: asked.cpus },
-            lasting: [(WORKSPACE, writable_workspace), (HOME, true), (GUEST_STATE, true)].into(),
+            lasting: [
+                (WORKSPACE, writable_workspace),
+                (HOME, true),
+                (GUEST_STATE, true),
+                ("/mnt/user-data", true),
+                // Most images let anyone write it, and it would fill the node's disk.
+                ("/var/tmp", true),
+            ]
+            .into(),
+            // AIO's home folder. What went to an image's own would be lost at a stop.
+            aliases: [("/home/gem", WORKSPACE)].into(),
             passing: [("/tmp", scratch), ("/dev/shm", scratch), ("/run", RUN_SIZE)].into(),
         })
     }
