@@ -21,7 +21,7 @@ from inside import put
 from scripted_model import ScriptedModel
 
 # An example finds no other program, so one that would install or manage something cannot.
-PROGRAMS = "cat chmod cp curl git grep jq ls mkdir mkfifo mv node openssl printenv rm sh touch"
+PROGRAMS = "cat chmod cp curl echo git grep jq ls make mkdir mkfifo mv node openssl rm sh touch"
 PROJECT = {
     "Makefile": "test:\n\t@echo passed\n",
     "app/Makefile": "test:\n\t@echo passed\n",
@@ -126,6 +126,7 @@ def test_the_examples_run(belljar, page):
     log = belljar.folder / "output"
     with ScriptedModel(doing("echo fixed >> notes.md", "Done.")) as model, log.open("a") as output:
         env = {"PATH": make_programs(belljar), "BELLJAR_NETWORK": None, **model.env()}
+        env |= dict.fromkeys(["DOCKER_HOST", "CONTAINER_HOST"], f"unix://{belljar.folder}/none")
         options = belljar.process_options(env, cwd=project, stdout=output, stderr=output)
         command = [shutil.which("bash"), "-c", SHELL_START + script]
         code = subprocess.run(command, start_new_session=True, **options).returncode
