@@ -143,7 +143,7 @@ def files(it: Project) -> Iterator[Case]:
         change = {"old_str": MARK, "new_str": f"{MARK} {next(edits)}"}
         return it.mcp("sandbox_str_replace_editor", command="str_replace", path=copy, **change)()
 
-    scratch = shutil.copy(it.root / "long.txt", it.stage.folder())
+    scratch = str(shutil.copy(it.root / "long.txt", it.stage.folder()))
     yield Case(f"Edit one of {LINES:,} lines, MCP", edit, it.bare("sed", "-i", "$s/^/x/", scratch))
 
     tree, work = "/workspace/tree", f"Search {FILES:,} files"
