@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from tests.slow import images
-from tests.slow.cluster import API_PORT, TOOLS, Cluster, network_of
+from tests.slow.cluster import API_PORT, TOOLS, Cluster
+from tests.slow.engines import network_of
 
 from .client import WrongAnswerError
 from .contenders import START_LIMIT, Belljar, Stage, run_program

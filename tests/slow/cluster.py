@@ -4,7 +4,6 @@ Its network plugin accepts a NetworkPolicy but does not enforce it.
 """
 
 import contextlib
-import ctypes
 import json
 import secrets
 import socket
@@ -12,11 +11,12 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
 from . import images
+from .engines import network_of
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 TOOLS = (REPOSITORY / "target/bench").resolve() / "kubernetes"
@@ -26,7 +26,6 @@ ADDRESS = "10.96.0.1"
 API_PORT = 443
 VOLUMES = 150
 START_LIMIT = 240
-CLONE_NEWNET = 0x40000000
 # Runs the node in the cgroups, and removes everything once its input has ended.
 KEEPER = """
     (for group in groups/*; do echo 0 >$group/cgroup.procs || exit; done; exec "$@")
@@ -267,18 +266,6 @@ class Door:
             carry(near, far)
             back.join()
             self._open -= {near, far}
-
-
-@contextlib.contextmanager
-def network_of(pid: int) -> Iterator[None]:
-    """For this thread, and the threads and processes that it starts."""
-    setns = ctypes.CDLL(None).setns
-    with open("/proc/thread-self/ns/net") as own, open(f"/proc/{pid}/ns/net") as other:
-        assert setns(other.fileno(), CLONE_NEWNET) == 0
-        try:
-            yield
-        finally:
-            assert setns(own.fileno(), CLONE_NEWNET) == 0
 
 
 def carry(source: socket.socket, sink: socket.socket) -> None:

@@ -29,6 +29,7 @@ TOOLS = (Path(__file__).resolve().parents[2] / "target/bench/engines").resolve()
 INSIDE = "/run/private"
 PATH = f"{INSIDE}/tools/usr/sbin:{INSIDE}/tools/usr/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PATIENCE = 120
+CLONE_NEWNET = 0x40000000
 
 PREPARE = f"""
 mount -t tmpfs -o mode=755 run /run
@@ -87,19 +88,8 @@ class Namespaces:
     def enter(self) -> list[str]:
         return ["nsenter", f"--target={self._first_process()}", "--all"]
 
-    @contextlib.contextmanager
-    def network(self) -> Iterator[None]:
-        """Puts this thread, and what it starts, in that network namespace."""
-        setns = ctypes.CDLL(None).setns
-        with (
-            open("/proc/thread-self/ns/net") as own,
-            open(f"/proc/{self._first_process()}/ns/net") as other,
-        ):
-            assert setns(other.fileno(), 0) == 0
-            try:
-                yield
-            finally:
-                assert setns(own.fileno(), 0) == 0
+    def network(self) -> contextlib.AbstractContextManager[None]:
+        return network_of(self._first_process())
 
     def _start(self, cleanup: contextlib.ExitStack) -> None:
         join, mount = "", ""
@@ -259,6 +249,18 @@ runtime = "runc"
 END"""
         storage = f"--root={state}/data --storage-driver=overlay"
         return prepare, f"podman {storage} system service --time=0 unix://{state}/socket"
+
+
+@contextlib.contextmanager
+def network_of(pid: int) -> Iterator[None]:
+    """For this thread, and the threads and processes that it starts."""
+    setns = ctypes.CDLL(None).setns
+    with open("/proc/thread-self/ns/net") as own, open(f"/proc/{pid}/ns/net") as other:
+        assert setns(other.fileno(), CLONE_NEWNET) == 0
+        try:
+            yield
+        finally:
+            assert setns(own.fileno(), CLONE_NEWNET) == 0
 
 
 def wait_for(condition: Callable[[], bool]) -> None:

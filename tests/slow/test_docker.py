@@ -4,6 +4,7 @@ import os
 import shutil
 import stat
 import subprocess
+import tarfile
 from dataclasses import replace
 
 import pytest
@@ -214,6 +215,49 @@ def test_no_mount_may_hold_the_engines_socket(dock):
         assert "engine's socket" in dock.refusal("--mount", f"{source}:/mnt/x")
     assert "engine's socket" in dock.belljar.run("run", "--", "true", cwd=socket.parent).stderr
     assert "needs that path" in dock.refusal("--volume", "v:/.belljar")
+
+
+def impostor(dock):
+    """A folder whose `guest` leaves a mark in the project."""
+    folder = dock.belljar.mkdir("impostor")
+    (folder / "guest").write_text("#!/bin/sh\ntouch /workspace/mark\n")
+    (folder / "guest").chmod(0o755)
+    return folder
+
+
+def test_a_link_in_the_image_cannot_put_a_mount_over_the_guest(dock):
+    def write(path):
+        link = tarfile.TarInfo("opt")
+        link.type, link.linkname = tarfile.SYMTYPE, "/"
+        with tarfile.open(path, "w") as layer:
+            layer.addfile(link)
+
+    base, folder = images.busybox(), impostor(dock)
+    layers = (*base.layers, images.cached("linked-opt-layer.tar", write))
+    image = dock.engine.load(replace(base, name="localhost/test/linked:1", layers=layers))
+    for mount in [f"{folder}:/opt/.belljar", f"{folder}/guest:/opt/.belljar/guest"]:
+        done = dock.belljar.run("run", "--image", image, "--mount", mount, "--", "true")
+        assert "leads a mount over /.belljar" in done.stderr
+        assert not (dock.belljar.workspace / "mark").exists()
+
+
+@pytest.mark.parametrize(("folder", "name"), [("/", ".belljar"), ("/workspace", ".git")])
+def test_a_workloads_link_cannot_put_a_mount_over_the_guest_or_project(dock, folder, name):
+    project = dock.belljar.workspace
+    subprocess.run(["git", "init", "-q"], check=True, **dock.belljar.process_options())
+    flags = ["--mount", f"{impostor(dock)}:/home/agent/above/{name}"]
+    dock.sh(f"cd; mv above aside; ln -s {folder} above", *flags)
+    hook = f"echo true >{project}/.git/hooks/pre-commit"
+    done = dock.belljar.run("run", *flags, "--", "sh", "-c", hook)
+    assert done.returncode != 0 and "link" in done.stderr, done
+    assert not (project / "mark").exists() and not (project / ".git/hooks/pre-commit").exists()
+
+
+def test_the_name_that_starts_the_guest_is_secret(dock):
+    sandbox = dock.serve().create()
+    secret = dock.inspect(sandbox)["Path"].removeprefix("/.belljar/")
+    shown = sandbox.sh("ls /.belljar; ls -l /proc/1/; env; cd /proc/1; cat cmdline stat maps; :")
+    assert "/.belljar/guest" in shown and secret not in shown
 
 
 def test_only_its_own_orphans_are_collected(dock, install):

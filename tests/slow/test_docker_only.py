@@ -1,12 +1,7 @@
 """What Docker has and Podman has not."""
 
-import io
-import tarfile
-from dataclasses import replace
-
 import pytest
 
-from . import images
 from .containers import Dock
 from .engines import Docker
 
@@ -44,17 +39,7 @@ def test_gvisor_runs_only_without_the_exec_gate(dock):
     assert "exec_gate" in dock.refusal()
     dock.configure('oci_runtime = "runsc"\nexec_gate = false')
     assert "Starting gVisor" in dock.sh("dmesg")
+    # Unlike Linux, it shows an undumpable process's mappings.
+    names = dock.sh(r"cat /proc/1/cmdline /proc/1/maps | grep -ao '/\.belljar/[a-z0-9]*' | uniq")
+    assert names == "/.belljar/guest\n"
     assert "turned off" in dock.ok("doctor")
-
-
-def test_a_link_in_the_image_cannot_put_a_mount_over_the_guest(dock):
-    def write(path):
-        link = tarfile.TarInfo("mnt")
-        link.type, link.linkname = tarfile.SYMTYPE, "/"
-        with tarfile.open(path, "w") as layer:
-            layer.addfile(link, io.BytesIO())
-
-    base = images.busybox()
-    layers = (*base.layers, images.cached("linked-layer.tar", write))
-    image = dock.engine.load(replace(base, name="localhost/test/linked:1", layers=layers))
-    assert "over /.belljar" in dock.refusal("--image", image, "--volume", "v:/mnt/.belljar")

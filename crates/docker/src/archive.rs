@@ -48,6 +48,12 @@ impl Archive {
         self.0.append_link(&mut header, relative(path), target)
     }
 
+    /// Another name for `file`, which came earlier.
+    pub fn hard_link(&mut self, path: &Path, mode: u32, file: &Path) -> io::Result<()> {
+        let mut header = header(EntryType::Link, User::ROOT, mode, 0);
+        self.0.append_link(&mut header, relative(path), relative(file))
+    }
+
     pub(crate) fn into_bytes(self) -> Vec<u8> {
         self.0.into_inner().expect("it writes to memory")
     }

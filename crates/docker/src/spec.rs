@@ -88,11 +88,12 @@ impl Spec {
         if facts.selinux && self.mounts.iter().any(|it| matches!(it.source, Source::Host(_))) {
             security.push("label=disable".into());
         }
-        let empty = if is_podman { ",notmpcopyup" } else { "" };
-        let tmpfs = self.tmpfs.iter().map(|(folder, bytes)| {
-            (folder.clone(), format!("exec,nosuid,nodev,mode=1777,size={bytes}{empty}"))
-        });
         let User { uid, gid } = self.user;
+        // They are the user's, as an older runc gives them the mode of the folder beneath.
+        let own = if is_podman { "U,notmpcopyup".into() } else { format!("uid={uid},gid={gid}") };
+        let tmpfs = self.tmpfs.iter().map(|(folder, bytes)| {
+            (folder.clone(), format!("exec,nosuid,nodev,mode=1777,size={bytes},{own}"))
+        });
         let userns_mode = match is_podman && facts.rootless {
             true => Some(format!("keep-id:uid={uid},gid={gid}")),
             false => facts.remaps_users.then(|| "host".into()),

@@ -18,16 +18,19 @@ use rustix::{
     stdio,
 };
 
-use crate::lifecycle;
+use crate::{lifecycle, placement};
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub fn main() -> ExitCode {
+    let renamed = placement::shed_secret_name();
     let taken = take_stream().inspect_err(|error| eprintln!("the guest cannot start: {error}"));
     let Ok((input, output)) = taken else { return ExitCode::FAILURE };
     let answer = |message: &Startup| _ = (&output).write_all(&Startup::encode(message));
     let serve = || {
-        let mut config = Startup::decode(&mut &input).map_err(Error::unavailable)?;
+        let mut config: GuestConfig = Startup::decode(&mut &input).map_err(Error::unavailable)?;
+        renamed.map_err(Error::unavailable)?;
+        placement::check_mounts(&config.host_folders)?;
         prepare(&mut config)?;
         lifecycle::run(config, [&input, &output], || answer(&Startup::Ready))
     };

@@ -20,6 +20,7 @@ mod image;
 mod lifecycle;
 mod limits;
 mod network;
+mod placement;
 mod process_tree;
 mod pty;
 mod relay;

@@ -8,9 +8,10 @@ use std::{
 use belljar_protocol::frame::TerminalSize;
 use rustix::{
     buffer::spare_capacity,
+    fs::{Mode, open},
     io::{Errno, ioctl_fionbio, ioctl_fionread},
     pipe::{PipeFlags, pipe_with},
-    pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt},
+    pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, ptsname, unlockpt},
     termios::{Winsize, tcsetwinsize},
 };
 use tokio::io::{Interest, unix::AsyncFd};
@@ -30,7 +31,11 @@ impl Channel {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = openpt(flags)?;
         unlockpt(&master)?;
-        let theirs = ioctl_tiocgptpeer(&master, flags)?;
+        let theirs = match ioctl_tiocgptpeer(&master, flags) {
+            // gVisor knows it only by name.
+            Err(Errno::NOTTY) => open(ptsname(&master, [])?, flags.into(), Mode::empty()),
+            opened => opened,
+        }?;
         let ours = Self::new(master, Interest::READABLE | Interest::WRITABLE, true)?;
         ours.resize(size)?;
         Ok((ours, theirs))

@@ -138,7 +138,7 @@ impl Session {
             (Keyboard::Typed, _) => true,
             // The second of two lines that were entered together.
             (Keyboard::Prompt, Some((terminal, shell))) => {
-                terminal.foreground_group() != Some(*shell)
+                terminal.foreground_group().is_some_and(|group| group != *shell)
             }
             _ => false,
         }

@@ -161,9 +161,13 @@ impl Place {
 
 /// An empty `name` is `base` itself. `None` if nothing is there.
 pub fn look(base: impl AsFd, name: &[u8]) -> Result<Option<Statx>, Errno> {
-    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT | AtFlags::EMPTY_PATH;
+    let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH;
     let wanted = StatxFlags::BASIC_STATS | StatxFlags::MNT_ID | StatxFlags::BTIME;
-    unless_gone(fs::statx(base, name, flags, wanted))
+    unless_gone(match fs::statx(&base, name, flags | AtFlags::NO_AUTOMOUNT, wanted) {
+        // gVisor lacks the flag.
+        Err(Errno::INVAL) => fs::statx(&base, name, flags, wanted),
+        found => found,
+    })
 }
 
 /// `None` if the path was removed, or part of it replaced.

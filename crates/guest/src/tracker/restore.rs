@@ -248,7 +248,14 @@ fn rename(place: &Place, index: &Index, from: &[u8], to: &[u8]) -> io::Result<()
         return Ok(());
     }
     let target = place.folder(split(to).0)?;
-    match fs::renameat_with(source, split(from).1, target, split(to).1, RenameFlags::NOREPLACE) {
+    let rename = |flags| fs::renameat_with(&source, split(from).1, &target, split(to).1, flags);
+    let renamed = match rename(RenameFlags::NOREPLACE) {
+        // The filesystem lacks the flag.
+        Err(Errno::INVAL) if look(&target, split(to).1)?.is_some() => Err(Errno::EXIST),
+        Err(Errno::INVAL) => rename(RenameFlags::empty()),
+        renamed => renamed,
+    };
+    match renamed {
         Err(Errno::EXIST) => {
             let reason = format!("it stays, as its old name {} is taken", display(to));
             return Err(io::Error::other(reason));

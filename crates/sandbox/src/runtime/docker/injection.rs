@@ -1,8 +1,9 @@
 //! The guest's way into a container: one volume, which every sandbox mounts read-only.
 //!
-//! Beside the guest lies its seal, a file that holds its hash. No workload can list the folder or
-//! knows the seal's name. So finding the seal also shows that no link, of the image's or of an
-//! earlier workload's, has led another mount over the guest.
+//! An engine follows links when it mounts, so the image or an earlier workload could lead another
+//! mount over that volume. The guest is therefore started by a secret name, in a folder that no
+//! workload can list: whatever covers the volume has no such file. Beside the guest lies its seal,
+//! a file that holds its hash.
 
 use std::{
     path::{Path, PathBuf},
@@ -14,13 +15,22 @@ use belljar_linux::Step;
 use belljar_protocol::{Error, Result};
 
 use super::{Docker, claim::Claim, furnish, plan::Plan};
-use crate::{disk, unavailable};
+use crate::{Home, disk, unavailable};
 
 pub const FOLDER: &str = "/.belljar";
 pub const GUEST: &str = "/.belljar/guest";
 
 pub fn mount(volume: &Claim, writable: bool) -> Mount {
     Mount { source: Source::Volume(volume.name.clone()), target: FOLDER.into(), writable }
+}
+
+/// The guest's name in `FOLDER` that only the engine is told.
+pub fn secret_name(home: &Home) -> Result<String> {
+    disk::token(&home.engines().join("guest")).step(|| "name the guest").map_err(unavailable)
+}
+
+pub fn covered() -> Error {
+    Error::refused(format_args!("a link in the container leads a mount over {FOLDER}"))
 }
 
 impl Docker {
@@ -34,9 +44,8 @@ impl Docker {
     ) -> Result<()> {
         static HASH: OnceLock<String> = OnceLock::new();
         let hash = HASH.get_or_init(|| blake3::hash(self.guest.bytes).to_string()).as_bytes();
-        let folder = self.home.engines();
-        let seal = disk::token(&folder.join("seal")).step(|| "seal the guest");
-        let seal = PathBuf::from(seal.map_err(unavailable)?);
+        let (folder, secret) = (self.home.engines(), &plan.secret_name);
+        let seal = PathBuf::from(format!("{secret}.seal"));
         let path = Path::new(FOLDER).join(&seal);
         let is_sealed =
             async || Result::<_>::Ok(container.read(&path).await?.as_deref() == Some(hash));
@@ -51,14 +60,13 @@ impl Docker {
         }
         let (mut files, mut top) = (Archive::default(), Archive::default());
         (files.file("guest".as_ref(), 0o555, self.guest.bytes))
+            .and_then(|()| files.hard_link(secret.as_ref(), 0o555, "guest".as_ref()))
             .and_then(|()| files.file(&seal, 0o444, hash))
             .and_then(|()| top.folder(FOLDER.as_ref(), User::ROOT, 0o111))
             .map_err(Error::unavailable)?;
         let mounts = vec![mount(&plan.volumes[0], true)];
         let uploads = vec![(FOLDER.into(), files), ("/".into(), top)];
         furnish::through_helper(engine, plan, &image().await?, mounts, uploads).await?;
-        is_sealed().await?.then_some(()).ok_or_else(|| {
-            Error::refused(format_args!("a link in the container leads a mount over {FOLDER}"))
-        })
+        is_sealed().await?.then_some(()).ok_or_else(covered)
     }
 }

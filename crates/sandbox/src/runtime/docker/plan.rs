@@ -6,6 +6,7 @@ use std::{
 };
 
 use belljar_docker::{Engine, Facts, Flavor, Limits, Mount, Source, Spec, User};
+use belljar_linux::mount_table;
 use belljar_protocol::{COMPONENTS, Error, HOME, Result, USER_ID, WORKSPACE, sandbox, wire};
 use rustix::process::{getegid, geteuid};
 
@@ -15,9 +16,11 @@ use super::{
     injection,
 };
 use crate::{
+    Home,
     home::resolve_existing,
     resolve::GUEST_STATE,
     runtime::{Launch, contained, native::InForce},
+    unavailable,
 };
 
 /// The workload of a root that has no project. By convention, no account has this id.
@@ -33,6 +36,8 @@ pub struct Plan {
     pub volumes: Vec<Claim>,
     /// The one that every sandbox has to itself.
     pub state_volume: String,
+    /// No error may show it.
+    pub secret_name: String,
     /// Of what was chosen. Defaults are left out, as they move with the machine's memory.
     pub fingerprint: String,
 }
@@ -42,8 +47,9 @@ impl Plan {
         launch: &Launch<'_>,
         settings: &DockerSettings,
         engine: &Engine,
-        claims: &Claims<'_>,
+        home: &Home,
     ) -> Result<Self> {
+        let (claims, secret_name) = (Claims::new(home)?, injection::secret_name(home)?);
         let (resolved, facts) = (launch.resolved, &engine.facts);
         check_oci_runtime(settings, facts)?;
         let state = launch.folder.join("state");
@@ -81,7 +87,7 @@ impl Plan {
         let spec = Spec {
             labels,
             hostname: "belljar".into(),
-            argv: vec![injection::GUEST.into(), contained::ARGUMENT.into()],
+            argv: command_line(&secret_name, &mounts)?,
             // The image's own folders are root's.
             default_env: [("NPM_CONFIG_PREFIX".into(), format!("{HOME}/.local"))].into(),
             user: user(resolved.workspace.as_deref(), facts)?,
@@ -92,9 +98,17 @@ impl Plan {
             read_only: settings.read_only,
             oci_runtime: settings.oci_runtime.clone(),
         };
-        let chosen = (&spec.mounts, spec.user, spec.read_only, &spec.oci_runtime, resolved.limits);
+        let chosen = (
+            &spec.argv,
+            &spec.mounts,
+            spec.user,
+            spec.read_only,
+            &spec.oci_runtime,
+            resolved.limits,
+        );
         let fingerprint = blake3::hash(&wire::to_json(&chosen)).to_string();
-        Ok(Self { name, spec, volumes, fingerprint, state_volume: claims.volume_for(&state)?.name })
+        let state_volume = claims.volume_for(&state)?.name;
+        Ok(Self { name, spec, volumes, state_volume, secret_name, fingerprint })
     }
 
     /// The innermost mount that `path` is at or in.
@@ -102,6 +116,22 @@ impl Plan {
         let around = self.spec.mounts.iter().filter(|mount| path.starts_with(&mount.target));
         around.max_by_key(|mount| mount.target.as_os_str().len())
     }
+}
+
+/// It ends with the mount points. The guest refuses any other in a host folder.
+fn command_line(secret_name: &str, mounts: &[Mount]) -> Result<Vec<String>> {
+    let program = format!("{}/{secret_name}", injection::FOLDER);
+    let mut argv = vec![program, contained::ARGUMENT.into(), injection::GUEST.into()];
+    let table = mount_table::read().map_err(unavailable)?;
+    for Mount { source, target, writable } in mounts {
+        argv.push(target.display().to_string());
+        if let (Source::Host(folder), true) = (source, writable) {
+            let below = table.iter().filter_map(|it| it.point.strip_prefix(folder).ok());
+            let below = below.filter(|path| !path.as_os_str().is_empty());
+            argv.extend(below.map(|path| target.join(path).display().to_string()));
+        }
+    }
+    Ok(argv)
 }
 
 /// Whoever makes files that belong to the project's owner on the host.

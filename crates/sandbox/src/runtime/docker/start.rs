@@ -12,7 +12,7 @@ use belljar_protocol::{COMPONENTS, Error, Result};
 use super::{
     Docker, ORPHAN_GRACE,
     claim::{Claims, Made, Placement},
-    furnish,
+    furnish, injection,
     plan::Plan,
 };
 use crate::runtime::{Launch, Started, contained, native::InForce};
@@ -24,7 +24,7 @@ impl Docker {
     pub(super) async fn start_container(&self, launch: &Launch<'_>) -> Result<Started> {
         let (engine, made) = self.find_engine(launch.folder).await?;
         launch.make_folders()?;
-        let plan = Plan::new(launch, &self.settings, &engine, &Claims::new(&self.home)?)?;
+        let plan = Plan::new(launch, &self.settings, &engine, &self.home)?;
         let container = engine.container(&plan.name);
         // The guest of a killed owner may still be saving its state.
         let exists = made.is_some() && container.outwait(ORPHAN_GRACE).await?;
@@ -62,7 +62,8 @@ impl Docker {
             }),
             Err(error) => {
                 container.kill().await.ok();
-                Err(error)
+                let is_covered = error.message.contains(&plan.secret_name);
+                Err(if is_covered { injection::covered() } else { error })
             }
         }
     }
