@@ -62,12 +62,15 @@ class Place:
             self.model = cleanup.enter_context(ScriptedModel(steps()))
             self.belljar = self.belljar or cleanup.enter_context(self.install())
             self.server = self.belljar.serve(env=self.model.env("anthropic"))
-            self._runtimes = self.server.http.get("/api/server").json()["runtimes"]
+            self.learn_runtimes()
             self._cleanup = cleanup.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._cleanup.close()
+
+    def learn_runtimes(self) -> None:
+        self._runtimes = self.server.http.get("/api/server").json()["runtimes"]
 
     def request(self, **spec: Any) -> dict[str, Any]:
         return {"runtime": self.runtime, **self.spec, **spec}

@@ -1,6 +1,7 @@
 """Sandboxes and conversations on a second Belljar, in another network namespace."""
 
 import json
+import shutil
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -13,21 +14,32 @@ from conformance import SECRET, Conformance, NetworkConformance, Place, run
 from conversations import Conversation, until
 from far_machine import Far
 from harness import PATIENCE, Belljar, Sandbox, eventually
+from own_network import add_interface
 from previewing import host_name, start_app
 from scripted_model import KEY, Answer, shell, steps
+from services import git
+from test_acp import FAKE
 from test_gate import events, policy
 from trees import history, post
 from world import World
 
 WAIT_FOR_GO = "echo ran >>count; until [ -e go ]; do sleep 0.05; done; echo finished"
+OFFERED_AGENT = """
+agents.fake.command = ["python3", "/workspace/agent.py"]
+peers.agents = ["fake"]
+"""
+PRIVATE = "10.9.8.7"
 
 
 @pytest.fixture(scope="module")
 def place():
-    with Far() as far, Place("far") as place:
+    with Far(settings=OFFERED_AGENT) as far, Place("far") as place:
         far.start(place.model.env("anthropic"), lent=place.model.server_port)
         far.pair(place.belljar, "laptop")
         place.far = far
+        place.learn_runtimes()
+        # The two logs must not be in step.
+        place.server.sh("true")
         yield place
 
 
@@ -58,7 +70,7 @@ class TestRemote(Conformance):
 
 
 class TestRemoteNetwork(NetworkConformance):
-    """Here both machines are in the test's own network."""
+    """Here both machines are in the test's own network, and the far one is not root."""
 
     @pytest.fixture
     def place(self):
@@ -68,7 +80,8 @@ class TestRemoteNetwork(NetworkConformance):
 
     @pytest.fixture
     def world(self):
-        with Belljar(settings='[peers]\nsecrets = ["TOKEN"]') as far, Belljar() as near:
+        offers = f'[peers]\nsecrets = ["TOKEN"]\nnetwork = ["{PRIVATE}:81"]'
+        with Belljar(settings=offers, ordinary=True) as far, Belljar() as near:
             world = World(far)
             far.serve("--peers", "127.0.0.1:7443")
             del near.env["BELLJAR_NETWORK"]
@@ -77,6 +90,34 @@ class TestRemoteNetwork(NetworkConformance):
             world.far, world.belljar = far, near
             yield world
 
+    @pytest.mark.own_network
+    def test_a_peers_policy_opens_only_the_addresses_that_are_offered(self, place, world):
+        add_interface(PRIVATE)
+        for port in 81, 82:
+            world.serve_files(PRIVATE, port)
+        listing = {"network": {"mode": "public", "allow": ["10.0.0.0/8"]}}
+        with place.create(world.belljar.serve(), policy=listing) as sandbox:
+            assert sandbox.sh(place.fetch(f"http://{PRIVATE}:81/hello")) == "hello\n"
+            assert run(sandbox, place.fetch(f"http://{PRIVATE}:82/hello")).exit_code != 0
+            eventually(lambda: "peers.network" in str(events(sandbox, "connection")))
+        url = f"http://{PRIVATE}:82/a.git"
+        cloned = world.belljar.run("create", "--runtime", "far", "--clone", url)
+        assert "could not be cloned" in cloned.stderr
+        assert world.requests == [f"{PRIVATE} /hello"]
+
+    @pytest.mark.own_network
+    def test_a_project_is_cloned_there(self, world):
+        source = world.belljar.mkdir("source")
+        (source / "a.txt").write_text("cloned\n")
+        for command in "init -q", "add -A", "commit -qm First", "update-server-info":
+            git(source, *command.split())
+        shutil.copytree(source / ".git", world.files / "a.git")
+        flags = ["--runtime", "far", "--clone", "http://web.test/a.git"]
+        done = world.belljar.run("run", *flags, "--", "cat", "a.txt")
+        assert done.stdout == "cloned\n", done.stderr
+        assert world.far.run("ls", "-q", "--label", "belljar.peer=laptop").stdout == ""
+
+    @pytest.mark.own_network
     def test_a_secret_is_used_but_never_seen(self, place, world):
         """It is the far machine's, as are the host's ports, which are not lent."""
         hosts = ["--host", "http://web.test"]
@@ -163,7 +204,9 @@ def test_a_conversation_is_streamed_rewound_forked_and_deleted(place):
         until(items, "turn_ended")
     assert conversation.entries("message")[-1]["seq"] == second
 
-    conversation.post("rewind", to=second)
+    [step] = conversation.post("rewind", to=second)["steps"]
+    actions = events(Sandbox(place.server, conversation.info()["sandbox"]), "action")
+    assert [it["seq"] for it in actions if it["command"] == "echo 2 >f"] == [step["action"]]
     assert conversation.entries("rewound")[0]["to"] == second
     fork = Conversation(place.server, conversation.post("fork")["id"])
     for each in conversation, fork:
@@ -173,27 +216,87 @@ def test_a_conversation_is_streamed_rewound_forked_and_deleted(place):
         assert place.server.http.get(sandbox.api_path).status_code == 404
 
 
-def test_an_automation_runs_there(place):
-    project = place.belljar.mkdir("projects/automated")
-    (project / "a.txt").write_text("uploaded\n")
-    definition = {
-        "trigger": {"source": "cron", "schedule": "0 0 1 1 *"},
-        "project": str(project),
-        "sandbox": {"runtime": "far"},
-        "command": "cat a.txt",
-    }
-    (project / "there.json").write_text(json.dumps(definition))
-    for command in ["add", project / "there.json"], ["start", "there"]:
-        done = place.belljar.run("automations", *command)
-        assert done.returncode == 0, done.stderr
+def test_replies_and_usage_are_in_this_machines_terms(place):
+    with place.create() as sandbox:
+        sandbox.sh("echo numbered >f")
+        [action] = [it for it in events(sandbox, "action") if "numbered" in str(it["command"])]
+        made = post(sandbox, "checkpoints", name="kept")
+        assert [it["action"] for it in history(sandbox) if it["name"] == "kept"] == [made["action"]]
+        assert [it["action"] for it in post(sandbox, "undo")["steps"]] == [action["seq"]]
+
+        def measured():
+            items = place.server.http.get("/api/usage").json()["items"]
+            return [it["memory_bytes"] > 0 for it in items if it["sandbox"] == sandbox.id]
+
+        assert eventually(measured) == [True]
+
+
+def test_an_offered_agent_works_there(place):
+    shutil.copy(FAKE, place.belljar.mkdir("projects/acp") / "agent.py")
+    spec = place.request(upload="acp")
+    conversation = Conversation.start(place.server, "execute touch f", agent="fake", sandbox=spec)
+    assert conversation.wait() == "finished"
+    assert Sandbox(place.server, conversation.info()["sandbox"]).sh("ls") == "agent.py\nf\n"
+    place.server.http.delete(conversation.path).raise_for_status()
+
+
+def test_a_server_has_its_default_sandbox_there_and_starts_without_the_link(place):
+    with Belljar() as near:
+        place.far.pair(near, "desk")
+        near.configure('[sandbox]\nruntime = "far"')
+        assert "no mounted project" in near.run("serve", "--listen", "0", "--workspace", ".").stderr
+        with place.far.cable.cut():
+            server = near.serve()
+            assert server.http.get("/v1/sandbox").status_code == 503
+        eventually(lambda: server.http.get("/v1/sandbox").is_success)
+        server.sh("echo kept >f")
+        server.stop()
+        server.start()
+        assert server.sh("cat f") == "kept\n"
+        id = server.http.get("/api/server").json()["default_sandbox"]
+        assert place.far.run("ls", "-q", "--label", "belljar.peer=desk").stdout == f"{id}\n"
+        server.http.delete(f"/api/sandboxes/{id}").raise_for_status()
+        assert server.sh("ls") == ""
+
+
+def start_automation(place, name, **fields):
+    """Returns a function that waits for the run's end, and gives the run."""
+    http, trigger = place.server.http, {"source": "cron", "schedule": "0 0 30 6 *"}
+    definition = {"trigger": trigger, "sandbox": {"runtime": "far"}, **fields}
+    http.put(f"/api/automations/{name}", json=definition).raise_for_status()
+    id = place.belljar.run("automations", "start", name).stdout.strip()
 
     def ended():
-        runs = place.belljar.run("automations", "runs", "there", "--json").stdout
-        return '"succeeded"' in runs or '"failed"' in runs, runs
+        run = http.get(f"/api/runs/{id}").raise_for_status().json()
+        return run["status"] in ("succeeded", "failed") and run
 
-    eventually(lambda: ended()[0])
-    assert '"uploaded"' in ended()[1]
-    assert "cat a.txt" in place.far.run("log", "--all").stdout
+    return lambda: eventually(ended)
+
+
+def test_an_automations_prompt_is_answered_there(place):
+    place.model.script = steps(shell("echo prompted"), Answer("Answered."))
+    run = start_automation(place, "asking", prompt="task")()
+    assert (run["status"], run["answer"]) == ("succeeded", "Answered."), run
+    assert "echo prompted" in str(log(place.far, run["sandbox"]))
+
+
+def test_an_automations_command_outlasts_the_link(place):
+    (place.belljar.mkdir("projects/automated") / "a.txt").write_text("uploaded\n")
+    command = f"{WAIT_FOR_GO}; cat a.txt count; touch end"
+    ended = start_automation(place, "there", project="automated", command=command)
+
+    def made():
+        return place.far.run("ls", "-q", "--label", "automation=there").stdout.strip()
+
+    sandbox = eventually(made)
+    eventually(lambda: "until" in str(log(place.far, sandbox)))
+    eventually(lambda: there(place, sandbox, "cat count") == "ran\n")
+    with place.far.cable.cut():
+        there(place, sandbox, "touch go")
+        eventually(lambda: "end" in there(place, sandbox, "ls"))
+    run = ended()
+    assert (run["status"], run["answer"]) == ("succeeded", "finished\nuploaded\nran"), run
+    assert made() == ""
 
 
 def test_a_command_outlasts_the_link_and_runs_once(place):
@@ -209,6 +312,7 @@ def test_a_command_outlasts_the_link_and_runs_once(place):
             stderr=PIPE,
         )
         eventually(lambda: there(place, sandbox.id, "cat count") == "ran\nran\n")
+        eventually(lambda: len(events(sandbox, "sandbox")) == 2)
         with place.far.cable.cut():
             lost = call.result()
             assert lost.status_code == 424 and "may have run" in lost.text

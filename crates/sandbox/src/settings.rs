@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use belljar_policy::network::Destination;
 use belljar_protocol::{
     ByteSize, Code, Error, Result, Span,
     conversation::{self, Mode},
@@ -205,6 +206,7 @@ pub struct PeerSettings {
     pub runtimes: Vec<String>,
     pub secrets: Vec<String>,
     pub agents: Vec<String>,
+    pub network: Vec<Destination>,
 }
 
 /// When no further sandbox is started.

@@ -96,7 +96,13 @@ impl Server {
         let previews =
             Previews::new(settings.preview_url.as_deref(), address.port(), front.has_tls())?;
 
-        let default = manager.ensure_default(options.workspace.clone()).await?;
+        let (default_sandbox, warnings) = match manager.far_default(options.workspace.clone())? {
+            Some(id) => (id, Vec::new()),
+            None => {
+                let default = manager.ensure_default(options.workspace.clone()).await?;
+                (default.id, default.warnings)
+            }
+        };
         // Made last, so that a start that fails does not use up the one showing of a new key.
         let (api_key, key) = auth::api_key(options.api_key, manager.home().state())?;
         manager.register_secret(&api_key);
@@ -108,7 +114,7 @@ impl Server {
             projects,
             previews,
             default_workspace: options.workspace,
-            default_sandbox: default.id,
+            default_sandbox,
             replacing_default: Mutex::default(),
             metrics: Metrics::new(),
             mcp_sessions: mcp::Sessions::default(),
@@ -120,17 +126,7 @@ impl Server {
         let url = url(&front, address);
         let queue = Queue::open(automations, app.conversations.clone(), &url)?;
         app.conversations.recover().await?;
-        Ok(Self {
-            address,
-            key,
-            warnings: default.warnings,
-            app,
-            queue,
-            listener,
-            front,
-            peers,
-            _lock: lock,
-        })
+        Ok(Self { address, key, warnings, app, queue, listener, front, peers, _lock: lock })
     }
 
     pub fn url(&self) -> String {

@@ -53,9 +53,10 @@ impl Store {
         })
     }
 
-    /// Notes a sandbox that is about to be asked for.
+    /// Notes a sandbox that is about to be asked for. A default one gets its id again.
     pub fn expect_far_sandbox(&self, id: &str, machine: &str, upload: Option<&str>) -> Result<()> {
-        let add = "INSERT INTO far_sandboxes VALUES (?, ?, ?, NULL)";
+        let add = "INSERT INTO far_sandboxes VALUES (?, ?, ?, NULL)
+                   ON CONFLICT DO UPDATE SET info = nullif(info, 'null')";
         self.with(|db| db.execute(add, (id, machine, upload))).map(drop)
     }
 

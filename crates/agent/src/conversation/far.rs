@@ -188,7 +188,12 @@ impl Far {
     }
 
     pub async fn rewind(self, Rewind { to, force }: Rewind) -> Result<Undone> {
-        self.call(Verb::Rewind(Rewind { to: self.machine.far_seq(to)?, force })).await
+        let rewind = Rewind { to: self.machine.far_seq(to)?, force };
+        let mut undone: Undone = self.call(Verb::Rewind(rewind)).await?;
+        for step in &mut undone.steps {
+            step.action = step.action.and_then(|far| self.machine.local_seq(far));
+        }
+        Ok(undone)
     }
 
     pub async fn delete(self, force: bool) -> Result<()> {

@@ -159,6 +159,8 @@ impl Job {
         if self.manager.machine_of(self.sandbox())?.is_none() {
             let run = self.manager.inspect(self.sandbox())?;
             (base.runtime, base.image) = (Some(run.runtime), Some(run.image.unwrap_or_default()));
+        } else if self.manager.machine_for(&base)?.is_some() {
+            (base.runtime, base.image) = (Some("native".into()), Some(String::new()));
         }
         let Courier { id, env } = self.manager.hire_courier(&checkout.url, token, base).await?;
         let own = [

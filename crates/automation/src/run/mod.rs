@@ -31,6 +31,8 @@ use crate::{
 pub const LABEL: &str = "automation";
 const RUN_LABEL: &str = "run";
 const USUAL_TIME: Span = Span(Duration::from_hours(1));
+/// How long another machine keeps a command's sandbox for a server that does not come back.
+const LONGEST_ABSENCE: Duration = Duration::from_hours(7 * 24);
 
 /// What all runs share.
 pub struct Means {
@@ -203,8 +205,14 @@ impl Job {
         let labels = sandbox.labels.clone().into_iter().chain(self.labels()).collect();
         let spec =
             SandboxSpec { draft: project.is_some(), workspace: project, policy, labels, ..sandbox };
-        let spec = self.manager.bring_project(spec)?;
+        let mut spec = self.manager.bring_project(spec)?;
         if prompt.is_none() {
+            if self.manager.machine_for(&spec)?.is_some() {
+                // A sandbox that stops forgets the command's output.
+                spec.idle_timeout.get_or_insert(Span(Duration::ZERO));
+                spec.lifetime
+                    .get_or_insert(Span(self.time_limit().0.saturating_add(LONGEST_ABSENCE)));
+            }
             return Ok((None, self.manager.create(spec, None).await?.id));
         }
         let new = NewConversation {

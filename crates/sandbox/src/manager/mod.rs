@@ -152,8 +152,11 @@ impl Manager {
 
     /// The sandbox behind a server's unprefixed routes. It is started.
     pub async fn ensure_default(&self, workspace: Option<PathBuf>) -> Result<SandboxInfo> {
-        let mut record =
-            self.new_record(Role::Lasting, SandboxSpec { workspace, ..SandboxSpec::default() })?;
+        let spec = SandboxSpec { workspace, ..SandboxSpec::default() };
+        if let Some(machine) = self.machine_for(&spec)? {
+            return Box::pin(machine.ensure_default()).await;
+        }
+        let mut record = self.new_record(Role::Lasting, spec)?;
         // It follows each server that uses it.
         (record.spec.policy, record.spec.network) = (None, None);
         let id = runtimes::default_id(&record.spec);

@@ -1,12 +1,13 @@
 //! The network that a sandbox is given.
 
+use belljar_policy::network::NetworkRules;
 use belljar_protocol::{
     Error, Result,
     network::{Endpoint, Published},
     sandbox::{Network as Mode, SandboxSpec},
 };
 
-use crate::Settings;
+use crate::{PEER_LABEL, Settings};
 
 const MAX_PORTS: usize = 64;
 
@@ -18,6 +19,8 @@ pub struct Access {
     pub host_ports: Vec<u16>,
     pub publish: Vec<Published>,
     pub ssh_agent: bool,
+    /// For a peer's sandbox, whose policy is the peer's word: what this machine's user allows.
+    pub offered: Option<NetworkRules>,
 }
 
 impl Access {
@@ -39,6 +42,10 @@ impl Access {
             host_ports,
             publish: spec.publish.clone(),
             ssh_agent: spec.ssh_agent,
+            offered: spec.labels.contains_key(PEER_LABEL).then(|| NetworkRules {
+                allow: settings.peers.network.clone(),
+                ..NetworkRules::default()
+            }),
         })
     }
 

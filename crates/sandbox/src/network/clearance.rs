@@ -135,10 +135,20 @@ impl Network {
             Failure::Unreachable(format!("the host's own addresses cannot be listed: {error}."))
         })?;
         addresses.retain(|address| {
-            let decision = rules.decide_address(name, SocketAddr::new(*address, *port), &own);
-            let denied = decision.verdict == Verdict::Deny;
-            objection = objection.take().or(denied.then_some(decision.reason));
-            !denied
+            let denial = |rules: &NetworkRules| {
+                let decision = rules.decide_address(name, SocketAddr::new(*address, *port), &own);
+                (decision.verdict == Verdict::Deny).then_some(decision.reason)
+            };
+            let withheld = self.access.offered.as_ref().and_then(denial).map(|_| {
+                format!(
+                    "The connection to {host}, port {port}, is refused: {address} is not public. \
+                     The user of the machine that runs this sandbox can add it to `peers.network`."
+                )
+            });
+            let reason = withheld.or_else(|| denial(&rules));
+            let passes = reason.is_none();
+            objection = objection.take().or(reason);
+            passes
         });
         // A proxy picks the address itself, so all must pass.
         if let Some(reason) = objection.filter(|_| proxied || addresses.is_empty()) {

@@ -45,6 +45,8 @@ pub enum Call {
         after: u64,
         wait: bool,
     },
+    /// What each of the peer's running sandboxes uses.
+    Usage,
     On(String, Verb),
 }
 

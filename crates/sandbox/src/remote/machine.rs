@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use belljar_protocol::{
-    AnyOperation, Code, Error, Result,
+    AnyOperation, Code, Error, Operation, Result,
+    checkpoint::{CreateCheckpoint, Undo, UndoOwnStep},
     sandbox::{SandboxSpec, State},
     wire::{self, Body},
 };
@@ -11,6 +12,7 @@ use belljar_store::MachineRecord;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Limited};
 use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
 
 use super::{
     calls::{Call, MANAGE, Verb},
@@ -20,6 +22,9 @@ use crate::{Manager, door};
 
 const MAX_ANSWER: usize = 64 << 20;
 const MAX_MESSAGE: usize = 8 << 10;
+/// These answer with a checkpoint, or with several as `steps`.
+const OF_CHECKPOINTS: [&str; 3] =
+    [CreateCheckpoint::INFO.name, Undo::INFO.name, UndoOwnStep::INFO.name];
 
 /// Its calls are made in the name of its manager's actor.
 #[derive(Clone)]
@@ -75,14 +80,32 @@ impl Machine {
         input: Option<Body>,
     ) -> Result<Response<Body>> {
         let was_stopped = self.manager.inspect(id)?.state == State::Stopped;
-        let path = format!("s/{id}/{}", operation.info.name);
+        let name = operation.info.name;
+        let path = format!("s/{id}/{name}");
         self.follow();
         let answer = self.exchange(wire::named(&path, wire::request(operation, input).into_body()));
         let answer = answer.await?;
-        if was_stopped {
+        if OF_CHECKPOINTS.contains(&name) {
+            return self.renumbered(answer).await;
+        } else if was_stopped {
             self.catch_up().await.ok();
         }
         Ok(answer)
+    }
+
+    /// With each checkpoint's `action` as a `seq` of this log.
+    async fn renumbered(&self, answer: Response<Body>) -> Result<Response<Body>> {
+        let mut reply: Value = wire::read_json(answer.into_body()).await?;
+        self.catch_up().await.ok();
+        let renumber = |checkpoint: &mut Value| {
+            if let Some(action) = checkpoint.get_mut("action") {
+                *action = action.as_u64().and_then(|far| self.local_seq(far)).into();
+            }
+        };
+        reply.get_mut("data").into_iter().for_each(renumber);
+        let steps = reply.pointer_mut("/data/steps").and_then(Value::as_array_mut);
+        steps.into_iter().flatten().for_each(renumber);
+        Ok(wire::json_response(&reply))
     }
 
     /// Sends `call` to one of the machine's services, and returns the body of its answer.

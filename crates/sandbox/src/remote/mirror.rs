@@ -29,7 +29,7 @@ const RETRY: Duration = Duration::from_secs(1);
 /// Keeps a machine that does not hold its answers back from occupying a core.
 const PAUSE: Duration = Duration::from_millis(10);
 /// A list waits no longer for a machine.
-const LIST_PATIENCE: Duration = Duration::from_secs(5);
+pub const LIST_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Manager {
     /// Before something is listed: fetches the news of the machines that run sandboxes for this

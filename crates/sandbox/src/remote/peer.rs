@@ -95,6 +95,11 @@ impl Peer {
             (Call::News { after, wait }, _) => {
                 Ok(wire::json_response(&self.news(after, wait).await?))
             }
+            (Call::Usage, _) => {
+                let mut usage = self.manager.usage().await;
+                usage.retain(|(id, _)| self.require(id).is_ok());
+                Ok(wire::json_response(&usage))
+            }
             (Call::On(id, verb), _) => whole(self.manage(id, verb)).await,
             (Call::Create { nonce, spec, key, uploads }, bytes) => {
                 let archive = uploads.then(|| Archive { bytes, source: Box::pin(ready(Ok(()))) });

@@ -56,6 +56,11 @@ impl Identity {
         fingerprint(&self.certificate)
     }
 
+    /// Always the same for `purpose`, and nobody else can tell what it is.
+    pub fn derive(&self, purpose: &[u8]) -> String {
+        fingerprint(&[purpose, self.key.secret_der()].concat())
+    }
+
     /// Connects only to the holder of the certificate with this fingerprint.
     pub fn connector(self, pinned: &str) -> Result<TlsConnector> {
         let config = ClientConfig::builder_with_provider(default_provider().into())

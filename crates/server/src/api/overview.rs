@@ -109,7 +109,8 @@ async fn checks(Admin { manager, .. }: Admin) -> Answer<Json<Page<MachineCheck>>
 }
 
 async fn usage(admin: Admin) -> Json<Page<SandboxUsage>> {
-    let items = admin.manager.usage().await.into_iter().map(|(sandbox, used)| SandboxUsage {
+    let (here, far) = tokio::join!(admin.manager.usage(), admin.manager.far_usage());
+    let items = here.into_iter().chain(far).map(|(sandbox, used)| SandboxUsage {
         sandbox,
         memory_bytes: used.mem_current_bytes,
         cpu_usec: used.cpu_usage_usec,
