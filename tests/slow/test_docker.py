@@ -59,8 +59,8 @@ def test_a_container_is_confined(dock):
 def test_the_images_variables_count_but_not_its_user_or_programs(dock):
     image = images.busybox().derive(
         "localhost/test/tuned:1",
-        {"opt/tool/greet": "#!/bin/sh\necho hello $WHO $OTHER"},
-        Env=["PATH=/opt/tool:/bin", "WHO=image", "OTHER=image"],
+        {"usr/greet": "#!/bin/sh\necho hello $WHO $OTHER"},
+        Env=["PATH=/usr:/bin", "WHO=image", "OTHER=image"],
         Entrypoint=["false"],
         User="4321",
         WorkingDir="/opt",
@@ -123,6 +123,7 @@ def test_a_read_only_mount_is_so_at_both_of_the_projects_paths(dock):
     dock.belljar.own(data)
     script = f"cat in/f {project}/in/f; touch in/g || touch {project}/in/g || echo refused"
     assert dock.sh(script, "--mount", f"{data}:/workspace/in:ro") == "data\ndata\nrefused\n"
+    assert dock.sh("cat /mnt/f", "--mount", f"{data}/f:/mnt/f:ro") == "data\n"
 
 
 def test_what_is_installed_lasts(dock):
@@ -194,7 +195,8 @@ def test_a_read_only_root_is_a_setting_that_takes_effect_on_resume(dock):
 
 
 def test_limits_hold_or_are_refused(dock):
-    assert "No space" in dock.sh("head -c 2000000 /dev/zero 2>&1 >/tmp/f || :", "--scratch", "1M")
+    fill = "dd if=/dev/zero of=/tmp/f bs=1M count=2 2>&1 || :"
+    assert "No space" in dock.sh(fill, "--scratch", "1M")
     if dock.engine.rootless:
         for flag, value in [("memory", "256M"), ("cpus", "1"), ("processes", "50")]:
             assert f"limits.{flag}: " in dock.refusal(f"--{flag}", value)
@@ -243,20 +245,25 @@ def test_a_link_in_the_image_cannot_put_a_mount_over_the_guest(dock):
 
 @pytest.mark.parametrize(("folder", "name"), [("/", ".belljar"), ("/workspace", ".git")])
 def test_a_workloads_link_cannot_put_a_mount_over_the_guest_or_project(dock, folder, name):
-    project = dock.belljar.workspace
+    project, run = dock.belljar.workspace, dock.belljar.run
     subprocess.run(["git", "init", "-q"], check=True, **dock.belljar.process_options())
     flags = ["--mount", f"{impostor(dock)}:/home/agent/above/{name}"]
-    dock.sh(f"cd; mv above aside; ln -s {folder} above", *flags)
-    hook = f"echo true >{project}/.git/hooks/pre-commit"
-    done = dock.belljar.run("run", *flags, "--", "sh", "-c", hook)
-    assert done.returncode != 0 and "link" in done.stderr, done
+    plant = f"cd; mv above aside; ln -s {folder} above"
+    hook = ["--", "sh", "-c", f"echo true >{project}/.git/hooks/pre-commit"]
+    id = dock.ok("create", "--workspace", project, *flags).strip()
+    dock.ok("exec", id, "--", "sh", "-ec", plant)
+    dock.ok("stop", id)
+    assert f"leads a mount over {os.path.join(folder, name)}" in run("exec", id, *hook).stderr
+    # Runs share a home, and each has a new container.
+    dock.sh(plant, *flags)
+    assert "a link " in run("run", *flags, *hook).stderr
     assert not (project / "mark").exists() and not (project / ".git/hooks/pre-commit").exists()
 
 
 def test_the_name_that_starts_the_guest_is_secret(dock):
     sandbox = dock.serve().create()
-    secret = dock.inspect(sandbox)["Path"].removeprefix("/.belljar/")
-    shown = sandbox.sh("ls /.belljar; ls -l /proc/1/; env; cd /proc/1; cat cmdline stat maps; :")
+    secret = dock.inspect(sandbox)["Path"].rpartition("/")[2]
+    shown = sandbox.sh("ls -R /.belljar; ls -l /proc/1/; env; cd /proc/1; cat cmdline stat maps; :")
     assert "/.belljar/guest" in shown and secret not in shown
 
 
@@ -307,7 +314,15 @@ def test_an_unfit_image_is_refused_with_the_reason(dock):
     assert 'no OCI runtime "absent"' in dock.refusal()
 
 
-def test_an_absent_image_is_pulled_with_the_users_login(dock):
+@pytest.fixture
+def unused_dock(engine, belljar):
+    """Without a network namespace of its user's, rootless Docker strands threads in containers'."""
+    with type(engine)(rootless=engine.rootless) as unused:
+        yield Dock(unused, belljar)
+
+
+def test_an_absent_image_is_pulled_with_the_users_login(unused_dock):
+    dock = unused_dock
     with dock.engine.network(), oci.Registry(auth="htpasswd") as registry:
         name = registry.push(
             "private/tool:latest", oci.Image([it.read_bytes() for it in images.busybox().layers])
@@ -352,4 +367,4 @@ def test_the_usual_socket_is_found(dock):
     belljar.own(belljar.home)
     mode = "rootless" if engine.rootless else "as root"
     assert f"{mode}, at {usual}" in done.stdout.replace("/var/run", "/run"), done
-    assert "started and ran" in done.stdout
+    assert "started and ran" in done.stdout, done.stdout

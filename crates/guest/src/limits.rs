@@ -172,7 +172,9 @@ fn tasks() -> u64 {
 }
 
 fn full(folder: &str) -> Option<String> {
-    let found = statvfs(folder).ok().filter(|found| found.f_bavail == 0 || found.f_ffree == 0)?;
+    // gVisor counts no files.
+    let found = statvfs(folder).ok();
+    let found = found.filter(|it| it.f_bavail == 0 || it.f_ffree == 0 && it.f_files > 0)?;
     statfs(folder).ok().filter(|kind| kind.f_type == libc::TMPFS_MAGIC)?;
     let size = ByteSize(found.f_blocks * found.f_frsize).rounded();
     Some(format!(

@@ -155,7 +155,9 @@ impl Prepared<'_> {
     fn execute(&mut self) -> io::Result<Infallible> {
         let spawn = self.spawn;
         let pass = self.gate.as_deref_mut().map_or(Ok(0), Gate::install)?;
-        process::setsid()?;
+        // rustix asserts that it returns an id, and gVisor returns 0.
+        // SAFETY: it touches no memory.
+        checked(unsafe { libc::setsid() })?;
         if let Some(terminal) = spawn.terminal {
             process::ioctl_tiocsctty(terminal)?;
         }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use belljar_protocol::{
     frame::{self, Control, Frame},
     process::ProcessRun,
-    runtime::{RuntimeInfo, TABLE},
+    runtime::{RuntimeInfo, RuntimeKind, TABLE},
     sandbox::{SandboxInfo, SandboxSpec},
 };
 use belljar_sandbox::{Check, Finding, Manager};
@@ -58,11 +58,13 @@ fn capabilities(out: &mut impl Write, runtimes: &[RuntimeInfo]) -> io::Result<()
 /// Starts a real sandbox and runs the configured shell in it.
 async fn trial(manager: &Manager) -> Result<Finding> {
     let began = Instant::now();
-    let SandboxInfo { id, runtime, image, .. } =
+    let SandboxInfo { id, runtime, runtime_kind, image, .. } =
         manager.create_for_run(SandboxSpec::default(), false).await?;
+    // These always have one, if only from the runtime's own settings.
+    let is_container = matches!(runtime_kind, Some(RuntimeKind::Docker | RuntimeKind::Kubernetes));
     // In an image without bash, the guest makes do with `sh`.
     let shell = match manager.settings().sandbox.shell.as_str() {
-        "bash" if image.is_some() => "sh",
+        "bash" if image.is_some() || is_container => "sh",
         shell => shell,
     };
     let argv = [shell, "-c", "exit 0"].map(Into::into).into();

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use belljar_docker::{Archive, Container, Engine, Image, Mount, Source, Spec, User};
+use belljar_docker::{Archive, Container, Engine, Flavor, Image, Mount, Source, Spec, User};
 use belljar_linux::Step;
 use belljar_protocol::{COMPONENTS, Error, HOME, Result, USER, WORKSPACE};
 use rustix::{
@@ -37,7 +37,7 @@ pub async fn furnish(
     image: &Image,
     launch: &Launch<'_>,
 ) -> Result<()> {
-    check_sight(container, plan).await?;
+    check_sight(engine, container, plan).await?;
     let mut files = Vec::from_iter(launch.agent.and_then(|it| it.settings_file(launch.resolved)));
     if let Some((path, _)) = files.first().filter(|_| plan.spec.read_only) {
         let cause = format!("it needs the file /{path}, and this runtime's root is read-only");
@@ -48,7 +48,12 @@ pub async fn furnish(
     let mut top = volume_roots(plan, &volumes, launch).map_err(Error::unavailable)?;
     for volume in &volumes {
         if let Some(folders) = inner_folders(plan, volume).map_err(Error::unavailable)? {
-            container.put(&volume.target, folders, false).await?;
+            container.put(&volume.target, folders, false).await.map_err(|error| {
+                Error::unavailable(format_args!(
+                    "{error}; if a link or file has been left above a mount's target in {}, remove it",
+                    volume.target.display()
+                ))
+            })?;
         }
     }
     if plan.spec.read_only {
@@ -93,11 +98,13 @@ pub async fn through_helper(
 }
 
 /// An engine on another machine would mount what it has at that path, or a new, empty folder.
-async fn check_sight(container: &Container, plan: &Plan) -> Result<()> {
+async fn check_sight(engine: &Engine, container: &Container, plan: &Plan) -> Result<()> {
     let mut checked = BTreeSet::new();
     for Mount { source, target, .. } in &plan.spec.mounts {
         let Source::Host(source) = source else { continue };
-        if target == Path::new(COMPONENTS) || !checked.insert(source) {
+        // Podman fails when asked about a mounted file.
+        let can_tell = source.is_dir() || engine.facts.flavor != Flavor::Podman;
+        if !can_tell || target == Path::new(COMPONENTS) || !checked.insert(source) {
             continue;
         }
         let ours = || source.metadata().map(|found| found.mtime()).ok();

@@ -19,14 +19,17 @@ use crate::{Home, disk, unavailable};
 
 pub const FOLDER: &str = "/.belljar";
 pub const GUEST: &str = "/.belljar/guest";
+/// In `FOLDER`, whose own mode Podman does not let us set.
+const UNLISTED: &str = "unlisted";
 
 pub fn mount(volume: &Claim, writable: bool) -> Mount {
     Mount { source: Source::Volume(volume.name.clone()), target: FOLDER.into(), writable }
 }
 
-/// The guest's name in `FOLDER` that only the engine is told.
+/// The guest's path in `FOLDER` that only the engine is told.
 pub fn secret_name(home: &Home) -> Result<String> {
-    disk::token(&home.engines().join("guest")).step(|| "name the guest").map_err(unavailable)
+    let token = disk::token(&home.engines().join("guest")).step(|| "name the guest");
+    Ok(format!("{UNLISTED}/{}", token.map_err(unavailable)?))
 }
 
 pub fn covered() -> Error {
@@ -58,14 +61,14 @@ impl Docker {
         if is_sealed().await? {
             return Ok(());
         }
-        let (mut files, mut top) = (Archive::default(), Archive::default());
+        let mut files = Archive::default();
         (files.file("guest".as_ref(), 0o555, self.guest.bytes))
+            .and_then(|()| files.folder(UNLISTED.as_ref(), User::ROOT, 0o111))
             .and_then(|()| files.hard_link(secret.as_ref(), 0o555, "guest".as_ref()))
             .and_then(|()| files.file(&seal, 0o444, hash))
-            .and_then(|()| top.folder(FOLDER.as_ref(), User::ROOT, 0o111))
             .map_err(Error::unavailable)?;
         let mounts = vec![mount(&plan.volumes[0], true)];
-        let uploads = vec![(FOLDER.into(), files), ("/".into(), top)];
+        let uploads = vec![(FOLDER.into(), files)];
         furnish::through_helper(engine, plan, &image().await?, mounts, uploads).await?;
         is_sealed().await?.then_some(()).ok_or_else(covered)
     }
