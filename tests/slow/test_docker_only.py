@@ -1,5 +1,7 @@
 """What Docker has and Podman has not."""
 
+import os
+
 import pytest
 
 from .containers import Dock
@@ -38,7 +40,7 @@ def test_gvisor_runs_only_without_the_exec_gate(dock):
     dock.configure('oci_runtime = "runsc"')
     assert "exec_gate" in dock.refusal()
     dock.configure('oci_runtime = "runsc"\nexec_gate = false')
-    assert "Starting gVisor" in dock.sh("dmesg")
+    assert dock.sh("uname -r") != os.uname().release + "\n"
     # Unlike Linux, it shows an undumpable process's mappings.
     names = dock.sh(r"cat /proc/1/cmdline /proc/1/maps | grep -ao '/\.belljar/[a-z0-9]*' | uniq")
     assert names == "/.belljar/guest\n"

@@ -162,7 +162,11 @@ impl Prepared<'_> {
             process::ioctl_tiocsctty(terminal)?;
         }
         if spawn.subreaper {
-            process::set_child_subreaper(Some(Pid::INIT))?;
+            match process::set_child_subreaper(Some(Pid::INIT)) {
+                // An older gVisor gives every orphan to the first process.
+                Err(rustix::io::Errno::INVAL) => {}
+                set => set?,
+            }
         }
         // A source may sit on another's target, so all move out of the way first.
         let above = spawn.descriptors.iter().map(|(_, target)| target + 1).max().unwrap_or(0);
