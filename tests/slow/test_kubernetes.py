@@ -106,7 +106,8 @@ class TestNetwork(NetworkConformance):
 
 class TestPod:
     @pytest.fixture(scope="class")
-    def box(self, place):
+    @classmethod
+    def box(cls, place):
         limits = {"memory": "300M", "cpus": 0.9, "scratch": "20M"}
         with place.create(limits=limits, policy="off") as sandbox:
             yield sandbox
@@ -140,6 +141,12 @@ class TestPod:
     def test_its_folders_are_its_own(self, box):
         assert box.sh("stat -c %u /workspace ~") == "1000\n1000\n"
         box.sh("git init -q && git status")
+
+    def test_the_companion_comes_over_the_stream(self, box):
+        box.sh("echo '<h1>Title</h1>' >page.html")
+        assert (
+            box.sdk.util.convert_to_markdown(uri="/workspace/page.html").data.strip() == "# Title"
+        )
 
     def test_the_workload_may_kill_all_that_it_can(self, place, box):
         uid = place.pod(box)["metadata"]["uid"]
