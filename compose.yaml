@@ -25,7 +25,7 @@ services:
       BELLJAR_API_KEY: ${BELLJAR_API_KEY:-${SANDBOX_API_KEY:-}}
       # The name by which other services reach this one.
       BELLJAR_ALLOWED_HOSTS: belljar
-    # Any of AIO's variables can go here.
+    # Other variables go here, AIO's too. The two above overrule it, even when empty.
     env_file:
       - path: belljar.env
         required: false

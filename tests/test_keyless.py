@@ -40,6 +40,9 @@ def test_a_client_without_a_key_uses_the_default_sandbox(server, stranger):
         assert json.loads(terminal.recv(PATIENCE))["type"] == "session_id"
     start_app(server)
     assert stranger.get("/proxy/3000/").status_code == 200
+    by_name = stranger.get("/", headers={"Host": "3000-sandbox"})
+    assert by_name.status_code == 200
+    assert by_name.headers["Content-Type"] == stranger.get("/proxy/3000/").headers["Content-Type"]
 
 
 def test_it_reaches_nothing_else(server, stranger):
@@ -49,6 +52,8 @@ def test_it_reaches_nothing_else(server, stranger):
         assert stranger.post(f"/s/{other.id}/tickets").status_code == 401
         ticket = {"ticket": stranger.post("/tickets").json()["ticket"]}
         assert stranger.get(f"/s/{other.id}/v1/sandbox", params=ticket).status_code == 403
+        assert stranger.get("/api/events", params=ticket).status_code == 403
+        assert stranger.get("/v1/sandbox", params=ticket).status_code == 200
 
 
 def test_a_sandbox_that_reaches_the_port_cannot_approve(server, stranger):
@@ -76,6 +81,10 @@ def test_a_sandbox_that_reaches_the_port_cannot_approve(server, stranger):
         ({"Sec-Fetch-Site": "same-site"}, 401),
         ({"Sec-Fetch-Site": "none", **BROWSER}, 200),
         (BROWSER, 401),
+        ({"User-Agent": "Mozilla/5.0 HeadlessChrome"}, 401),
+        ({"User-Agent": "AppleCoreMedia/1.0", "Accept-Language": "en"}, 401),
+        ({"User-Agent": "node", "Accept-Language": "*"}, 200),
+        ({"Host": "3000-box.test:8080"}, 403),
     ],
 )
 def test_other_sites_are_kept_out(stranger, headers, status):
@@ -108,7 +117,8 @@ def test_it_is_marked_at_the_start_by_doctor_and_in_the_log(server, stranger):
     assert "KEYLESS" in server.log
     assert "KEYLESS" in server.belljar.run("doctor").stdout
     stranger.post("/v1/bash/exec", json={"command": "echo marked"})
-    events = server.http.get("/api/events", params={"kind": "action"}).json()["items"]
+    wanted = {"kind": "action", "text": "echo marked"}
+    events = server.http.get("/api/events", params=wanted).json()["items"]
     assert [it["actor"] for it in events if it["command"] == "echo marked"] == ["keyless"]
 
 

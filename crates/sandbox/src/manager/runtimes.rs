@@ -15,7 +15,7 @@ use super::{Manager, runtime_of};
 use crate::{
     Check, Finding, network,
     project::{Project, digest},
-    runtime::{Driver, NATIVE, host, needs},
+    runtime::{Driver, NATIVE, host, native, needs},
 };
 
 /// In a project's folder in the state: the runtime and image of its last run, unless that was
@@ -115,6 +115,14 @@ impl Manager {
         field: &str,
     ) -> Result<()> {
         needs::require(runtime_of(spec), self.driver(spec)?, capability, field)
+    }
+
+    /// The folders of a sandbox's image that its policy takes as the sandbox's own.
+    pub fn image_folders(spec: &SandboxSpec) -> Vec<String> {
+        match (runtime_of(spec), &spec.image) {
+            (NATIVE, Some(_)) => native::image_folders(),
+            _ => Vec::new(),
+        }
     }
 
     /// Fills in the default runtime and image. An empty image is none.

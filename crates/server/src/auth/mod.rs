@@ -164,7 +164,9 @@ impl FromRequestParts<Arc<App>> for Caller {
     type Rejection = Failure;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Answer<Self> {
-        Ok(app.credentials.admit(app.manager.store(), &parts.headers, &parts.uri)?)
+        let caller = app.credentials.admit(app.manager.store(), &parts.headers, &parts.uri)?;
+        caller.require_key()?;
+        Ok(caller)
     }
 }
 

@@ -55,12 +55,12 @@ impl Sites {
             (Some(origin), _) if self.origins.contains(origin) => false,
             (_, Some(site)) => site != "same-origin" && site != "none",
             (Some(origin), None) => !host.is_some_and(|host| same_origin(origin, &host)),
-            // Browsers say where a request is from only to secure and local addresses.
+            // Browsers say where a request is from only to secure and local addresses. Headless
+            // ones may name no language, and media players no browser. Node's `fetch` sends `*`.
             (None, None) => {
-                headers.contains_key(ACCEPT_LANGUAGE)
-                    && headers
-                        .get(USER_AGENT)
-                        .is_some_and(|it| it.as_bytes().starts_with(b"Mozilla/"))
+                let agent = headers.get(USER_AGENT);
+                agent.is_some_and(|it| it.as_bytes().starts_with(b"Mozilla/"))
+                    || headers.get(ACCEPT_LANGUAGE).is_some_and(|it| it != "*")
             }
         }
     }

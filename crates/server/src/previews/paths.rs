@@ -1,6 +1,6 @@
 //! The ways in on the server's own name: a path, or AIO's header or host name.
 
-use std::sync::Arc;
+use std::{net::Ipv4Addr, sync::Arc};
 
 use axum::{
     Router,
@@ -40,10 +40,17 @@ pub fn add_routes(mut router: Router<Arc<App>>) -> Router<Arc<App>> {
 
 /// Turns AIO's `PORT-NAME`, where the name is the server's, into that name and the header.
 pub fn take_port_from_host(app: &App, headers: &mut HeaderMap) {
+    // Anyone can register `80-example.com` and rebind it. Only the key keeps such a page out.
+    let is_safe = |name: &str| {
+        !app.manager.settings().server.keyless
+            || !name.contains('.')
+            || name.parse::<Ipv4Addr>().is_ok()
+    };
     let split = |host: &HeaderValue| {
         let (port, host) = host.to_str().ok()?.split_once('-')?;
         let port = HeaderValue::from(names::port(port)?.get());
-        app.sites.serves(host.split(':').next()?).then_some((port, host.parse().ok()?))
+        let name = host.split(':').next()?;
+        (app.sites.serves(name) && is_safe(name)).then_some((port, host.parse().ok()?))
     };
     if let Some((port, host)) = headers.get(HOST).and_then(split) {
         headers.insert(PORT_HEADER, port);

@@ -75,8 +75,10 @@ fn replay(
         let mut scope = Scope::default();
         scope.workspaces.extend(["/home/gem", "/mnt/user-data"].map(String::from));
         scope.workspaces.extend(event.workspace.iter().map(|path| path.display().to_string()));
-        // Only a sandbox that still exists can tell its mounts.
+        // Only a sandbox that still exists can tell its image and mounts.
         if let Ok(Some(record)) = manager.store().sandbox(&event.sandbox) {
+            scope.image = record.spec.image.is_some();
+            scope.own = Manager::image_folders(&record.spec);
             let mounts = record.spec.mounts.iter().filter(|mount| mount.writable);
             let volumes = record.spec.volumes.iter().filter(|volume| !volume.read_only);
             let targets = mounts.map(|one| &one.target).chain(volumes.map(|one| &one.target));

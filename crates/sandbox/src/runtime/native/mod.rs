@@ -166,12 +166,17 @@ impl Driver for Native {
         };
         let (process, stream) = launcher.finish(&config)?;
         let private_folders = match base {
-            Some(_) => image::SYSTEM.iter().map(ToString::to_string).collect(),
+            Some(_) => image_folders(),
             None => toolchains.views.iter().map(|view| view.path.display().to_string()).collect(),
         };
         let (process, stream) = (Box::new(process), Box::new(stream));
         Ok(Started { process, stream, cgroup: jail.cgroup, private_folders })
     }
+}
+
+/// Those of an image where what is installed stays in the sandbox.
+pub fn image_folders() -> Vec<String> {
+    image::SYSTEM.iter().map(ToString::to_string).collect()
 }
 
 pub fn host_id() -> Option<u32> {
