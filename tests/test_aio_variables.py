@@ -9,6 +9,9 @@ from world import World
 @pytest.fixture
 def belljar(belljar):
     belljar.env |= {"BELLJAR_AIO": "true", "WORKSPACE": str(belljar.projects / "made")}
+    # Or else sandboxes would be shown whatever this machine has mounted there.
+    empty = belljar.mkdir("empty")
+    belljar.configure(f'[sandbox]\nmounts = [{{ source = "{empty}", target = "/mnt" }}]')
     return belljar
 
 

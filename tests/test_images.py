@@ -185,8 +185,8 @@ def test_what_sudo_runs_is_judged_and_recorded(user):
 def test_a_policy_is_tried_against_the_log_with_the_image_in_mind(belljar):
     load(belljar, busybox().saved(NAME))
     sandbox = belljar.serve().create(image=NAME)
-    script = "mkdir -p /opt/a /var/cache/a; touch /etc/added; rm -r /opt/a /var/cache/a"
-    assert belljar.run("exec", sandbox.id, "--", "sudo", "sh", "-ec", script).returncode == 0
+    script = "echo x | sudo tee /etc/added; sudo mkdir -p /var/cache/a; sudo rm -r /var/cache/a"
+    assert belljar.run("exec", sandbox.id, "--", "sh", "-ec", script).returncode == 0
     tried = belljar.run("policy", "test", "--against-log", "--all")
     assert tried.stdout.startswith("0 of "), tried.stdout
 

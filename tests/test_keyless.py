@@ -41,8 +41,7 @@ def test_a_client_without_a_key_uses_the_default_sandbox(server, stranger):
     start_app(server)
     assert stranger.get("/proxy/3000/").status_code == 200
     by_name = stranger.get("/", headers={"Host": "3000-sandbox"})
-    assert by_name.status_code == 200
-    assert by_name.headers["Content-Type"] == stranger.get("/proxy/3000/").headers["Content-Type"]
+    assert by_name.status_code == 200 and "/console/" not in by_name.text
 
 
 def test_it_reaches_nothing_else(server, stranger):
