@@ -184,14 +184,16 @@ impl Manager {
     }
 
     fn check_memory(&self, kind: RuntimeKind) -> Result<()> {
+        let is_bounded = self.settings().budget.memory.is_some();
         let obstacle = match kind {
-            RuntimeKind::Native if self.0.runtimes.native.measures_memory() => None,
+            // Finding out can mean a wait for systemd.
+            RuntimeKind::Native if !is_bounded || self.0.runtimes.native.measures_memory() => None,
             RuntimeKind::Native => Some("without a delegated cgroup; see `belljar doctor`"),
             RuntimeKind::Docker | RuntimeKind::Host => Some("on this runtime, only on native"),
             // The memory is another machine's.
             RuntimeKind::Kubernetes | RuntimeKind::Remote => return Ok(()),
         };
-        if let Some(obstacle) = obstacle.filter(|_| self.settings().budget.memory.is_some()) {
+        if let Some(obstacle) = obstacle.filter(|_| is_bounded) {
             return Err(Error::unavailable(format!("budget.memory cannot be enforced {obstacle}")));
         }
         self.0.budget.check_memory(|| {
