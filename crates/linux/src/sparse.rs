@@ -20,6 +20,10 @@ pub fn extents(file: &File) -> io::Result<Vec<Range<u64>>> {
             start => start?,
         };
         position = seek(file, SeekFrom::Hole(start))?;
+        // gVisor finds data at a file's very end.
+        if position <= start {
+            return Ok(extents);
+        }
         extents.push(start..position);
     }
 }
