@@ -10,7 +10,7 @@ use axum::{
     },
 };
 use belljar_protocol::{
-    Error, Method, Operation, Reply, Result,
+    Code, Error, Method, Operation, Reply, Result,
     frame::{self, Control, Frame, TerminalSize},
     shell::{ShellAttach, ShellCreateSession},
 };
@@ -22,6 +22,7 @@ use http::{HeaderMap, StatusCode, header::HOST};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::mpsc;
+use tokio_tungstenite::tungstenite;
 
 use super::terminal_messages::{self as messages, FromClient, Renderer};
 use crate::{
@@ -150,7 +151,11 @@ async fn serve(
     };
     let (code, error) = match app.closing.child_token().run_until_cancelled(relay).await {
         Some(Ok(())) => (close_code::NORMAL, None),
-        Some(Err(error)) => (close_code::NORMAL, Some(messages::error(&error))),
+        Some(Err(error)) => {
+            let code =
+                if error.code == Code::TooLarge { close_code::SIZE } else { close_code::NORMAL };
+            (code, Some(messages::error(&error)))
+        }
         None => (close_code::AWAY, None),
     };
     let last_words = async {
@@ -201,11 +206,19 @@ async fn take_input(
         if target.is_revoked() {
             return Err(Error::refused("the key of this connection was revoked"));
         }
-        match messages::read(message.map_err(Error::refused)?) {
+        match messages::read(message.map_err(unreadable)?) {
             Some(FromClient::Forward(frame)) => _ = to_guest.send(frame).await,
             Some(FromClient::Answer(reply)) => _ = replies.send(reply).await,
             None => {}
         }
     }
     Ok(())
+}
+
+fn unreadable(error: axum::Error) -> Error {
+    let error = error.into_inner();
+    match error.downcast_ref() {
+        Some(tungstenite::Error::Capacity(_)) => Error::new(Code::TooLarge, error),
+        _ => Error::refused(error),
+    }
 }
