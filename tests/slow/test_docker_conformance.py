@@ -44,5 +44,5 @@ class TestContainers(NetworkConformance, Conformance):
     def test_the_workload_cannot_read_its_guest_or_gain_privileges(self, place, box):
         if place.settings != GVISOR:
             return super().test_the_workload_cannot_read_its_guest_or_gain_privileges(place, box)
-        # It guards only the memory of an undumpable process, as docs/docker.md says.
+        # It guards only the memory of an undumpable process. See docs/docker.md.
         assert "Permission denied" in box.sh("head -c 1 /proc/1/mem 2>&1; true")

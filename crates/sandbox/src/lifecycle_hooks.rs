@@ -1,4 +1,4 @@
-//! Commands that run as a sandbox starts and before it stops. See `docs/lifecycle.md`.
+//! Commands that run as a sandbox starts and before it stops. See `docs/sandboxes.md`.
 //!
 //! They pass the door as any command does, and are kept where the workload cannot add one.
 

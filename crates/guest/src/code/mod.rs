@@ -1,4 +1,4 @@
-//! Cells of Python and JavaScript. See `docs/code.md`.
+//! Cells of Python and JavaScript. See `docs/shells.md`.
 //!
 //! Nothing here starts or holds anything before the first cell.
 

@@ -1,4 +1,4 @@
-//! Holds back changes to what the host's git would execute. See `docs/git.md`.
+//! Holds back changes to what the host's git would execute. See `docs/sandboxes.md`.
 //!
 //! It compares file stamps around each call and on a timer. Inotify would use up a per-user quota
 //! of 128 instances, and closing one adds milliseconds to every `belljar run`.

@@ -1,4 +1,4 @@
-//! The guest's side of the guard: it reports to the owner, asks it, and obeys. See `docs/gate.md`.
+//! The guest's side of the guard: it reports to the owner, asks it, and obeys. See `docs/policy.md`.
 
 mod action;
 mod client;

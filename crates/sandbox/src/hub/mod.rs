@@ -1,4 +1,4 @@
-//! The hub: a sandbox's third-party MCP servers. See `docs/hub.md`.
+//! The hub: a sandbox's third-party MCP servers. See `docs/mcp.md`.
 //!
 //! It is in the owner, so that calls meet the guard and a remote server's headers stay outside.
 

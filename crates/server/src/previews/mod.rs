@@ -1,7 +1,7 @@
 //! Previews, VS Code and JupyterLab: web servers in a sandbox, reached through this one.
 //!
 //! Programs use paths on the server's own name. Browsers are sent on to a host name for each
-//! sandbox and port, where no route of the API answers. See `docs/previews.md`.
+//! sandbox and port, where no route of the API answers. See `docs/console.md`.
 
 pub mod cookies;
 mod forward;
