@@ -21,7 +21,7 @@ pytestmark = pytest.mark.timeout(3600)
 KEY = secrets.token_hex(16)
 AIO_FLAGS = ["--security-opt", "seccomp=unconfined", "-e", f"SANDBOX_API_KEY={KEY}"]
 NESTING = ["--security-opt", "systempaths=unconfined", "--security-opt", "apparmor=unconfined"]
-WAYS = {"native": NESTING, "host": ["-e", "BELLJAR_RUNTIME=host"]}
+WAYS = {"as-aio": [], "native": NESTING, "host": ["-e", "BELLJAR_RUNTIME=host"]}
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,7 @@ def container(engine, *flags, port=8080):
 def server(request, engine):
     variables = ["-e", "BROWSER_USER_AGENT=moved", "-e", "TZ=Asia/Singapore"]
     with container(engine, *AIO_FLAGS, *WAYS[request.param], *variables) as server:
-        server.runtime = request.param
+        server.runtime = "host" if request.param == "host" else "native"
         yield server
 
 
@@ -117,12 +117,21 @@ def test_the_console_and_the_editors(server, path):
     assert server.http.get(path).status_code == 200
 
 
-def test_under_aios_flags_alone_it_refuses_and_names_both_remedies(engine):
-    """The kernel gives a nested sandbox no /proc of its own while Docker covers parts of it."""
-    command = [*engine.client, "run", "--rm", *AIO_FLAGS, engine.image]
+def test_under_aios_flags_alone_the_server_is_seen_and_out_of_reach(engine):
+    with container(engine, *AIO_FLAGS) as server:
+        [sandbox] = server.http.get("/api/sandboxes").json()["items"]
+        assert any("systempaths=unconfined" in warning for warning in sandbox["warnings"])
+        probe = "for pid in $(pgrep -x belljar); do kill -0 $pid; cat /proc/$pid/environ; done 2>&1"
+        with server.create(policy="off") as unjudged:
+            said = unjudged.sh(f"{probe}; true")
+        assert "not permitted" in said and "Permission denied" in said and KEY not in said
+
+
+def test_without_aios_flag_it_refuses_and_names_both_remedies(engine):
+    command = [*engine.client, "run", "--rm", engine.image]
     ended = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
     assert ended.returncode == 1
-    assert "systempaths=unconfined" in ended.stderr and "BELLJAR_RUNTIME=host" in ended.stderr
+    assert "seccomp=unconfined" in ended.stderr and "BELLJAR_RUNTIME=host" in ended.stderr
 
 
 @pytest.mark.parametrize("way", WAYS)

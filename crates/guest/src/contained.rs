@@ -97,10 +97,6 @@ fn furnish(contained: &mut Contained) -> belljar_linux::Result<()> {
 }
 
 fn confine(config: &GuestConfig) -> belljar_linux::Result<()> {
-    // Where it is not the first process, orphans must still be its own.
-    if !process::getpid().is_init() {
-        process::set_child_subreaper(Some(process::getpid())).step(|| "adopt orphans")?;
-    }
     rustix::thread::set_no_new_privs(true).step(|| "give up gaining privileges")?;
     let files_belong_to_root = process::geteuid().is_root() && !config.host_folders.is_empty();
     Filter::sandbox(files_belong_to_root).install().step(|| "install the seccomp filter")

@@ -161,8 +161,7 @@ fn number_after(file: &File, prefix: &str) -> Option<u64> {
 }
 
 fn pids() -> impl Iterator<Item = Pid> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?))
+    process_tree::workload().into_iter().chain([process_tree::guest()])
 }
 
 /// Processes and threads. The guest's own threads come and go, so a few are added for them.

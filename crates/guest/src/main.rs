@@ -67,7 +67,9 @@ fn main() -> ExitCode {
     match std::env::args().nth(1).as_deref() {
         Some("contained") => return contained::main(),
         Some("warden") => {
-            let ended = warden::run().inspect_err(|error| eprintln!("the warden failed: {error}"));
+            let ended = descriptors::close_inherited()
+                .and_then(|()| warden::run(warden::start_contained))
+                .inspect_err(|error| eprintln!("the warden failed: {error}"));
             return if ended.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
         }
         Some(GIVE) => return handover::give(),
@@ -94,6 +96,14 @@ fn launch() -> Result<()> {
     let (mut stream, (jail, hidden)) = read_instructions().map_err(Error::unavailable)?;
     jail.cgroup.memory.iter().for_each(|folder| limits::adopt_group(folder));
     match jail.enter(|| hide::start(&hidden)).map_err(Error::unavailable)? {
+        Side::Launcher(first) if jail.shares_processes => {
+            drop(stream);
+            let announce = || {
+                report(&Startup::Cloned(rustix::process::getpid().as_raw_pid()));
+                Ok(first)
+            };
+            warden::run(announce).map_err(Error::unavailable)?;
+        }
         Side::Launcher(first) => report(&Startup::Cloned(first.as_raw_pid())),
         Side::Inside(layers) => {
             if let Some(layers) = layers {

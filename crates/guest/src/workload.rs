@@ -83,6 +83,10 @@ impl Workload {
         git_guard: Option<Arc<GitGuard>>,
         network: Rc<Network>,
     ) -> io::Result<Rc<Self>> {
+        // Where it is not the first process, orphans must still be its own.
+        if !process_tree::guest().is_init() {
+            process::set_child_subreaper(Some(process_tree::guest()))?;
+        }
         // A core limit of one byte also keeps dumps from the host's crash handler.
         let mut limits = vec![(Resource::Core, 1)];
         limits.extend(config.max_processes.map(|most| (Resource::Nproc, most)));

@@ -127,6 +127,14 @@ impl Filter {
         filter
     }
 
+    /// A process of the same user could otherwise be made to dump its memory, by a low limit.
+    pub(crate) fn own_limits_only() -> Self {
+        let mut filter = Self::native_calls_only();
+        filter.on(libc::SYS_prlimit64, &[argument(0), jump(BPF_JEQ, 0, 1, 0), fail(EPERM), ALLOW]);
+        filter.0.push(ALLOW);
+        filter
+    }
+
     fn confining(files_belong_to_root: bool, set_id_mode: sock_filter) -> Self {
         let mut filter = Self::native_calls_only();
         for &(call, flags) in OPEN {

@@ -160,6 +160,7 @@ fn prepare(jail: &Jail, mount: &Mount, source: Option<OwnedFd>) -> io::Result<Op
             let options = ["ptmxmode=0666", "mode=0620", "max=512"];
             Some(new_filesystem("devpts", &options, sealed - MountAttrFlags::MOUNT_ATTR_NODEV)?)
         }
+        Kind::Processes if jail.shares_processes => source,
         // The kernel allows these two only while the host's are in full view.
         Kind::Processes => Some(new_filesystem::<&str>("proc", &[], sealed)?),
         Kind::System => {

@@ -7,6 +7,7 @@
 mod cover;
 mod filesystem;
 mod namespaces;
+mod neighbours;
 mod plan;
 mod sources;
 
@@ -36,6 +37,9 @@ impl Jail {
         let early = self.host_id.map(|_| Sources::open(self)).transpose()?;
         if let Some(first) = namespaces::clone(self)? {
             return Ok(Side::Launcher(first));
+        }
+        if self.shares_processes {
+            neighbours::spare()?;
         }
         let sources = early.map_or_else(|| Sources::open(self), Ok)?;
         // The namespace has no uid 0, so this change keeps the capabilities.

@@ -62,6 +62,7 @@ impl Sources {
                 Kind::Device(node) => {
                     Some(detach(node, READ_ONLY - MountAttrFlags::MOUNT_ATTR_NODEV)?)
                 }
+                Kind::Processes if jail.shares_processes => Some(detach("/proc".as_ref(), INERT)?),
                 _ => None,
             });
         }

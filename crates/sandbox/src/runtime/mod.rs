@@ -113,7 +113,7 @@ pub struct Runtimes {
 impl Runtimes {
     /// It reaches out to nothing: a driver connects on first use.
     pub fn new(guest: &'static GuestExecutable, settings: &Settings, home: &Home) -> Self {
-        let native = Arc::new(Native::new(guest));
+        let native = Arc::new(Native::new(guest, &settings.sandbox));
         let driver = |name: &str, settings: RuntimeSettings| -> Arc<dyn Driver> {
             let engine = |flavor, own| Arc::new(Docker::new(name, flavor, own, guest, home));
             match settings {

@@ -22,6 +22,8 @@ const APPARMOR_PROFILE: &str = include_str!("../../../../../packaging/belljar.ap
 const CONTAINER_REMEDY: &str = "in a container, add --security-opt seccomp=unconfined \
     --security-opt systempaths=unconfined --security-opt apparmor=unconfined; or, to make the \
     container the only boundary, choose the runtime `host` with BELLJAR_RUNTIME=host";
+pub const SHARED_PROCESSES: &str = "this container covers parts of /proc, so a sandbox sees the \
+    command lines of the processes beside it; --security-opt systempaths=unconfined hides them";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Check {
@@ -67,7 +69,7 @@ impl Native {
         let toolchains = Toolchains::find(&Host::this(), protected, None, &[]);
         let shown: Vec<_> =
             toolchains.views.iter().map(|view| view.path.display().to_string()).collect();
-        vec![
+        let mut findings = vec![
             kernel(),
             user_namespaces(),
             state_filesystem(home),
@@ -85,8 +87,23 @@ impl Native {
                 "toolchains",
                 if shown.is_empty() { "the system's".into() } else { shown.join(", ") },
             ),
-        ]
+        ];
+        if self.shares_processes {
+            let limited = Finding::good("processes", SHARED_PROCESSES);
+            findings.push(Finding { check: Check::Limited, ..limited });
+        }
+        findings
     }
+}
+
+/// The kernel then mounts no other `/proc` in a user namespace.
+pub fn proc_is_covered() -> bool {
+    // It has folders for these that are always empty, and do not count.
+    let harmless = ["autofs", "binfmt_misc", "nfsd", "xenfs"];
+    belljar_linux::mount_table::read().unwrap_or_default().iter().any(|mount| {
+        mount.point.parent().is_some_and(|parent| parent.starts_with("/proc"))
+            && !harmless.contains(&mount.filesystem.as_str())
+    })
 }
 
 pub fn kernel() -> Finding {
@@ -176,7 +193,7 @@ pub fn with_remedy(mut error: Error) -> Error {
                 "user namespaces must be allowed, and their number not used up; {CONTAINER_REMEDY}"
             )
         })
-    } else if says("mount /proc") {
+    } else if says("mount /proc") || says("Landlock") {
         format!(
             "the kernel makes no new /proc while parts of this one are covered; {CONTAINER_REMEDY}"
         )

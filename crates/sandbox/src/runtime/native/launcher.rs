@@ -15,7 +15,7 @@ use belljar_protocol::{
     Error, Result,
     control::{GuestConfig, Startup},
 };
-use rustix::process::{self, Pid, PidfdFlags, WaitOptions};
+use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt},
     net::{UnixStream, unix::pipe},
@@ -40,6 +40,8 @@ pub struct Launcher {
     report: io::PipeReader,
     cgroup: Cgroup,
     guest: Option<OwnedFd>,
+    /// It lives on as the guest's warden, and so stands for the guest.
+    stays: bool,
     finished: bool,
 }
 
@@ -60,7 +62,7 @@ impl Launcher {
             }
             .start()?;
             let (folder, cgroup) = (folder.into(), Cgroup::default());
-            Ok(Self { pid, folder, stream, report, cgroup, guest: None, finished: false })
+            Ok(Self { pid, folder, stream, report, cgroup, guest: None, stays: false, finished: false })
         };
         spawn().step(|| "start the guest").map_err(unavailable)
     }
@@ -88,7 +90,9 @@ impl Launcher {
             stream.set_nonblocking(true)?;
             let pidfd = self.guest.as_ref().ok_or(rustix::io::Errno::MFILE)?.try_clone()?;
             tokio::spawn(log(pipe::Receiver::from_owned_fd(self.report.try_clone()?.into())?));
-            Ok((GuestProcess::new(pidfd, self.folder.clone())?, UnixStream::from_std(stream)?))
+            let ending = if self.stays { Signal::TERM } else { Signal::KILL };
+            let process = GuestProcess::new(pidfd, self.folder.clone())?.ending_by(ending);
+            Ok((process, UnixStream::from_std(stream)?))
         };
         let connected = connect().step(|| "connect to the guest").map_err(unavailable)?;
         self.finished = true;
@@ -104,6 +108,7 @@ impl Launcher {
                 Ok(Startup::Cloned(pid)) => {
                     let pid = Pid::from_raw(pid)
                         .ok_or_else(|| Error::unavailable("the guest has no id"))?;
+                    self.stays = pid == self.pid;
                     self.guest = process::pidfd_open(pid, PidfdFlags::empty()).ok();
                     record_guest(&self.folder, pid).map_err(unavailable)?;
                     cloned = true;
@@ -130,7 +135,9 @@ impl Drop for Launcher {
             // A launcher that still waits for its plan exits on this.
             self.stream.shutdown(Shutdown::Both).ok();
         }
-        process::waitpid(Some(self.pid), WaitOptions::empty()).ok();
+        if !self.stays {
+            process::waitpid(Some(self.pid), WaitOptions::empty()).ok();
+        }
         if !self.finished {
             kill_and_reap(self.guest.as_ref(), &self.folder);
         }

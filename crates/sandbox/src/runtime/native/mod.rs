@@ -26,7 +26,7 @@ pub use toolchains::Toolchains;
 
 use self::{image::Base, launcher::Launcher, layout::Layout};
 use super::{Driver, Launch, Started, environment, git_identity};
-use crate::{Home, resolve::Protected, unavailable};
+use crate::{Home, resolve::Protected, settings::SandboxSettings, unavailable};
 
 /// What the workload is on the host when root starts it. No account database hands out this range.
 const UNPRIVILEGED_ID: u32 = 0x7000_0000;
@@ -36,6 +36,8 @@ const DRAFT_GIT: &str = "[core]\n\tcheckStat = minimal\n\ttrustctime = false\n";
 
 pub struct Native {
     guest: &'static GuestExecutable,
+    /// Sandboxes see the processes beside them, as the kernel would refuse them a `/proc`.
+    shares_processes: bool,
     cgroup: OnceLock<Cgroup>,
     /// Takes its place, once systemd has been asked.
     claimed_cgroup: OnceLock<Cgroup>,
@@ -44,9 +46,10 @@ pub struct Native {
 }
 
 impl Native {
-    pub fn new(guest: &'static GuestExecutable) -> Self {
+    pub fn new(guest: &'static GuestExecutable, settings: &SandboxSettings) -> Self {
         Self {
             guest,
+            shares_processes: settings.share_covered_proc && diagnosis::proc_is_covered(),
             cgroup: OnceLock::new(),
             claimed_cgroup: OnceLock::new(),
             git_settings: OnceLock::new(),
@@ -94,7 +97,8 @@ impl Driver for Native {
     }
 
     fn warnings(&self) -> Vec<String> {
-        limits::shortfall(self.cgroup()).into_iter().collect()
+        let shared = self.shares_processes.then(|| diagnosis::SHARED_PROCESSES.into());
+        limits::shortfall(self.cgroup()).into_iter().chain(shared).collect()
     }
 
     fn start(&self, launch: &Launch<'_>) -> Result<Started> {
@@ -133,6 +137,7 @@ impl Driver for Native {
             cgroup: self.cgroup().child(&format!("belljar-{}-{}", launch.id, random_id(4))),
             layer_stores: launch.storage.layer_stores.clone(),
             is_image: base.is_some(),
+            shares_processes: self.shares_processes,
             mounts,
             seeds,
         };
