@@ -1,7 +1,8 @@
 """A second Belljar, whose server runs in a network namespace of its own.
 
-One cable leads there: a relay through a Unix socket, which a test can cut. As a program, this file
-enters the namespace, plugs the cable in, and becomes the server.
+One cable leads there: a relay through a Unix socket, which a test can cut. A test with a network of
+its own can add a real link. As a program, this file enters the namespace, plugs the cable in, and
+becomes the server.
 """
 
 import contextlib
@@ -9,18 +10,23 @@ import functools
 import os
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from harness import Belljar, Server
-from own_network import LIBC, enter
+from own_network import CLONE_NEWNET, LIBC, checked, enter, set_address, switch
 
 PEERS = ("127.0.0.1", 7443)
 PR_SET_PDEATHSIG = 1
+RTM_NEWLINK, REQUEST_ACK_CREATE = 16, 0x405
+IFLA_IFNAME, IFLA_LINKINFO, IFLA_NET_NS_PID = 3, 18, 19
+IFLA_INFO_KIND, IFLA_INFO_DATA, VETH_INFO_PEER = 1, 2, 1
 
 
 def unix_server(path: Path) -> socket.socket:
@@ -99,6 +105,63 @@ class Cable:
         self._drop_all()
 
 
+def add_veth(pid: int) -> None:
+    """From `near` here to `far` beside that process. Unless root runs it, `ip` lacks the right."""
+
+    def attribute(kind: int, data: bytes) -> bytes:
+        return struct.pack("HH", 4 + len(data), kind) + data + bytes(-len(data) % 4)
+
+    def link(name: bytes, more: bytes) -> bytes:
+        return bytes(16) + attribute(IFLA_IFNAME, name + b"\0") + more
+
+    peer = attribute(
+        VETH_INFO_PEER, link(b"far", attribute(IFLA_NET_NS_PID, struct.pack("I", pid)))
+    )
+    kind = attribute(IFLA_INFO_KIND, b"veth") + attribute(IFLA_INFO_DATA, peer)
+    body = link(b"near", attribute(IFLA_LINKINFO, kind))
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW) as kernel:
+        kernel.send(struct.pack("IHH8x", 16 + len(body), RTM_NEWLINK, REQUEST_ACK_CREATE) + body)
+        (error,) = struct.unpack_from("i", kernel.recv(4096), 16)
+    assert error == 0, os.strerror(-error)
+
+
+def socket_beside(pid: int) -> socket.socket:
+    def make() -> socket.socket:
+        with Path(f"/proc/{pid}/ns/net").open() as network:
+            checked(LIBC.setns(network.fileno(), CLONE_NEWNET))
+        return socket.socket()
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(make).result()
+
+
+class Wire:
+    """A veth pair to a running far machine. Only for a test that is marked `own_network`."""
+
+    def __init__(self, far: "Far") -> None:
+        self._pid = far.server.process.pid
+        add_veth(self._pid)
+        ends = [
+            (socket.socket(), "near", "192.0.2.1"),
+            (socket_beside(self._pid), "far", "192.0.2.2"),
+        ]
+        for end, name, address in ends:
+            with end:
+                set_address(end, name, address)
+                switch(end, name, up=True)
+        far.address = f"192.0.2.2:{PEERS[1]}"
+
+    @contextlib.contextmanager
+    def cut(self) -> Iterator[None]:
+        """At the far end, so that packets vanish and no socket is closed."""
+        with socket_beside(self._pid) as end:
+            switch(end, "far", up=False)
+            try:
+                yield
+            finally:
+                switch(end, "far", up=True)
+
+
 class Far(Belljar):
     """`lent` is a port of the test's loopback that answers on the far one too, as a model's."""
 
@@ -110,7 +173,7 @@ class Far(Belljar):
         if lent:
             dial = functools.partial(socket.create_connection, ("127.0.0.1", lent))
             self._cables.append(Cable(unix_server(self.folder / "lent"), dial))
-        self.server = self.serve("--peers", f"{PEERS[0]}:{PEERS[1]}", env=env)
+        self.server = self.serve("--peers", f"0.0.0.0:{PEERS[1]}", env=env)
         return self.server
 
     def popen(self, *args: str | Path, **options: Any) -> subprocess.Popen[Any]:

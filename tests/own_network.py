@@ -51,12 +51,24 @@ def set_address(any_socket: socket.socket, interface: str, address: str) -> None
     fcntl.ioctl(any_socket, SIOCSIFADDR, struct.pack("16sH2x4s16x", *fields))
 
 
+def set_address_v6(interface: str, address: str) -> None:
+    packed = socket.inet_pton(socket.AF_INET6, address)
+    request = struct.pack("16sIi", packed, 128, socket.if_nametoindex(interface))
+    with socket.socket(socket.AF_INET6) as v6:
+        fcntl.ioctl(v6, SIOCSIFADDR, request)
+
+
+def switch(any_socket: socket.socket, interface: str, *, up: bool) -> None:
+    flags = IFF_UP if up else 0
+    fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", interface.encode(), flags))
+
+
 def add_interface(address: str) -> None:
     """Gives the test's machine a network card, which leads nowhere."""
     with socket.socket() as v4:
         fcntl.ioctl(v4, SIOCBRADDBR, struct.pack("16s", b"card"))
         set_address(v4, "card", address)
-        fcntl.ioctl(v4, SIOCSIFFLAGS, struct.pack("16sH22x", b"card", IFF_UP))
+        switch(v4, "card", up=True)
 
 
 @contextlib.contextmanager
@@ -79,12 +91,11 @@ def enter() -> None:
     replace_file("/etc/hosts", "127.0.0.1 localhost\n")
     replace_file("/etc/resolv.conf", "nameserver 127.0.0.1\n")
     replace_file("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")
-    with socket.socket() as v4, socket.socket(socket.AF_INET6) as v6:
-        fcntl.ioctl(v4, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+    with socket.socket() as v4:
+        switch(v4, "lo", up=True)
         for number, address in enumerate(ADDRESSES):
             set_address(v4, f"lo:{number}", address)
-        packed = socket.inet_pton(socket.AF_INET6, ADDRESS_V6)
-        fcntl.ioctl(v6, SIOCSIFADDR, struct.pack("16sIi", packed, 128, socket.if_nametoindex("lo")))
+    set_address_v6("lo", ADDRESS_V6)
 
 
 def disown_fixtures(item: pytest.Item) -> list[object]:

@@ -91,7 +91,8 @@ def test_json_routes_and_a_pages_socket(desk):
 
 
 def test_addresses_follow_a_proxy(install):
-    settings = '[server]\ntrusted_proxies = ["127.0.0.1"]\nallowed_hosts = ["example.com"]'
+    hosts = 'allowed_hosts = ["example.com", "inner"]'
+    settings = f'[server]\ntrusted_proxies = ["127.0.0.1"]\n{hosts}'
     sandbox = install(settings=settings).serve().create()
     headers = {
         "X-Forwarded-Host": "example.com, inner",

@@ -18,7 +18,8 @@ def running(sandbox, component):
 @pytest.mark.parametrize("component", PATHS)
 def test_a_missing_component_names_the_command(belljar, component):
     server = belljar.serve(env={"BELLJAR_COMPONENTS": None})
-    assert f"belljar setup {component}" in server.http.get(PATHS[component]).json()["message"]
+    message = server.http.get(PATHS[component]).json()["message"]
+    assert f"belljar setup {component}" in message and "a pod" in message
 
 
 def test_they_start_on_first_use_and_stop_when_idle(install):

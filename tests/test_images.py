@@ -229,5 +229,11 @@ def place():
         yield place
 
 
+def test_the_advice_for_a_missing_component_fits_an_image(place):
+    with place.create() as sandbox:
+        message = sandbox.http.get("/v1/browser/page/snapshot").json()["message"]
+    assert "sandbox from an image does not see that, and needs an image that has it" in message
+
+
 class TestBusybox(NetworkConformance, Conformance):
     pass

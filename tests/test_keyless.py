@@ -19,7 +19,8 @@ BROWSER = {"User-Agent": "Mozilla/5.0", "Accept-Language": "en"}
 def server():
     with Belljar() as belljar:
         (belljar.folder / "policy.yaml").write_text(POLICY)
-        belljar.configure(f'[sandbox]\npolicy = "{belljar.folder}/policy.yaml"')
+        proxies = '[server]\ntrusted_proxies = ["127.0.0.1"]'
+        belljar.configure(f'[sandbox]\npolicy = "{belljar.folder}/policy.yaml"\n{proxies}')
         belljar.env |= {"BELLJAR_KEYLESS": "true", "BELLJAR_ALLOWED_HOSTS": "sandbox, box.test"}
         yield belljar.serve()
 
@@ -84,6 +85,13 @@ def test_a_sandbox_that_reaches_the_port_cannot_approve(server, stranger):
         ({"User-Agent": "AppleCoreMedia/1.0", "Accept-Language": "en"}, 401),
         ({"User-Agent": "node", "Accept-Language": "*"}, 200),
         ({"Host": "3000-box.test:8080"}, 403),
+        ({"Host": "sandbox:8080", "X-Forwarded-Host": "box.test"}, 200),
+        ({"Host": "sandbox:8080", "X-Forwarded-Host": "rebound.test"}, 403),
+        # A rebound page at the proxy's address, and one behind a proxy that adds to the header.
+        ({"Host": "rebound.test:8080", "X-Forwarded-Host": "localhost"}, 403),
+        ({"Host": "3000-box.test:8080", "X-Forwarded-Host": "localhost"}, 403),
+        ({"X-Forwarded-Host": "localhost, rebound.test"}, 403),
+        ([("X-Forwarded-Host", "localhost"), ("X-Forwarded-Host", "rebound.test")], 403),
     ],
 )
 def test_other_sites_are_kept_out(stranger, headers, status):

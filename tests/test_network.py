@@ -12,7 +12,7 @@ import pytest
 
 from harness import PATIENCE, eventually
 from inside import put, python, refusal, sh
-from own_network import ADDRESS_V6, add_interface
+from own_network import ADDRESS_V6, add_interface, set_address, set_address_v6
 from test_gate import Api, answer, requests
 from world import OTHER, SILENT, WEB, World, echo, events, listen
 
@@ -423,6 +423,34 @@ def test_the_hosts_own_public_address_is_refused_unless_listed(belljar, world):
         assert python(belljar, script) == "False\n"
         assert f"{own} is a local address" in events(belljar, "connection")[0]["reason"]
         assert python(belljar, script, *policy(belljar, f"{{allow: [{own}]}}")) == "True\n"
+
+
+@pytest.mark.parametrize(
+    ("neighbour", "distant"),
+    [("198.51.100.8", "198.51.101.8"), ("2001:db8:1::8:8", "2001:db8:1:1::8")],
+)
+def test_a_neighbour_with_a_public_address_is_refused_unless_listed(
+    belljar, world, neighbour, distant
+):
+    """Both answer on the loopback interface, whose networks do not count as the host's."""
+    add_interface("198.51.100.7")
+    set_address_v6("card", "2001:db8:1::7")
+    family = socket.AF_INET6 if ":" in neighbour else socket.AF_INET
+    with socket.create_server(("", 81), family=family) as service:
+        for number, address in enumerate([neighbour, distant], 8):
+            if family == socket.AF_INET6:
+                set_address_v6("lo", address)
+            else:
+                set_address(service, f"lo:{number}", address)
+
+        def reaches(address, *flags):
+            connect = f"socket.socket({family}).connect_ex(('{address}', 81))"
+            return python(belljar, f"import socket; print({connect} == 0)", *flags) == "True\n"
+
+        assert not reaches(neighbour)
+        assert f"{neighbour} is a local address" in events(belljar, "connection")[0]["reason"]
+        assert reaches(distant)
+        assert reaches(neighbour, *policy(belljar, f"{{allow: ['{neighbour}']}}"))
 
 
 def test_the_server_listens_on_loopback_only(belljar):

@@ -12,7 +12,7 @@ import pytest
 import mcp_calls
 from conformance import SECRET, Conformance, NetworkConformance, Place, run
 from conversations import Conversation, until
-from far_machine import Far
+from far_machine import Far, Wire
 from harness import PATIENCE, Belljar, Sandbox, eventually
 from own_network import add_interface
 from previewing import host_name, start_app
@@ -343,6 +343,28 @@ def test_a_link_that_falls_silent_is_noticed(place):
             assert "does not answer" in replies[1].text
         eventually(lambda: sandbox.http.get("/v1/sandbox").is_success)
         assert sandbox.sh("ls") == ""
+
+
+@pytest.mark.own_network
+def test_a_real_link_goes_down_and_comes_back():
+    with Far() as far, Place("far") as place, ThreadPoolExecutor() as pool:
+        far.start()
+        wire, place.far = Wire(far), far
+        far.pair(place.belljar, "laptop")
+        sandbox = place.create()
+        call = pool.submit(sandbox.http.post, "/v1/bash/exec", json={"command": WAIT_FOR_GO})
+        eventually(lambda: there(place, sandbox.id, "cat count") == "ran\n")
+        with wire.cut():
+            lost = call.result()
+            assert lost.status_code == 424 and "may have run" in lost.text
+            refused = sandbox.http.post("/v1/bash/exec", json={"command": "touch never"})
+            assert refused.status_code == 503 and "cannot be reached at 192.0.2.2" in refused.text
+            there(place, sandbox.id, "touch go")
+            eventually(lambda: "finished\n" in [it.get("output") for it in log(far, sandbox.id)])
+        eventually(lambda: sandbox.http.get("/v1/sandbox").is_success)
+        assert sandbox.sh("cat count; ls") == "ran\ncount\ngo\n"
+        sandbox.stop()
+        assert_mirrored(place, sandbox.id)
 
 
 def test_a_conversation_goes_on_without_the_link_or_this_server(place):

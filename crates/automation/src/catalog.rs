@@ -8,7 +8,7 @@ use belljar_protocol::{
     sandbox::{Page, SandboxSpec},
 };
 use belljar_sandbox::load_policy;
-use belljar_store::{RunRecord, Stage};
+use belljar_store::{Counted, RunRecord, Stage};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -50,7 +50,11 @@ impl Automations {
             let Definition { enabled, trigger, .. } = &it.definition;
             (*enabled, trigger.schedule.clone(), trigger.timezone.clone())
         };
-        let earlier = self.stored(name).ok().filter(|(it, _)| timing(it) == timing(&stored));
+        let earlier = self.stored(name).ok();
+        if earlier.is_none() {
+            self.manager.room_for(Counted::Automations)?;
+        }
+        let earlier = earlier.filter(|(it, _)| timing(it) == timing(&stored));
         let digest = blake3::hash(&belljar_protocol::wire::to_json(&stored.definition));
         self.note(format!("the automation {name} was defined, with the digest {digest}"))?;
         let since = earlier.map_or(now, |(_, since)| since);

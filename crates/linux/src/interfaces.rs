@@ -1,4 +1,4 @@
-//! The addresses by which other machines know this one.
+//! The addresses by which other machines know this one, and the networks that it is on.
 
 use std::{
     io,
@@ -8,8 +8,8 @@ use std::{
 
 use crate::sys::checked;
 
-/// Those of every network interface but the loopback.
-pub fn addresses() -> io::Result<Vec<IpAddr>> {
+/// Those of every network interface but the loopback, each with the length of its network's prefix.
+pub fn addresses() -> io::Result<Vec<(IpAddr, u8)>> {
     let mut list = ptr::null_mut();
     // SAFETY: the call writes one pointer, and does not keep the one that it is given.
     checked(unsafe { libc::getifaddrs(&raw mut list) })?;
@@ -17,14 +17,25 @@ pub fn addresses() -> io::Result<Vec<IpAddr>> {
     // SAFETY: each link is null or leads to an entry, which lives until the list is freed.
     while let Some(entry) = unsafe { next.as_ref() } {
         if entry.ifa_flags & libc::IFF_LOOPBACK.cast_unsigned() == 0 {
-            // SAFETY: an entry's address is null, or whole and of the family that it names.
-            found.extend(unsafe { read(entry.ifa_addr) });
+            // SAFETY: an entry's address and mask are null, or whole and of the family that they name.
+            let (address, mask) = unsafe { (read(entry.ifa_addr), read(entry.ifa_netmask)) };
+            found.extend(address.map(|address| (address, prefix_length(address, mask))));
         }
         next = entry.ifa_next;
     }
     // SAFETY: `getifaddrs` made the list, and nothing refers to it any more.
     unsafe { libc::freeifaddrs(list) };
     Ok(found)
+}
+
+fn prefix_length(address: IpAddr, mask: Option<IpAddr>) -> u8 {
+    let given = mask.map_or(u32::MAX, |mask| match mask {
+        IpAddr::V4(mask) => mask.to_bits().leading_ones(),
+        IpAddr::V6(mask) => mask.to_bits().leading_ones(),
+    });
+    // DHCPv6 gives an address as a /128, though its neighbours share the first 64 bits.
+    let longest = if address.is_ipv4() { 32 } else { 64 };
+    u8::try_from(given).map_or(longest, |given| given.min(longest))
 }
 
 /// # Safety

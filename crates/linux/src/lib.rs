@@ -9,6 +9,7 @@ pub mod descriptors;
 mod error;
 pub mod fence;
 pub mod gate;
+pub mod heap;
 pub mod interfaces;
 pub mod jail;
 pub mod mappings;

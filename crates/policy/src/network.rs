@@ -138,12 +138,12 @@ impl NetworkRules {
 
     /// The whole decision on the address that is really dialled, reached through `name` if any.
     /// It repeats an `Ask` of [`Self::decide`], so after an approval only `Deny` counts. `own` are
-    /// the host's addresses, which lead to its services as the loopback does.
+    /// the networks that the host is on, which are private whatever their addresses.
     pub fn decide_address(
         &self,
         name: Option<&str>,
         address: SocketAddr,
-        own: &[IpAddr],
+        own: &[IpNet],
     ) -> NetworkDecision {
         self.decision(name.map(normal).as_deref(), Some(address.ip()), address.port(), own)
     }
@@ -159,7 +159,7 @@ impl NetworkRules {
         name: Option<&str>,
         address: Option<IpAddr>,
         port: u16,
-        own: &[IpAddr],
+        own: &[IpNet],
     ) -> NetworkDecision {
         let host = name.map(String::from).or(address.map(|ip| ip.to_string()));
         let host = host.unwrap_or_else(|| "an unnamed host".into());
@@ -175,8 +175,10 @@ impl NetworkRules {
             return stop(Verdict::Deny, "is refused: the policy lists it under `network.deny`.");
         }
         let mut listed = self.allow.iter().filter(matches);
+        let is_own = |ip: IpAddr| own.iter().any(|network| network.contains(&ip));
+        let is_local = address.is_some_and(|ip| is_own(ip) || is_own(unwrapped(ip)));
         if let Some(ip) = address.map(unwrapped)
-            && let Some(range) = reserved(ip).or(own.contains(&ip).then_some("local"))
+            && let Some(range) = reserved(ip).or(is_local.then_some("local"))
         {
             // Whoever owns a name chooses its address, so a name opens only private networks, and
             // a wildcard, which covers names that anyone may own, opens nothing.

@@ -75,8 +75,14 @@ impl Error {
     }
 
     pub fn missing_component(name: &str) -> Self {
+        let out_of_reach = match name {
+            // These are system packages, and an image replaces the system.
+            "browser" | "desktop" => "a pod, a container or any other sandbox from an image",
+            _ => "a pod, or a container on another machine's engine,",
+        };
         Self::refused(format_args!(
-            "the component \"{name}\" is not installed; run `belljar setup {name}` on the host"
+            "the component \"{name}\" is not installed; run `belljar setup {name}` on the host \
+             ({out_of_reach} does not see that, and needs an image that has it)"
         ))
     }
 

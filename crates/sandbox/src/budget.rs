@@ -7,6 +7,7 @@ use std::{
 };
 
 use belljar_protocol::{ByteSize, Error, Result, lock};
+use tokio::sync::Notify;
 
 use crate::{Home, disk, settings};
 
@@ -16,11 +17,13 @@ const DISK_FIGURE_LIFETIME: Duration = Duration::from_secs(2);
 pub struct Budget {
     limits: settings::Budget,
     disk_used: Mutex<Option<(Instant, u64)>>,
+    /// A sandbox has stopped, so this process needs less memory.
+    pub freed: Notify,
 }
 
 impl Budget {
     pub fn new(limits: settings::Budget) -> Self {
-        Self { limits, disk_used: Mutex::default() }
+        Self { limits, disk_used: Mutex::default(), freed: Notify::new() }
     }
 
     /// `in_use` adds up the memory of the running sandboxes.

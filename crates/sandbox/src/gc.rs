@@ -5,16 +5,22 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use belljar_linux::Step;
+use belljar_linux::{Step, heap};
 use belljar_protocol::{Error, Result};
 use belljar_store::{Role, SandboxRecord};
 use jiff::Timestamp;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
 
 use crate::{Manager, blocking, disk, drafts, project::Project, runtime::native};
 
 /// Other processes make sandboxes too, and nothing announces theirs.
 const LONGEST_SLEEP: Duration = Duration::from_mins(1);
+
+/// By then a stopped sandbox's last work is done. Sooner, the next one would use the same pages.
+const SETTLED: Duration = Duration::from_secs(3);
 
 /// How often runtimes are asked for what they keep of deleted sandboxes.
 const SWEEP_PERIOD: Duration = Duration::from_hours(1);
@@ -40,7 +46,17 @@ impl Manager {
     /// Reaps what killed owners left, and deletes sandboxes as they expire. Never returns.
     pub async fn maintain(&self) {
         let pools = self.0.runtimes.keep_warm(&self.settings().sandbox);
-        tokio::join!(self.reap_forever(), self.sweep_forever(), pools);
+        tokio::join!(self.reap_forever(), self.sweep_forever(), self.trim_forever(), pools);
+    }
+
+    /// Returns freed memory to the machine: now and then, and when sandboxes have ceased to stop.
+    async fn trim_forever(&self) {
+        let freed = &self.0.budget.freed;
+        loop {
+            timeout(LONGEST_SLEEP, freed.notified()).await.ok();
+            while timeout(SETTLED, freed.notified()).await.is_ok() {}
+            spawn_blocking(heap::trim).await.ok();
+        }
     }
 
     async fn sweep_forever(&self) {

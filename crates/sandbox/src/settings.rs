@@ -218,6 +218,8 @@ pub struct Budget {
     pub disk: Option<ByteSize>,
     pub keep_free_memory: ByteSize,
     pub keep_free_disk: ByteSize,
+    pub sandboxes: usize,
+    pub conversations: usize,
 }
 
 /// A bound of 0 is none.
@@ -299,6 +301,8 @@ impl Default for Budget {
             disk: None,
             keep_free_memory: ByteSize(256 << 20),
             keep_free_disk: ByteSize(256 << 20),
+            sandboxes: 10_000,
+            conversations: 10_000,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::{io, net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 use axum::{
     Router,
     body::{Body, HttpBody, to_bytes},
-    extract::Request,
+    extract::{Request, State},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     serve::Listener,
@@ -27,14 +27,21 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{app::App, https::Front};
+use crate::{
+    app::App,
+    body_memory::{BodyMemory, SMALL},
+    https::Front,
+};
 
 /// Longer than common clients keep an unused connection, so that they close it first and never
 /// send a call into one that is closing.
 const IDLE_CONNECTION: Duration = Duration::from_secs(120);
 /// Room for a burst of connections; the kernel caps it at `somaxconn`.
 const BACKLOG: u32 = 4096;
-const SMALL_BODY: usize = 64 << 10;
+/// Room for three of the largest bodies.
+const CALLS_MEMORY: usize = 512 << 20;
+/// Apart, as a delivery is read before its sender is known.
+const WEBHOOKS_MEMORY: usize = 128 << 20;
 
 /// Returns the address too, as port 0 stands for any free one.
 pub fn listen(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAddr)> {
@@ -56,7 +63,8 @@ pub fn listen(address: SocketAddr, flag: &str) -> Result<(TcpListener, SocketAdd
 
 /// Never returns; dropping it closes the port.
 pub async fn accept(mut listener: TcpListener, front: Front, router: Router, app: &App) {
-    let router = router.layer(middleware::from_fn(keep_reusable));
+    let memory = Arc::new([CALLS_MEMORY, WEBHOOKS_MEMORY].map(BodyMemory::new));
+    let router = router.layer(middleware::from_fn_with_state(memory, receive));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_CONNECTION);
     // The other half is for sandboxes and the log, which strangers' connections must not starve.
@@ -89,18 +97,24 @@ pub async fn accept(mut listener: TcpListener, front: Front, router: Router, app
 
 /// Hyper drops a connection whose request was answered unread, and the client finds out only when
 /// its next call fails. So a small body is read first, and a larger one's refusal tells of the end.
-async fn keep_reusable(request: Request, next: Next) -> Response {
+async fn receive(
+    State(memory): State<Arc<[BodyMemory; 2]>>,
+    request: Request,
+    next: Next,
+) -> Response {
     match request.body().size_hint().exact() {
         Some(0) => next.run(request).await,
-        Some(length) if length <= SMALL_BODY as u64 => {
+        Some(length) if length <= SMALL as u64 => {
             let (head, body) = request.into_parts();
-            match timeout(IDLE_CONNECTION, to_bytes(body, SMALL_BODY)).await {
+            match timeout(IDLE_CONNECTION, to_bytes(body, SMALL)).await {
                 Ok(Ok(bytes)) => next.run(Request::from_parts(head, Body::from(bytes))).await,
                 _ => (StatusCode::BAD_REQUEST, "the body was cut short").into_response(),
             }
         }
         _ => {
-            let mut response = next.run(request).await;
+            let [calls, webhooks] = &*memory;
+            let memory = if request.uri().path().starts_with("/hooks/") { webhooks } else { calls };
+            let mut response = memory.clone().lend(next.run(request)).await;
             if response.status().is_client_error() {
                 response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
             }

@@ -11,7 +11,7 @@ use std::{
 
 use belljar_protocol::{Error, Result, lock};
 use belljar_sandbox::ServerSettings;
-use http::{HeaderMap, HeaderValue, header::HOST};
+use http::{HeaderMap, HeaderValue};
 use ipnet::IpNet;
 use rustls::{
     ServerConfig,
@@ -25,7 +25,7 @@ use tokio_rustls::{TlsAcceptor, server::TlsStream};
 use tokio_util::either::Either;
 
 const PROTO: &str = "x-forwarded-proto";
-const FORWARDED_HOST: &str = "x-forwarded-host";
+pub const FORWARDED_HOST: &str = "x-forwarded-host";
 const FROM_PROXIES: [&str; 5] =
     [PROTO, FORWARDED_HOST, "x-forwarded-prefix", "x-forwarded-for", "forwarded"];
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -76,13 +76,10 @@ impl Front {
         })
     }
 
-    /// Leaves `Host` and [`is_secure`] as the client meant them. Only a trusted proxy has a say.
+    /// Leaves only what a trusted proxy says of the client, and makes [`is_secure`] right.
     pub fn settle(&self, sender: IpAddr, headers: &mut HeaderMap) {
         if !self.proxies.iter().any(|proxies| proxies.contains(&sender.to_canonical())) {
             FROM_PROXIES.into_iter().for_each(|name| _ = headers.remove(name));
-        }
-        if let Some(host) = first(headers, FORWARDED_HOST).and_then(|host| host.parse().ok()) {
-            headers.insert(HOST, host);
         }
         if self.has_tls() {
             headers.entry(PROTO).or_insert(HeaderValue::from_static("https"));

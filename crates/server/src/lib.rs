@@ -4,6 +4,7 @@
 mod api;
 mod app;
 mod auth;
+mod body_memory;
 mod connections;
 mod console;
 mod desktop;

@@ -6,19 +6,28 @@ use axum::{
     body::{Body, Bytes, HttpBody},
     extract::{FromRequestParts, RawPathParams},
 };
-use belljar_protocol::{ByteSize, Code, Error, Result, json::check_values};
+use belljar_protocol::{
+    ByteSize, Code, Error, Result,
+    json::{MAX_VALUES, check_values, count_values},
+};
 use http::{Uri, request::Parts};
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-use crate::{auth, failure::Failure};
+use crate::{
+    auth,
+    body_memory::{self, SMALL},
+    failure::Failure,
+};
 
 pub type Fields = Map<String, Value>;
 
 /// How long a body that is held in memory may bring nothing.
 const STALL: Duration = Duration::from_mins(2);
+/// About what a value of JSON takes once it is parsed, besides its text.
+const VALUE_SIZE: usize = 64;
 
 pub async fn bytes(mut body: Body, limit: usize) -> Result<Bytes> {
     let too_large = || {
@@ -29,16 +38,38 @@ pub async fn bytes(mut body: Body, limit: usize) -> Result<Bytes> {
         return Err(too_large());
     }
     let cut = |cause: &dyn Display| Error::refused(format_args!("the body was cut short: {cause}"));
-    let (mut chunks, mut length) = (Vec::new(), 0);
+    let longest = body.size_hint().exact().map_or(limit, |declared| declared as usize);
+    let (mut held, mut length) = (Ok(Vec::new()), 0);
     while let Some(frame) = timeout(STALL, body.frame()).await.map_err(|_| cut(&"it stalled"))? {
         let chunk = frame.map_err(|error| cut(&error))?.into_data().unwrap_or_default();
         length += chunk.len();
         if length > limit {
             return Err(too_large());
         }
-        chunks.push(chunk);
+        // After a refusal the rest is read and dropped, or the client would only see a reset.
+        held = held.and_then(|mut all: Vec<u8>| {
+            if length > SMALL {
+                body_memory::take(chunk.len())?;
+            }
+            if all.capacity() < length {
+                all.reserve_exact((2 * length).min(longest).max(length) - all.len());
+            }
+            all.extend_from_slice(&chunk);
+            Ok(all)
+        });
     }
-    Ok(if chunks.len() == 1 { chunks.remove(0) } else { chunks.concat().into() })
+    held.map(Bytes::from)
+}
+
+/// Makes sure that there is room to parse a request's `json`.
+pub fn admit_values(json: &[u8]) -> Result<()> {
+    if json.len() <= SMALL {
+        return Ok(());
+    }
+    match count_values(json) {
+        values @ ..=MAX_VALUES => body_memory::take(values * VALUE_SIZE),
+        _ => check_values(json),
+    }
 }
 
 /// The JSON object in `body`, without its nulls: SDKs send those for whatever is not given. An
@@ -49,7 +80,7 @@ pub async fn json_fields(body: Body, limit: usize) -> Result<Fields> {
     if json.trim_ascii().is_empty() {
         return Ok(Fields::new());
     }
-    check_values(json)?;
+    admit_values(json)?;
     match serde_json::from_slice(json) {
         Ok(Value::Object(mut fields)) => {
             fields.retain(|_, value| !value.is_null());

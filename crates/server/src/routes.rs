@@ -69,6 +69,7 @@ pub fn router(app: &Arc<App>) -> Router {
 async fn every_request(State(app): app::State, mut request: Request, next: Next) -> Response {
     let started = Instant::now();
     let method = request.method().clone();
+    app.sites.follow_proxies(request.headers_mut());
     previews::take_port_from_host(&app, request.headers_mut());
     if let Some(name) = app.previews.names.of(request.headers()) {
         let response = Box::pin(previews::by_name(&app, name, request)).await;

@@ -4,6 +4,7 @@ mod approvals;
 mod automations;
 pub mod content;
 mod conversations;
+mod counts;
 mod events;
 mod format;
 mod journal;
@@ -24,6 +25,7 @@ use std::{
 pub use automations::{Enqueued, RunRecord, Stage};
 use belljar_protocol::{Error, Result, format::TooNew, lock};
 pub use conversations::ConversationRecord;
+pub use counts::Counted;
 pub use events::{
     Header, Limits, Link, NewEvent, News, Renumber, Selection, StoredEvent, Verification,
 };

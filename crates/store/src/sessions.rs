@@ -5,11 +5,18 @@ use jiff::Timestamp;
 
 use crate::Store;
 
+const MAX_SESSIONS: u32 = 1000;
+
 impl Store {
-    /// Also forgets those that have expired.
+    /// Also forgets those that have expired, and the oldest if there are too many.
     pub fn add_session(&self, id: &str, expires_at: Timestamp) -> Result<()> {
         self.with(|db| {
             db.execute("DELETE FROM sessions WHERE expires_at <= ?", [now()])?;
+            db.execute(
+                "DELETE FROM sessions
+                 WHERE id IN (SELECT id FROM sessions ORDER BY expires_at DESC LIMIT -1 OFFSET ?)",
+                [MAX_SESSIONS - 1],
+            )?;
             db.execute("INSERT INTO sessions VALUES (?, ?)", (id, expires_at.as_millisecond()))
                 .map(drop)
         })

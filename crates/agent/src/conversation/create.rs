@@ -9,7 +9,7 @@ use belljar_protocol::{
     random_id,
     sandbox::{SandboxInfo, SandboxSpec, State},
 };
-use belljar_store::ConversationRecord;
+use belljar_store::{ConversationRecord, Counted};
 use jiff::Timestamp;
 
 use super::{Conversations, check_message, history::History, live::Live, title_of};
@@ -69,6 +69,7 @@ impl Conversations {
         let tenure = if spec.imports() { Tenure::Lasting } else { tenure };
         agents::prepare(&self.manager, &mut info, share.is_none().then_some(&mut spec)).await?;
         self.forget_old()?;
+        self.manager.room_for(Counted::Conversations)?;
 
         let after = self.manager.store().last_seq()?;
         let alone = match spec.mounted() {
@@ -103,6 +104,7 @@ impl Conversations {
         if *source.working.borrow() {
             return Err(Error::new(Code::Conflict, "it is running; pause or interrupt it first"));
         }
+        self.manager.room_for(Counted::Conversations)?;
         source.wake_sandbox().await?;
         let record = source.state().record.clone();
         let (entries, checkpoint) = match before {

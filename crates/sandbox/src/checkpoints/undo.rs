@@ -15,7 +15,7 @@ use super::{
     Checkpoints,
     edits::Edits,
     failed,
-    journal::{Journal, Origin},
+    journal::{self, Journal, Origin},
     notes::Intent,
     plan::{self, Plan},
     report,
@@ -24,6 +24,7 @@ use super::{
 use crate::{
     door::{self, Visit},
     input::{self, MAX_NAME},
+    room_among,
 };
 
 /// Of restoring, each time that the workspace has changed first.
@@ -67,6 +68,12 @@ pub async fn create(
             let error =
                 Error::new(Code::Conflict, format_args!("checkpoint {} has this name", taken.id));
             return Ok(Err(Error { field: Some("name".into()), ..error }));
+        }
+        let named = journal::records(&session.history).filter(|it| it.origin.name.is_some());
+        if name.is_some()
+            && let Err(error) = room_among(named.count(), "a workspace's named checkpoints")
+        {
+            return Ok(Err(error));
         }
         let origin =
             Origin { name, began, action: caller.action, ..Origin::new(Cause::Request, "") };

@@ -18,6 +18,7 @@ use crate::{
     Manager, blocking, disk,
     images::{Pin, normal_name},
     input::{self, MAX_NAME},
+    room_among,
 };
 
 impl Manager {
@@ -33,6 +34,7 @@ impl Manager {
         if folder.exists() {
             return Err(taken);
         }
+        room_among(disk::children(&self.home().templates()).count(), "templates")?;
         let manager = self.clone();
         blocking(move || {
             manager.0.budget.check_disk(manager.home())?;

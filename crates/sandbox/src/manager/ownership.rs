@@ -99,6 +99,7 @@ impl Manager {
             }
             self.erase_now(&earlier.id, &Handle::current().block_on(self.evict(&earlier.id))?)?;
         }
+        self.room_for_sandbox(record)?;
         self.0.budget.check_disk(self.home())?;
         // Locked before it is recorded, so that nobody takes it for abandoned.
         let lock = self

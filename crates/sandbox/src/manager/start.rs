@@ -170,6 +170,7 @@ impl Manager {
         tokio::spawn(owned.supervise(tenure, async move |lock| {
             manager.record_change(&record, "stopped");
             manager.all_owned().remove(&record.id);
+            manager.0.budget.freed.notify_one();
             if (record.role != Role::Lasting || record.expired())
                 && let Err(error) = manager.erase(&record.id, lock).await
             {

@@ -17,6 +17,7 @@ use belljar_protocol::{
     sandbox::Network as Mode,
     verdict::{Judgement, Risk, Verdict},
 };
+use ipnet::IpNet;
 use tokio::{sync::Semaphore, task::spawn_blocking, time::timeout};
 
 use super::{Asker, Failure, Meter, Network, lock};
@@ -134,6 +135,7 @@ impl Network {
         let own = belljar_linux::interfaces::addresses().map_err(|error| {
             Failure::Unreachable(format!("the host's own addresses cannot be listed: {error}."))
         })?;
+        let own: Vec<_> = own.into_iter().flat_map(|(ip, length)| IpNet::new(ip, length)).collect();
         addresses.retain(|address| {
             let denial = |rules: &NetworkRules| {
                 let decision = rules.decide_address(name, SocketAddr::new(*address, *port), &own);

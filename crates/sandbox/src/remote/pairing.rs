@@ -3,7 +3,7 @@
 use std::{fs, net::SocketAddr, time::Duration};
 
 use belljar_protocol::{Code, Error, Result, event::Detail, random_id, sandbox::SandboxSpec};
-use belljar_store::MachineRecord;
+use belljar_store::{Counted, MachineRecord};
 use futures_util::future::join_all;
 use http::uri::Authority;
 use jiff::Timestamp;
@@ -43,6 +43,7 @@ impl Manager {
         } else if self.store().peers()?.iter().any(|peer| peer.name == name) {
             return Err(conflict(format_args!("{name} is paired already; revoke it first")));
         }
+        self.room_for(Counted::Peers)?;
         let address = address.map_or_else(|| self.own_address(), Ok)?;
         if !is_address(&address) {
             return Err(Error::invalid("address", format!("{address:?} is not HOST:PORT")));
@@ -107,6 +108,7 @@ impl Manager {
         } else if pinned == Identity::of(self.home())?.fingerprint() {
             return Err(Error::invalid("invitation", "it is for another machine to use"));
         }
+        self.room_for(Counted::Machines)?;
         let (_, Welcome { head }) = link::greet(self.home(), &machine, Some(token.into())).await?;
         // Its log has begun anew since an earlier pairing.
         if head < self.store().cursor(&machine.cursor())? {

@@ -7,7 +7,7 @@ mod origin;
 mod vault;
 
 use belljar_protocol::{Error, Result, network::Endpoint, sandbox::SecretInfo};
-use belljar_store::SealedSecret;
+use belljar_store::{Counted, SealedSecret};
 use jiff::Timestamp;
 
 use self::vault::Vault;
@@ -51,7 +51,11 @@ impl Manager {
         } else if hosts.len() > MAX_HOSTS {
             return Err(Error::invalid("hosts", format!("there are more than {MAX_HOSTS}")));
         }
-        let hosts = match (hosts, self.store().secret(name)?) {
+        let earlier = self.store().secret(name)?;
+        if earlier.is_none() {
+            self.room_for(Counted::Secrets)?;
+        }
+        let hosts = match (hosts, earlier) {
             ([], Some(earlier)) => parse_hosts(&earlier.hosts)?,
             ([], None) => known::hosts(name)?.ok_or_else(|| {
                 let cause = format!("no hosts are known for {name}; name those that may have it");

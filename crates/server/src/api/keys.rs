@@ -7,6 +7,7 @@ use belljar_protocol::{
     random_id,
     sandbox::Page,
 };
+use belljar_sandbox::room_among;
 use belljar_store::Key;
 use http::StatusCode;
 use jiff::Timestamp;
@@ -80,6 +81,7 @@ async fn create(
     let KeyOptions { disable } = super::checkpoints::read(body).await?;
     admin.manager.without(&disable)?;
     let sandbox = app.manager.inspect(&id)?.id;
+    room_among(app.manager.store().keys(&sandbox)?.len(), "a sandbox's keys")?;
     let secret = random_id(32);
     let hash = auth::key_hash(&secret);
     let key = Key { id: random_id(6), sandbox, hash, created_at: Timestamp::now(), disable };

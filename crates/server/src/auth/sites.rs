@@ -11,6 +11,8 @@ use http::{
 };
 use tower_http::cors::{AllowHeaders, AllowMethods, CorsLayer, ExposeHeaders};
 
+use crate::https::FORWARDED_HOST;
+
 pub struct Sites {
     hosts: Vec<Authority>,
     origins: Vec<HeaderValue>,
@@ -31,6 +33,25 @@ impl Sites {
             })
         });
         Ok(Self { hosts: hosts.collect::<Result<_>>()?, origins: origins.collect::<Result<_>>()? })
+    }
+
+    /// Makes `Host` the name that the client used. A rebound page can claim any name in
+    /// `X-Forwarded-Host`, but its real one comes after that, there or in `Host`. So the names are
+    /// followed back only as far as the first that is not this server's.
+    pub fn follow_proxies(&self, headers: &mut HeaderMap) {
+        if !headers.contains_key(FORWARDED_HOST) {
+            return;
+        }
+        let lines = headers.get_all(FORWARDED_HOST).iter().chain(headers.get(HOST));
+        let names = lines.flat_map(|line| line.as_bytes().split(|byte| *byte == b','));
+        let mut names = names.map(<[u8]>::trim_ascii);
+        let is_ours =
+            |name: &[u8]| Authority::try_from(name).is_ok_and(|it| self.serves(it.host()));
+        let first = names.next();
+        let used = names.rfind(|name| !is_ours(name)).or(first);
+        if let Some(host) = used.and_then(|name| HeaderValue::from_bytes(name).ok()) {
+            headers.insert(HOST, host);
+        }
     }
 
     pub fn check(&self, headers: &HeaderMap) -> Result<()> {

@@ -12,7 +12,7 @@ use axum::{
     extract::{FromRequestParts, Request},
     routing::{get, post},
 };
-use belljar_protocol::{Method, Result, json::check_values};
+use belljar_protocol::{Method, Result};
 use belljar_tools::Toolbox;
 use http::{
     HeaderValue, StatusCode,
@@ -123,5 +123,5 @@ async fn message(tools: Tools, request: Request) -> Answer {
 
 async fn read(body: Body) -> Result<Bytes> {
     let message = parameters::bytes(body, MAX_MESSAGE).await?;
-    check_values(&message).map(|()| message)
+    parameters::admit_values(&message).map(|()| message)
 }
