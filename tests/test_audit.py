@@ -391,6 +391,13 @@ def test_a_policy_is_tried_against_the_log(belljar):
     ]
 
 
+def test_the_log_is_judged_again_with_the_mounts_of_the_settings(belljar):
+    mount = f'{{ source = "{belljar.mkdir("data")}", target = "/data", writable = true }}'
+    belljar.configure(f"[sandbox]\nmounts = [{mount}]")
+    belljar.serve("--workspace", belljar.workspace).sh("echo x >/data/f; rm /data/f")
+    assert belljar.run("policy", "test", "--against-log").stdout.startswith("0 of ")
+
+
 def test_a_secret_that_a_sandbox_is_given_is_in_no_event(belljar):
     secret = "made-up-with-no-known-shape"
     script = "/bin/echo $SERVICE_TOKEN"

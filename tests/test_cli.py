@@ -36,6 +36,14 @@ def test_create_exec_stop_and_rm_need_no_server(each_user):
     assert each_user.workspace.is_dir()
 
 
+def test_a_label_in_json_cannot_steer_the_terminal(belljar):
+    value = "\x9b2J\u202e"
+    belljar.run("create", "--label", f"note={value}")
+    listed = belljar.run("ls", "--json").stdout
+    assert not set(listed) & {"\x9b", "\u202e"}
+    assert json.loads(listed)[0]["labels"] == {"note": value}
+
+
 def test_attach_leaves_and_rejoins_a_shell(belljar):
     sandbox = belljar.run("create").stdout.strip()
 

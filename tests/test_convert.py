@@ -213,6 +213,13 @@ def test_converting_counts_as_reading(server, profile):
         assert convert(sandbox, "/etc/hostname") == "belljar\n"
 
 
+@pytest.mark.parametrize("profile", ["strict", "read-only"])
+def test_a_conversion_is_judged_again_as_it_was(belljar, profile):
+    convert(belljar.serve().create(policy=profile, unattended=True), "/etc/hostname")
+    tried = belljar.run("policy", "test", "--against-log", "--all", "--policy", profile)
+    assert tried.stdout.startswith("0 of "), tried.stdout
+
+
 def test_the_editor_views_parts_of_documents(box):
     def view(path, **options):
         return box.sdk.file.str_replace_editor(command="view", path=path, **options)

@@ -100,3 +100,8 @@ def test_checking_makes_no_state(belljar):
     home = belljar.folder / "unmade"
     assert belljar.run("policy", "check", "ls", env={"BELLJAR_HOME": str(home)}).returncode == 0
     assert not home.exists()
+
+
+def test_check_takes_aios_folders_for_the_workspace_as_a_sandbox_does(belljar):
+    for folder, code in [("/home/gem", 0), ("/mnt/user-data", 0), ("/mnt/other", 126)]:
+        assert belljar.run("policy", "check", f"echo x >{folder}/f").returncode == code

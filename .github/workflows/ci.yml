@@ -20,6 +20,8 @@ jobs:
     container:
       image: debian:bookworm
       options: --privileged --init
+      # The tests keep their state there, and copy-on-write layers cannot lie on a container's own.
+      volumes: [/tmp]
     steps:
       - uses: actions/checkout@v4
         with:

@@ -33,10 +33,6 @@ class Builder(Docker):
         resolver = "rm /etc/resolv.conf; echo nameserver 10.0.2.3 >/etc/resolv.conf"
         return f"{prepare}\n{keep}\n{resolver}", command
 
-    @property
-    def network_namespace(self) -> str:
-        return f"/proc/{self._first_process()}/ns/net"
-
     def build_all_in_one(self) -> str:
         known = self.docker("images", "--quiet", INSTALLED)
         base = INSTALLED if known else self._base()

@@ -11,7 +11,6 @@ import pytest
 from agent_sandbox import Sandbox
 
 from harness import PATIENCE, REPOSITORY, Endpoint, eventually
-from own_network import CLONE_NEWNET, LIBC, checked
 
 from .all_in_one import Builder
 from .engines import PATH
@@ -29,12 +28,8 @@ def engine():
     """Meanwhile the tests are in its network, where the published ports are."""
     with Builder() as engine:
         engine.image = engine.build_all_in_one()
-        with open("/proc/self/ns/net") as ours, open(engine.network_namespace) as its:
-            checked(LIBC.setns(its.fileno(), CLONE_NEWNET))
-            try:
-                yield engine
-            finally:
-                checked(LIBC.setns(ours.fileno(), CLONE_NEWNET))
+        with engine.network():
+            yield engine
 
 
 def when_up(url):

@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Place, filter, place::is_repository, schedule::Schedule, template};
+use crate::{Place, event::Event, filter, place::is_repository, schedule::Schedule, template};
 
 pub const MAX_DEFINITION: usize = 256 << 10;
 pub const COLLABORATORS: &str = "@collaborators";
@@ -270,6 +270,11 @@ impl Definition {
             && cost.is_none_or(|cost| cost.is_finite() && cost > 0.0)
             && time.is_none_or(|time| !time.0.is_zero());
         require(is_positive, "budget", "each limit must be more than 0")
+    }
+
+    /// Where the answer to `event` goes, if anywhere.
+    pub(crate) fn place_for<'a>(&'a self, event: &'a Event) -> Option<&'a Place> {
+        self.reply.to.as_ref().or(event.place.as_ref()).filter(|_| self.reply.r#as != Form::None)
     }
 
     pub(crate) fn clones(&self) -> bool {

@@ -5,7 +5,7 @@ use belljar_store::Enqueued;
 use http::HeaderMap;
 
 use crate::{
-    Automations, Definition, Form, Receipt, Run, RunStatus, Sample, Source, Trial, blocking,
+    Automations, Definition, Receipt, Run, RunStatus, Sample, Source, Trial, blocking,
     catalog::Stored,
     event::{Event, VARIABLES},
     filter,
@@ -91,7 +91,6 @@ impl Automations {
         let reason = reason.filter(|_| is_delivery);
         let checkout = Checkout::plan(&self.manager, definition, &event, name)?;
         let (repository, revision) = checkout.map(|it| (it.url, it.revision)).unzip();
-        let reply = &definition.reply;
         let variables = VARIABLES.map(|name| (name.to_owned(), event.values(name).join(", ")));
         let env = definition.env.iter().map(|(name, value)| (name.clone(), render(value, &event)));
         Ok(Trial {
@@ -103,7 +102,7 @@ impl Automations {
             env: env.collect(),
             repository,
             revision,
-            reply_to: reply.to.clone().or(event.place.clone()).filter(|_| reply.r#as != Form::None),
+            reply_to: definition.place_for(&event).cloned(),
         })
     }
 

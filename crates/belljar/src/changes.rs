@@ -10,17 +10,19 @@ use anyhow::{Context, Result};
 use belljar_agent::Conversations;
 use belljar_protocol::{
     Error,
-    checkpoint::{ChangeKind, Changes, Counts, Selection},
+    checkpoint::{ChangeKind, Changes, Counts, Selection, Undone},
     tracker::display,
 };
 use belljar_sandbox::{Checkpoints, Manager, Workspace};
 
 use crate::{
-    commands::select,
+    prefix,
     terminal::{self, printable},
 };
 
 pub const WORDS: [&str; 3] = ["added", "modified", "deleted"];
+/// For the same three, once they are taken back.
+pub const UNDONE_WORDS: [&str; 3] = ["restored", "reverted", "removed"];
 const IN_SUMMARY: usize = 8;
 const LONGEST_TITLE: usize = 100;
 
@@ -34,7 +36,7 @@ pub struct Place {
 impl Place {
     pub fn known(&self, manager: &Manager) -> Result<Option<Workspace>> {
         if let Some(name) = &self.sandbox {
-            return Ok(Some(Workspace::Sandbox(select::one(manager, name)?.id)));
+            return Ok(Some(Workspace::Sandbox(prefix::sandbox(manager, name)?.id)));
         }
         let folder = env::current_dir().context("cannot find the current folder")?;
         Ok(manager.project_around(&folder).map(|project| Workspace::Project(project.into())))
@@ -126,6 +128,22 @@ pub fn list(
         (rest, left) = (&later[within..], left - 1 - within as u64);
     }
     if left > 0 { writeln!(out, "  and {left} more") } else { Ok(()) }
+}
+
+/// What an undo could not take back.
+pub fn list_what_stays(out: &mut impl Write, undone: &Undone) -> io::Result<()> {
+    for effect in &undone.irreversible {
+        writeln!(out, "Cannot be taken back: {}", printable(effect))?;
+    }
+    for problem in &undone.problems {
+        writeln!(
+            out,
+            "Not restored: {}: {}",
+            printable(&problem.path),
+            printable(&problem.reason)
+        )?;
+    }
+    Ok(())
 }
 
 /// Tells what a run changed, if anything.

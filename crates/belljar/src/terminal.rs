@@ -70,6 +70,11 @@ pub fn likes_colour() -> bool {
     std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 }
 
+/// On standard output.
+pub fn shows_colour() -> bool {
+    io::stdout().is_terminal() && likes_colour()
+}
+
 /// Whether `source` is a terminal that reading would stop us on.
 pub fn in_background(source: impl AsFd) -> bool {
     tcgetpgrp(source).is_ok_and(|foreground| foreground != getpgrp())

@@ -12,12 +12,11 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail};
-use belljar_protocol::{Span, sandbox::Mount};
+use belljar_protocol::{AIO_HOME, Span, sandbox::Mount};
 use belljar_sandbox::Settings;
 
 /// Many of AIO's names are common words, so they count only where this asks for them.
 const AS_AIO: &str = "BELLJAR_AIO";
-const AIO_HOME: &str = "/home/gem";
 /// Read by programs in the sandbox.
 const PASSED: &[&str] = &[
     "AIO_SKILLS_PATH",

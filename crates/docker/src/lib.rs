@@ -16,7 +16,7 @@ pub use labelled::{Kind, Labelled, Labels};
 pub use socket::{Flavor, parse_host};
 pub use spec::{Limits, Mount, Source, Spec};
 
-use belljar_protocol::{Error, Result};
+use belljar_protocol::{Error, Result, root_cause};
 use bollard::errors::Error as Failure;
 
 /// Names the step, and gives the engine's own words without the library's around them.
@@ -24,11 +24,7 @@ fn cannot(step: impl std::fmt::Display, failure: Failure) -> Error {
     let cause = match failure {
         Failure::DockerResponseServerError { message, .. } => message,
         Failure::DockerStreamError { error } => error,
-        other => {
-            let first: &dyn std::error::Error = &other;
-            let causes = std::iter::successors(Some(first), |error| error.source());
-            causes.last().unwrap_or(first).to_string()
-        }
+        other => root_cause(&other),
     };
     Error::unavailable(format_args!("cannot {step}: {}", cause.trim()))
 }

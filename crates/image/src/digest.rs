@@ -6,6 +6,7 @@ use std::{
 };
 
 use aws_lc_rs::digest::{Context, SHA256};
+use belljar_protocol::to_hex;
 use serde::{Deserialize, Serialize};
 
 use crate::malformed;
@@ -21,7 +22,7 @@ impl Digest {
     }
 
     fn from_bytes(bytes: &[u8]) -> Self {
-        Self(bytes.iter().map(|byte| format!("{byte:02x}")).collect())
+        Self(to_hex(bytes))
     }
 
     pub(crate) fn from_hex(hex: &str) -> Option<Self> {

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, io};
 
+use belljar_protocol::ARCHITECTURE;
 use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{Digest, malformed};
@@ -12,7 +13,6 @@ pub const MAX_NESTING: usize = 4;
 const MAX_LAYERS: usize = 256;
 const MAX_ENV: usize = 256 << 10;
 const MAX_VARIABLES: usize = 4096;
-const ARCHITECTURE: &str = if cfg!(target_arch = "x86_64") { "amd64" } else { "arm64" };
 
 #[derive(Deserialize)]
 pub struct Descriptor {

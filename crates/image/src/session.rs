@@ -3,7 +3,7 @@
 
 use std::{error::Error as _, io, sync::Mutex, time::Duration};
 
-use belljar_protocol::lock;
+use belljar_protocol::{lock, root_cause};
 use http_auth::ChallengeParser;
 use reqwest::{
     Client, Response, StatusCode, Url,
@@ -199,7 +199,6 @@ fn denied() -> io::Error {
 
 /// Names the innermost cause, which has no URL: that of a download can hold a token.
 pub fn no_answer(error: &reqwest::Error) -> io::Error {
-    let cause = std::iter::successors(error.source(), |&cause| cause.source()).last();
-    let cause = cause.map_or_else(|| "no answer".into(), ToString::to_string);
+    let cause = error.source().map_or_else(|| "no answer".into(), |source| root_cause(source));
     io::Error::other(format!("the registry cannot be reached: {cause}"))
 }

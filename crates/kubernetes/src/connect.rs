@@ -1,8 +1,8 @@
 //! Finds a cluster and its credentials.
 
-use std::{error, iter, path::PathBuf, time::Duration};
+use std::{error, path::PathBuf, time::Duration};
 
-use belljar_protocol::{Error, Result};
+use belljar_protocol::{Error, Result, root_cause};
 use hyper_util::{
     client::legacy::{self, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
@@ -72,7 +72,6 @@ impl Access {
 
 /// The error, and the cause at its root unless it has named that.
 pub(crate) fn explain(error: &(dyn error::Error + 'static)) -> String {
-    let root = iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-    let (text, root) = (error.to_string(), root.to_string());
+    let (text, root) = (error.to_string(), root_cause(error));
     if text.contains(&root) { text } else { format!("{text}: {root}") }
 }

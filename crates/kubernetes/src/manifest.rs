@@ -1,8 +1,8 @@
 //! The objects that are made. A pod meets the `restricted` security standard.
 
-use std::{collections::BTreeMap, env::consts::ARCH};
+use std::collections::BTreeMap;
 
-use belljar_protocol::ByteSize;
+use belljar_protocol::{ARCHITECTURE, ByteSize};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -97,10 +97,9 @@ impl Blueprint {
             mounts.push(json!({ "name": flatten(path), "mountPath": path }));
         }
         // The pod runs programs that were built for this machine.
-        let architecture = if ARCH == "x86_64" { "amd64" } else { "arm64" };
         let mut nodes = placement.node_selector.clone();
         nodes.insert("kubernetes.io/os".into(), "linux".into());
-        nodes.insert("kubernetes.io/arch".into(), architecture.into());
+        nodes.insert("kubernetes.io/arch".into(), ARCHITECTURE.into());
         let secrets: Vec<_> =
             placement.pull_secrets.iter().map(|it| json!({ "name": it })).collect();
         json!({

@@ -90,6 +90,11 @@ impl Error {
         Self::new(Code::NotFound, message)
     }
 
+    /// Also for one that the caller may not know of, so the two cannot be told apart.
+    pub fn no_sandbox(id: &str) -> Self {
+        Self::not_found(format_args!("there is no sandbox {id:?}"))
+    }
+
     pub fn unavailable(message: impl Display) -> Self {
         Self::new(Code::Unavailable, message)
     }
@@ -97,6 +102,11 @@ impl Error {
     pub fn failed(message: impl Display) -> Self {
         Self::new(Code::Failed, message)
     }
+}
+
+/// What went wrong at the bottom, without the words of the libraries that passed it on.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), |source| root_cause(source))
 }
 
 impl<E: Display> From<serde_path_to_error::Error<E>> for Error {

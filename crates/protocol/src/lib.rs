@@ -3,6 +3,7 @@
 pub mod approval;
 pub mod bash;
 pub mod browser;
+mod byte_stream;
 pub mod checkpoint;
 pub mod code;
 pub mod companion;
@@ -40,20 +41,22 @@ pub mod shell;
 pub mod skills;
 mod subject;
 mod tasks;
+pub mod text;
 pub mod tracker;
 mod values;
 pub mod verdict;
 pub mod wire;
 pub mod wrapper;
 
-pub use error::{Code, Error, Result};
+pub use byte_stream::ByteStream;
+pub use error::{Code, Error, Result, root_cause};
 pub use locks::lock;
 pub use operation::{AnyOperation, Effect, Info, Method, Operation, Route, Shape, Visitor};
 pub use reply::Reply;
 pub use serves::Serves;
 pub use subject::{Guarded, Subject, Touch};
 pub use tasks::blocking;
-pub use values::{AbsolutePath, ByteSize, Seconds, Span, random_id, yes};
+pub use values::{AbsolutePath, ByteSize, Seconds, Span, random_id, to_hex, yes};
 
 /// Where the workspace is, unless the runtime has other [`places`].
 pub const WORKSPACE: &str = "/workspace";
@@ -61,10 +64,18 @@ pub const WORKSPACE: &str = "/workspace";
 pub const HOME: &str = "/home/agent";
 /// Where what `belljar setup` installs is, read-only, in every sandbox.
 pub const COMPONENTS: &str = "/var/opt/belljar";
+/// Where a guest keeps its own files.
+pub const GUEST_STATE: &str = "/var/lib/belljar";
+/// AIO's home folder. In a sandbox it leads to the workspace.
+pub const AIO_HOME: &str = "/home/gem";
+/// Where DeerFlow, which was written for AIO, works.
+pub const AIO_DATA: &str = "/mnt/user-data";
 /// The workload's user name.
 pub const USER: &str = "agent";
 /// The workload's user and group id.
 pub const USER_ID: u32 = 1000;
+/// This machine's processor, as images and clusters name it.
+pub const ARCHITECTURE: &str = if cfg!(target_arch = "x86_64") { "amd64" } else { "arm64" };
 /// As many symbolic links as the kernel follows in one path.
 pub const MAX_LINKS: usize = 40;
 

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{COMPONENTS, HOME, WORKSPACE};
+use crate::{COMPONENTS, GUEST_STATE, HOME, WORKSPACE};
 
 static HERE: OnceLock<Places> = OnceLock::new();
 
@@ -25,7 +25,7 @@ impl Default for Places {
         Self {
             workspace: WORKSPACE.into(),
             home: HOME.into(),
-            state: "/var/lib/belljar".into(),
+            state: GUEST_STATE.into(),
             run: "/run".into(),
             components: COMPONENTS.into(),
         }

@@ -90,3 +90,10 @@ pub struct RuntimeInfo {
     pub kind: RuntimeKind,
     pub capabilities: Vec<Capability>,
 }
+
+impl RuntimeInfo {
+    pub fn new(name: &str, kind: RuntimeKind, has: impl Fn(Capability) -> bool) -> Self {
+        let capabilities = TABLE.iter().map(|row| row.capability).filter(|it| has(*it)).collect();
+        Self { name: name.into(), kind, capabilities }
+    }
+}

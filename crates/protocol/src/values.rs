@@ -14,7 +14,11 @@ pub fn yes() -> bool {
 pub fn random_id(bytes: usize) -> String {
     let mut random = vec![0; bytes];
     getrandom::fill(&mut random).expect("the kernel provides random bytes");
-    random.iter().map(|byte| format!("{byte:02x}")).collect()
+    to_hex(&random)
+}
+
+pub fn to_hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// A path that starts with `/`.

@@ -13,7 +13,10 @@ use std::{
     sync::Arc,
 };
 
-use belljar_protocol::wire::{self, Body};
+use belljar_protocol::{
+    ByteStream,
+    wire::{self, Body},
+};
 use hyper::{client::conn::http2::SendRequest, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::{
@@ -21,7 +24,7 @@ use tokio::{
     net::{UnixListener, UnixStream},
 };
 
-use crate::{door, owner::Owned, runtime::Stream};
+use crate::{door, owner::Owned};
 
 const CALL: u8 = b'c';
 const STOP: u8 = b's';
@@ -61,7 +64,7 @@ pub async fn stop(folder: &Path) {
 }
 
 /// Opens the HTTP/2 connection to a guest or an owner. It closes with its last sender and call.
-pub async fn handshake(stream: impl Stream) -> io::Result<SendRequest<Body>> {
+pub async fn handshake(stream: impl ByteStream) -> io::Result<SendRequest<Body>> {
     let (sender, connection) = wire::client(TokioExecutor::new())
         .handshake(TokioIo::new(stream))
         .await

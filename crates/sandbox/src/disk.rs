@@ -41,6 +41,11 @@ pub fn children(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
+/// The last part of `path`.
+pub fn name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into()
+}
+
 /// All that can be read of a tree.
 pub fn walk(root: &Path) -> impl Iterator<Item = fs::Metadata> + use<> {
     let mut pending = vec![root.to_owned()];

@@ -1,29 +1,21 @@
-//! Clears away what ended owners, lifetimes and projects leave behind.
+//! `belljar gc`: clears away what ended sandboxes and projects leave behind.
 
 use std::{
     path::Path,
     time::{Duration, SystemTime},
 };
 
-use belljar_linux::{Step, heap};
+use belljar_linux::Step;
 use belljar_protocol::{Error, Result};
-use belljar_store::{Role, SandboxRecord};
-use jiff::Timestamp;
-use tokio::{
-    task::spawn_blocking,
-    time::{sleep, timeout},
+
+use crate::{
+    Manager,
+    disk::{self, name},
+    drafts,
+    maintenance::is_over,
+    project::Project,
+    runtime::native,
 };
-
-use crate::{Manager, blocking, disk, drafts, project::Project, runtime::native};
-
-/// Other processes make sandboxes too, and nothing announces theirs.
-const LONGEST_SLEEP: Duration = Duration::from_mins(1);
-
-/// By then a stopped sandbox's last work is done. Sooner, the next one would use the same pages.
-const SETTLED: Duration = Duration::from_secs(3);
-
-/// How often runtimes are asked for what they keep of deleted sandboxes.
-const SWEEP_PERIOD: Duration = Duration::from_hours(1);
 
 const ORPHAN_LIFETIME: Duration = Duration::from_hours(30 * 24);
 
@@ -43,72 +35,6 @@ pub struct Collected {
 }
 
 impl Manager {
-    /// Reaps what killed owners left, and deletes sandboxes as they expire. Never returns.
-    pub async fn maintain(&self) {
-        let pools = self.0.runtimes.keep_warm(&self.settings().sandbox);
-        tokio::join!(self.reap_forever(), self.sweep_forever(), self.trim_forever(), pools);
-    }
-
-    /// Returns freed memory to the machine: now and then, and when sandboxes have ceased to stop.
-    async fn trim_forever(&self) {
-        let freed = &self.0.budget.freed;
-        loop {
-            timeout(LONGEST_SLEEP, freed.notified()).await.ok();
-            while timeout(SETTLED, freed.notified()).await.is_ok() {}
-            spawn_blocking(heap::trim).await.ok();
-        }
-    }
-
-    async fn sweep_forever(&self) {
-        loop {
-            let manager = self.clone();
-            blocking(move || Ok(manager.sweep_runtimes(false))).await.ok();
-            sleep(SWEEP_PERIOD).await;
-        }
-    }
-
-    fn sweep_runtimes(&self, dry_run: bool) -> Vec<String> {
-        let exists = |id: &str| Ok(self.store().sandbox(id)?.is_some());
-        self.0.runtimes.collect(self.home(), &exists, dry_run)
-    }
-
-    async fn reap_forever(&self) {
-        loop {
-            let next = self.reap(None).await.unwrap_or_else(|error| {
-                tracing::warn!("{error}");
-                None
-            });
-            self.0.log.tend();
-            let until = |end| Timestamp::now().duration_until(end).try_into().unwrap_or_default();
-            let pause = next.map_or(LONGEST_SLEEP, |end| LONGEST_SLEEP.min(until(end)));
-            timeout(pause, self.0.new_deadline.notified()).await.ok();
-        }
-    }
-
-    /// Cleans up after sandboxes that nobody owns. Returns when the next one expires.
-    pub(crate) async fn reap(&self, role: Option<Role>) -> Result<Option<Timestamp>> {
-        let records = self.store().sandboxes(role)?;
-        let next = records
-            .iter()
-            .filter(|record| !record.expired())
-            .filter_map(SandboxRecord::expires_at)
-            .min();
-        for record in records {
-            let folder = self.folder(&record.id);
-            if (is_over(&record) || native::left_traces(&folder))
-                && let Some(lock) = self.try_lock(&record.id)?
-            {
-                let manager = self.clone();
-                blocking(move || {
-                    native::reap(&folder)?;
-                    if is_over(&record) { manager.erase_now(&record.id, &lock) } else { Ok(()) }
-                })
-                .await?;
-            }
-        }
-        Ok(next)
-    }
-
     /// By default removes only what nobody can use any more. Blocks.
     pub fn collect(&self, options: GcOptions) -> Result<Vec<Collected>> {
         let mut collector = Collector { options, collected: Vec::new() };
@@ -242,22 +168,38 @@ impl Collector {
     }
 }
 
-/// Whether the sandbox is to be removed once nobody owns it.
-fn is_over(record: &SandboxRecord) -> bool {
-    record.role != Role::Lasting || record.expired()
-}
-
 /// Whether Belljar named it. The state may share a folder with the user's own `projects`.
 fn is_ours(folder: &Path) -> bool {
     let name = name(folder);
-    let id = name.strip_prefix("default-").unwrap_or(&name);
-    id == "default" || id.len() == 12 && id.bytes().all(|digit| digit.is_ascii_hexdigit())
-}
-
-fn name(folder: &Path) -> String {
-    folder.file_name().unwrap_or_default().to_string_lossy().into()
+    let is_id = |part: &str| part.len() == 12 && part.bytes().all(|it| it.is_ascii_hexdigit());
+    match name.strip_prefix("default-") {
+        Some(digests) => digests.split('-').all(is_id),
+        None => name == "default" || is_id(&name),
+    }
 }
 
 fn remove(folder: &Path) -> Result<()> {
     disk::remove(folder).step(|| format!("remove {}", folder.display())).map_err(Error::failed)
+}
+
+#[cfg(test)]
+mod tests {
+    use belljar_protocol::sandbox::SandboxSpec;
+
+    use super::*;
+    use crate::manager::runtimes::default_id;
+
+    #[test]
+    fn every_default_sandbox_is_ours_and_a_persons_folder_is_not() {
+        for workspace in [None, Some("/project".into())] {
+            for image in [None, Some("alpine".into())] {
+                let spec =
+                    SandboxSpec { workspace: workspace.clone(), image, ..Default::default() };
+                assert!(is_ours(default_id(&spec).as_ref()), "{}", default_id(&spec));
+            }
+        }
+        for name in ["main", "default-", "default-theme", "default-0123456789ab-old"] {
+            assert!(!is_ours(name.as_ref()), "{name}");
+        }
+    }
 }

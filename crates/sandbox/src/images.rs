@@ -10,7 +10,6 @@ use std::{
 };
 
 use belljar_image::{Digest, Image, Loaded, Name, Progress, Store};
-use belljar_linux::Step;
 use belljar_protocol::{
     Error, Result, checkpoint, random_id, runtime::RuntimeKind, sandbox::SandboxSpec, wire,
 };
@@ -18,7 +17,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch::Receiver;
 
-use crate::{Home, Manager, blocking, disk, gc::Collector, runtime::native::host_id, unavailable};
+use crate::{Home, Manager, blocking, disk, gc::Collector, runtime::native::host_id, step};
 
 /// The file of a [`Pin`].
 pub const PIN: &str = "image";
@@ -127,7 +126,7 @@ impl Manager {
     /// Pulls the image that a native sandbox made from `spec` would need, unless it is here.
     pub async fn fetch_image(&self, spec: &SandboxSpec) -> Result<()> {
         let defaults = &self.settings().sandbox;
-        let runtime = self.0.runtimes.get(spec.runtime.as_ref().unwrap_or(&defaults.runtime));
+        let runtime = self.0.runtimes.get(self.runtime_asked_by(spec));
         let is_native = runtime.is_ok_and(|driver| driver.kind() == RuntimeKind::Native);
         match spec.image.as_ref().or(defaults.image.as_ref()).filter(|name| !name.is_empty()) {
             Some(name)
@@ -221,11 +220,12 @@ impl Manager {
         drop(held);
 
         for project in disk::children(&self.home().projects()) {
-            let stores = disk::children(&project).filter(|it| name_of(it).starts_with("layers-"));
+            let stores =
+                disk::children(&project).filter(|it| disk::name(it).starts_with("layers-"));
             let is_stale =
                 |name: String| name.starts_with(LAYER_PREFIX) && !present.contains(&name);
             for layer in
-                stores.flat_map(|it| disk::children(&it)).filter(|it| is_stale(name_of(it)))
+                stores.flat_map(|it| disk::children(&it)).filter(|it| is_stale(disk::name(it)))
             {
                 if let Ok(Some(_lock)) = disk::try_lock(&project) {
                     let what = "a project's packages for an image that is gone".into();
@@ -234,7 +234,7 @@ impl Manager {
             }
         }
         let stamp = step(build_stamp(), "look at this program")?;
-        for program in disk::children(programs).filter(|path| name_of(path) != stamp) {
+        for program in disk::children(programs).filter(|path| disk::name(path) != stamp) {
             let remove = || step(fs::remove_file(&program), "remove an old sudo");
             collector.take("the sudo of another build".into(), &program, remove)?;
         }
@@ -245,7 +245,7 @@ impl Manager {
         let kinds = [("sandbox", self.home().sandboxes()), ("template", self.home().templates())];
         let users = kinds.into_iter().flat_map(|(kind, folder)| {
             disk::children(&folder).filter_map(move |it| {
-                Some((format!("{kind} {}", name_of(&it)), Pin::read(&it)?.id))
+                Some((format!("{kind} {}", disk::name(&it)), Pin::read(&it)?.id))
             })
         });
         users.collect()
@@ -256,12 +256,4 @@ impl Manager {
 fn build_stamp() -> io::Result<String> {
     let own = fs::metadata("/proc/self/exe")?;
     Ok(format!("{:x}-{:x}-{:x}-{:x}", own.ino(), own.len(), own.mtime(), own.mtime_nsec()))
-}
-
-fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into()
-}
-
-fn step<T>(outcome: io::Result<T>, what: &str) -> Result<T> {
-    outcome.step(|| what).map_err(unavailable)
 }

@@ -22,7 +22,5 @@ pub fn is_on_loopback(url: &Url) -> bool {
 
 /// What went wrong at the bottom. Unlike the error's own text, it names no URL.
 pub fn root_cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let first: &dyn std::error::Error = &error;
-    std::iter::successors(Some(first), |&cause| cause.source()).last().unwrap_or(first).to_string()
+    belljar_protocol::root_cause(&error.without_url())
 }

@@ -8,14 +8,12 @@ use std::{
 };
 
 use belljar_protocol::{
-    AbsolutePath, ByteSize, Error, Result, WORKSPACE,
+    AbsolutePath, ByteSize, Error, GUEST_STATE, Result, WORKSPACE,
     sandbox::{Limits, Mount, PolicyChoice, SandboxSpec, Volume},
 };
 
 use crate::{Home, Settings, guard::policies, home::resolve_existing, network::Access};
 
-/// Where a guest keeps its own files.
-pub const GUEST_STATE: &str = "/var/lib/belljar";
 const MAX_LABELS: usize = 64;
 const MAX_LABEL_LENGTH: usize = 1024;
 const MAX_MOUNTS: usize = 64;

@@ -3,29 +3,23 @@
 use std::io;
 
 use belljar_protocol::{
-    Result,
+    ByteStream, Result,
     wire::{self, Body},
 };
 use futures_util::{SinkExt, StreamExt, stream};
 use http_body_util::BodyStream;
-use tokio::{
-    io::{AsyncRead, AsyncWrite, join},
-    sync::mpsc,
-};
+use tokio::{io::join, sync::mpsc};
 use tokio_util::{
     io::{CopyToBytes, SinkWriter, StreamReader},
     sync::PollSender,
 };
-
-pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Socket for T {}
 
 /// `dial` is given the bytes that go in, and returns those that come out. The socket keeps `held`
 /// for as long as it is open.
 pub async fn open(
     dial: impl AsyncFnOnce(Body) -> Result<Body>,
     held: impl Send + Unpin + 'static,
-) -> Result<Box<dyn Socket>> {
+) -> Result<Box<dyn ByteStream>> {
     let (input, mut written) = mpsc::channel(2);
     let written = stream::poll_fn(move |context| written.poll_recv(context));
     let chunks = BodyStream::new(dial(wire::streamed(written.map(Ok))).await?).map(move |frame| {

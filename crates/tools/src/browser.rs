@@ -1,18 +1,13 @@
 //! The browser's pages, under the names and with the arguments that AIO's clients know.
 
-use belljar_protocol::{
-    Error, Operation, Reply, Result,
-    browser::*,
-    wire::{self, MAX_JSON},
-};
-use http_body_util::{BodyExt, Limited};
+use belljar_protocol::{Operation, Reply, Result, browser::*};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
     Outcome, Sandbox,
-    catalog::{Catalog, parse},
+    catalog::{Catalog, Nothing, parse},
 };
 
 /// Seconds that an action waits for its element. A model would sooner hear why it cannot be done.
@@ -155,9 +150,6 @@ fn add_tabs(tools: &mut Catalog) {
     tools.add_operation::<BrowserClose>("browser_close", "Close the browser and all its tabs.");
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct Nothing {}
-
 #[derive(Serialize, Deserialize, JsonSchema)]
 struct Address {
     url: String,
@@ -231,8 +223,7 @@ struct Picture {
 }
 
 async fn forward<O: Operation>(on: Sandbox, parameters: Value) -> Result<Outcome> {
-    let answer = on.open(parse::<O>(parameters)?).await?;
-    Ok(wire::read_json::<Reply<Value>>(answer.into_body()).await?.into())
+    Ok(on.call_as::<Value>(parse::<O>(parameters)?).await?.into())
 }
 
 async fn act<O: Operation>(on: Sandbox, mut parameters: Value) -> Result<Outcome> {
@@ -259,9 +250,7 @@ async fn snapshot(on: Sandbox, call: PageSnapshot) -> Result<Outcome> {
 
 async fn screenshot(on: Sandbox, Picture { target, full_page }: Picture) -> Result<Outcome> {
     let selector = selector(target);
-    let answer = on.open(PageScreenshot { full_page, selector, ..Default::default() }).await?;
-    let file = Limited::new(answer.into_body(), MAX_JSON).collect().await.map_err(Error::failed)?;
-    Ok(Outcome::image("image/png", &file.to_bytes()))
+    on.picture(PageScreenshot { full_page, selector, ..Default::default() }).await
 }
 
 async fn elements(on: Sandbox, line: fn(&Element) -> Option<String>) -> Result<Outcome> {

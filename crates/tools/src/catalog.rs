@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, OnceLock};
 
-use belljar_protocol::{Code, Effect, Error, Info, Operation, Reply, Result, wire};
+use belljar_protocol::{Code, Effect, Error, Info, Operation, Result};
 use belljar_sandbox::Disabled;
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{OWN_SERVERS, Object, Outcome, Sandbox, Tool, schema};
@@ -26,6 +26,10 @@ pub struct Entry {
     schema: OnceLock<Arc<Object>>,
     handler: Box<Handler>,
 }
+
+// The arguments of a tool that takes none.
+#[derive(Deserialize, JsonSchema)]
+pub struct Nothing {}
 
 impl Catalog {
     /// Adds a tool whose arguments are an `A`. The comments on its fields are shown to the model.
@@ -59,8 +63,7 @@ impl Catalog {
     /// Adds an operation as it is: its parameters are the arguments, and its `data` the outcome.
     pub fn add_operation<O: Operation>(&mut self, name: &'static str, description: &'static str) {
         self.add(name, description, &[O::INFO], |sandbox, operation: O| async move {
-            let answer = sandbox.open(operation).await?;
-            Ok(Outcome::from(wire::read_json::<Reply<Value>>(answer.into_body()).await?))
+            Ok(sandbox.call_as::<Value>(operation).await?.into())
         });
     }
 

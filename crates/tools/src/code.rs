@@ -3,6 +3,7 @@
 use belljar_protocol::{
     AbsolutePath, Operation, Reply, Result,
     code::{jupyter::JupyterExecute, node::NodeExecute, *},
+    text::clip,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -99,7 +100,7 @@ async fn execute(sandbox: Sandbox, call: Execute) -> Result<Outcome> {
     }
     let hint = hint.filter(|hint| !text.contains(hint));
     let mut outcome = match text.is_empty() {
-        false => Outcome::text(shortened(text)),
+        false => Outcome::text(clip(&text, MAX_TEXT)),
         true if images.is_empty() => Outcome::text("(no output)"),
         true => Outcome::default(),
     };
@@ -112,16 +113,6 @@ async fn execute(sandbox: Sandbox, call: Execute) -> Result<Outcome> {
 fn image(output: &CellOutput) -> Option<(&'static str, &str)> {
     let data = output.data.as_ref()?;
     IMAGE_TYPES.into_iter().find_map(|kind| Some((kind, data.get(kind).and_then(Value::as_str)?)))
-}
-
-fn shortened(mut text: String) -> String {
-    if text.len() > MAX_TEXT {
-        let cut = text.floor_char_boundary(MAX_TEXT / 2)
-            ..text.ceil_char_boundary(text.len() - MAX_TEXT / 2);
-        let marker = format!("\n[... {} bytes left out ...]\n", cut.len());
-        text.replace_range(cut, &marker);
-    }
-    text
 }
 
 async fn packages(sandbox: Sandbox, Packages { language }: Packages) -> Result<Outcome> {

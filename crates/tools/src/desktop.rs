@@ -1,15 +1,16 @@
 //! The screen, for models that act on what they see.
 
 use belljar_protocol::{
-    Error, Operation, Result,
+    Operation, Result,
     desktop::{GetBrowserInfo, PerformAction, PictureFormat, TakeScreenshot},
-    wire::MAX_JSON,
 };
-use http_body_util::{BodyExt, Limited};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Outcome, Sandbox, catalog::Catalog};
+use crate::{
+    Outcome, Sandbox,
+    catalog::{Catalog, Nothing},
+};
 
 pub fn add_tools(tools: &mut Catalog) {
     tools.add(
@@ -37,9 +38,6 @@ pub fn add_tools(tools: &mut Catalog) {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Nothing {}
-
-#[derive(Deserialize, JsonSchema)]
 struct Perform {
     action: PerformAction,
 }
@@ -54,10 +52,7 @@ async fn describe(sandbox: Sandbox, call: GetBrowserInfo) -> Result<Outcome> {
 }
 
 async fn screenshot(sandbox: Sandbox, _: Nothing) -> Result<Outcome> {
-    let format = PictureFormat::Png;
-    let answer = sandbox.open(TakeScreenshot { format, quality: None }).await?;
-    let file = Limited::new(answer.into_body(), MAX_JSON).collect().await.map_err(Error::failed)?;
-    Ok(Outcome::image(format.media_type(), &file.to_bytes()))
+    sandbox.picture(TakeScreenshot { format: PictureFormat::Png, quality: None }).await
 }
 
 async fn perform(sandbox: Sandbox, Perform { action }: Perform) -> Result<Outcome> {

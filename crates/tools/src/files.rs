@@ -6,7 +6,6 @@ use belljar_protocol::{
         ChangePolicy, EditCommand, FileDownload, FileEdit, FileFind, FileGlob, FileGrep, FileList,
         FileRead, FileReplace, FileSearch, FileWrite, Outcome as FileOutcome,
     },
-    wire,
 };
 use http_body_util::{BodyExt, Limited};
 use schemars::JsonSchema;
@@ -148,7 +147,7 @@ async fn operate(sandbox: Sandbox, call: Operate) -> Result<Outcome> {
 }
 
 async fn ask<O: Operation>(sandbox: &Sandbox, parameters: Value) -> Result<Reply<Object>> {
-    wire::read_json(sandbox.open(parse::<O>(parameters)?).await?.into_body()).await
+    sandbox.call_as(parse::<O>(parameters)?).await
 }
 
 /// In a long list of files they would be much of the text.

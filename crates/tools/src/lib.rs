@@ -11,20 +11,20 @@ mod documents;
 mod files;
 mod hub;
 mod outcome;
+mod sandbox;
 mod schema;
 mod shell;
 mod steps;
 
 use std::sync::{Arc, LazyLock};
 
-use belljar_protocol::{Operation, Reply, Result, hub::CallProgress, wire::Body};
+use belljar_protocol::{Result, hub::CallProgress};
 use belljar_sandbox::Manager;
-use http::Response;
 use serde_json::{Map, Value};
 use tokio::sync::mpsc::Sender;
 
-use self::catalog::Catalog;
 pub use self::outcome::{Content, Outcome};
+use self::{catalog::Catalog, sandbox::Sandbox};
 
 static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     let mut tools = Catalog::default();
@@ -118,24 +118,5 @@ impl Toolbox {
 
     fn has(&self, server: &str) -> bool {
         self.only.as_ref().is_none_or(|only| only.iter().any(|name| name == server))
-    }
-}
-
-/// What a tool acts on.
-#[derive(Clone)]
-struct Sandbox {
-    manager: Manager,
-    id: Arc<str>,
-    shell: Arc<str>,
-}
-
-impl Sandbox {
-    async fn call<O: Operation>(&self, operation: O) -> Result<Reply<O::Output>> {
-        self.manager.call(&self.id, operation).await
-    }
-
-    /// For an answer that is not a plain [`Reply`], such as a download.
-    async fn open<O: Operation>(&self, operation: O) -> Result<Response<Body>> {
-        self.manager.open(&self.id, operation, None).await
     }
 }

@@ -1,12 +1,9 @@
 //! Replaces the older part of a history with the model's own summary of it.
 
-use belljar_protocol::{Error, Result, conversation::Entry};
+use belljar_protocol::{Error, Result, conversation::Entry, text::clip};
 use genai::chat::{ChatMessage, ChatRequest};
 
-use super::{
-    clip,
-    model::{Form, Model},
-};
+use super::model::{Form, Model};
 use crate::Turn;
 
 /// A rough rate, for text that the provider has not counted yet.

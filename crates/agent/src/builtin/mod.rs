@@ -18,6 +18,7 @@ use belljar_protocol::{
     Error, Result,
     conversation::{Conversation, Entry, Mode, Stop},
     random_id,
+    text::clip,
 };
 use belljar_sandbox::Manager;
 use belljar_tools::Content;
@@ -278,14 +279,4 @@ fn unique_id(given: String, entries: &[Entry]) -> String {
         true => random_id(ID_LENGTH)[..ID_LENGTH].into(),
         false => given,
     }
-}
-
-/// The start and end of `text`, in about `most` bytes.
-fn clip(text: &str, most: usize) -> String {
-    if text.len() <= most {
-        return text.into();
-    }
-    let (head, tail) =
-        (text.floor_char_boundary(most / 2), text.ceil_char_boundary(text.len() - most / 2));
-    format!("{}\n[... {} bytes left out ...]\n{}", &text[..head], tail - head, &text[tail..])
 }

@@ -6,12 +6,13 @@ use belljar_protocol::{
     Result, WORKSPACE,
     conversation::Mode,
     file::{self, FileRead},
+    text::clip,
 };
 use belljar_tools::Outcome;
 use genai::chat::Tool;
 use serde_json::{Value, json};
 
-use super::{clip, json_mode};
+use super::json_mode;
 use crate::Turn;
 
 pub const REMEMBER: &str = "remember";

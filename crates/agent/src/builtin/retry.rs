@@ -3,10 +3,10 @@
 use std::{
     error::Error as StdError,
     hash::{BuildHasher, RandomState},
-    iter,
     time::Duration,
 };
 
+use belljar_protocol::root_cause;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
@@ -86,14 +86,12 @@ impl Failure {
     }
 
     pub fn unsent(error: &(dyn StdError + 'static)) -> Self {
-        let cause =
-            iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
         let retries = match error.downcast_ref::<reqwest::Error>() {
             Some(error) if error.is_builder() => 0,
             Some(error) if error.is_connect() => RETRIES_TO_CONNECT,
             _ => RETRIES,
         };
-        Self { retries, ..Self::passing(cause.to_string()) }
+        Self { retries, ..Self::passing(root_cause(error)) }
     }
 }
 

@@ -131,9 +131,7 @@ impl Conversations {
                 }
                 Call::On(id, verb) => {
                     let is_its = all.get(&id).and_then(|it| peer.require(&it.sandbox));
-                    is_its.map_err(|_| {
-                        Error::not_found(format_args!("there is no conversation {id:?}"))
-                    })?;
+                    is_its.map_err(|_| super::no_conversation(&id))?;
                     all.obey(&id, verb).await
                 }
             }

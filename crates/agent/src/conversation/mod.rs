@@ -206,8 +206,7 @@ impl Conversations {
     }
 
     fn record(&self, id: &str) -> Result<ConversationRecord> {
-        let missing = || Error::not_found(format_args!("there is no conversation {id:?}"));
-        self.manager.store().conversation(id)?.ok_or_else(missing)
+        self.manager.store().conversation(id)?.ok_or_else(|| no_conversation(id))
     }
 
     fn describe(&self, record: ConversationRecord) -> Conversation {
@@ -225,6 +224,11 @@ impl Conversations {
             false => info,
         }
     }
+}
+
+/// Also for another peer's, so the two cannot be told apart.
+fn no_conversation(id: &str) -> Error {
+    Error::not_found(format_args!("there is no conversation {id:?}"))
 }
 
 fn check_message(field: &str, text: &str) -> Result<()> {

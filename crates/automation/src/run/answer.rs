@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, convert::Infallible, future::pending};
 
-use belljar_protocol::{Error, Result, approval::Approval};
+use belljar_protocol::{Error, Result, approval::Approval, text::fenced};
 
 use super::{Checkout, Job};
 use crate::{
@@ -14,8 +14,7 @@ use crate::{
 
 impl Job {
     fn place(&self) -> Option<&Place> {
-        let reply = &self.definition.reply;
-        reply.to.as_ref().or(self.event.place.as_ref()).filter(|_| reply.r#as != Form::None)
+        self.definition.place_for(&self.event)
     }
 
     fn post<'a>(&self, key: &'a str, text: &'a str) -> Post<'a> {
@@ -78,7 +77,7 @@ impl Job {
     /// An error's text stays in the history: it can name hosts and accounts, and the place may be public.
     fn wording(&self) -> String {
         let Run { id, automation, answer, error, exit_code, .. } = &self.record.run;
-        let output = answer.as_deref().filter(|it| !it.is_empty()).map(text::fenced);
+        let output = answer.as_deref().filter(|it| !it.is_empty()).map(fenced);
         match (exit_code, error, answer) {
             (Some(code), ..) => {
                 let output = output.unwrap_or_default();

@@ -42,13 +42,6 @@ fn fence_after<'a>(open: &'a str, line: &'a str) -> &'a str {
     }
 }
 
-/// As a code block that nothing in it can end.
-pub fn fenced(text: &str) -> String {
-    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}\n{}\n{fence}", text.trim_end())
-}
-
 /// So that it notifies no person or team. Code, in which nothing is a mention, stays as it is.
 pub fn without_mentions(markdown: &str) -> String {
     let (mut safe, mut done) = (String::new(), 0);

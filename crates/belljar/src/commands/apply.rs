@@ -13,9 +13,9 @@ use belljar_protocol::{
 };
 use belljar_sandbox::{Manager, Workspace};
 
-use super::{diff, select};
+use super::diff;
 use crate::{
-    changes,
+    changes, prefix,
     terminal::{self, printable},
 };
 
@@ -47,7 +47,7 @@ pub struct Args {
 pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
     let here = env::current_dir().unwrap_or_default();
     let draft = match &args.draft {
-        Some(name) => select::one(manager, name)?,
+        Some(name) => prefix::sandbox(manager, name)?,
         None => {
             let mut drafts = manager.list(&Labels::new())?;
             drafts.retain(|one| one.draft && one.workspace.iter().any(|top| here.starts_with(top)));

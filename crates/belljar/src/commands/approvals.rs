@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use belljar_protocol::{
     approval::{AnswerApproval, Approval, Choice},
     verdict::Risk,
@@ -11,6 +11,7 @@ use belljar_sandbox::{Manager, redacted};
 
 use crate::{
     approval::{answered, describe, state, time_left},
+    prefix,
     terminal::{self, printable, tell},
 };
 
@@ -82,13 +83,9 @@ pub async fn deny(manager: &Manager, args: &Deny) -> Result<()> {
 /// All names are checked before any request is answered.
 fn named(manager: &Manager, names: &[String]) -> Result<Vec<Approval>> {
     let waiting = manager.approvals(None, true)?;
-    let find = |name: &String| {
-        let mut matches = waiting.iter().filter(|one| !name.is_empty() && one.id.starts_with(name));
-        match (matches.next(), matches.next()) {
-            (Some(only), None) => Ok(only.clone()),
-            (Some(_), Some(_)) => bail!("several requests have an id that starts with {name:?}"),
-            (None, _) => Ok(manager.approval(name)?),
-        }
+    let find = |name: &String| -> Result<_> {
+        let only = prefix::only(waiting.clone(), |it| &it.id, name, "requests")?;
+        Ok(only.map_or_else(|| manager.approval(name), Ok)?)
     };
     names.iter().map(find).collect()
 }

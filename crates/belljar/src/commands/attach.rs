@@ -8,8 +8,9 @@ use belljar_protocol::{
 use belljar_sandbox::Manager;
 use tokio::sync::oneshot;
 
-use super::{own, select};
+use super::own;
 use crate::{
+    prefix,
     prompt::{self, Console},
     streams::{self, Signals},
     terminal::{self, RawMode},
@@ -28,7 +29,7 @@ pub struct Args {
 }
 
 pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
-    let id = select::one(manager, &args.sandbox)?.id;
+    let id = prefix::sandbox(manager, &args.sandbox)?.id;
     let size =
         terminal::for_command().filter(|terminal| terminal.stdin).map(|terminal| terminal.size);
     size.context("attach needs a terminal; for scripts, use `belljar exec`")?;

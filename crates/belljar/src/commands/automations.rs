@@ -13,7 +13,7 @@ use belljar_automation::{
 use belljar_sandbox::Manager;
 
 use crate::{
-    commands::ls,
+    listing::{self, word},
     terminal::{self, printable, tell},
 };
 
@@ -134,7 +134,7 @@ pub async fn run(manager: Manager, Args { command, json }: Args) -> Result<()> {
             let heading = ["ID", "AUTOMATION", "STATUS", "AGE", "COST", "CONVERSATION", "TITLE"];
             match json {
                 true => terminal::write_json(out, &runs)?,
-                false => ls::table(out, heading, runs.iter().map(run_row))?,
+                false => listing::table(out, heading, runs.iter().map(run_row))?,
             }
         }
         Command::Show { run } => describe(out, &all.run(&run)?, json)?,
@@ -184,13 +184,11 @@ fn list(out: &mut impl Write, all: &[Automation], json: bool) -> Result<()> {
     }
     match json {
         true => terminal::write_json(out, &all)?,
-        false => ls::table(out, ["NAME", "SOURCE", "STARTS", "LAST RUN"], all.iter().map(row))?,
+        false => {
+            listing::table(out, ["NAME", "SOURCE", "STARTS", "LAST RUN"], all.iter().map(row))?
+        }
     }
     Ok(())
-}
-
-fn word(variant: impl std::fmt::Debug) -> String {
-    format!("{variant:?}").to_lowercase()
 }
 
 fn row(Automation { name, definition, hook, next_run, last_run, .. }: &Automation) -> [String; 4] {
@@ -198,7 +196,7 @@ fn row(Automation { name, definition, hook, next_run, last_run, .. }: &Automatio
         _ if !definition.enabled => "disabled".into(),
         starts => starts.unwrap_or("by hand".into()),
     };
-    let last = |run: &Run| format!("{}, {} ago", word(run.status), ls::age(run.created_at));
+    let last = |run: &Run| format!("{}, {} ago", word(run.status), listing::age(run.created_at));
     let last = last_run.as_ref().map_or("-".into(), last);
     [name.clone(), word(definition.trigger.source), starts, last]
 }
@@ -210,7 +208,7 @@ fn run_row(run: &Run) -> [String; 7] {
         (None, tokens) => format!("{tokens} tokens"),
     };
     let conversation = run.conversation.clone().unwrap_or("-".into());
-    let (age, title) = (ls::age(run.created_at), printable(&run.title));
+    let (age, title) = (listing::age(run.created_at), printable(&run.title));
     [run.id.clone(), run.automation.clone(), word(run.status), age, cost, conversation, title]
 }
 

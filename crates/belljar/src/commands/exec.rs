@@ -4,9 +4,10 @@ use anyhow::Result;
 use belljar_protocol::AbsolutePath;
 use belljar_sandbox::Manager;
 
-use super::{own, select};
+use super::own;
 use crate::{
     options::Variables,
+    prefix,
     streams::{self, Signals},
 };
 
@@ -25,7 +26,7 @@ pub struct Args {
 }
 
 pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
-    let sandbox = select::one(manager, &args.sandbox)?;
+    let sandbox = prefix::sandbox(manager, &args.sandbox)?;
     let mut variables = args.variables.read(sandbox.workspace.as_deref())?;
     // The sandbox may have been started from another terminal.
     if let Ok(kind) = env::var("TERM") {

@@ -6,8 +6,8 @@ use anyhow::Result;
 use belljar_protocol::draft::Fork;
 use belljar_sandbox::Manager;
 
-use super::{create, select};
-use crate::{options, progress, terminal};
+use super::create;
+use crate::{options, prefix, progress, terminal};
 
 /// The fork of a sandbox that has a project mounted is a draft of that project.
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ pub enum Template {
 }
 
 pub async fn run(manager: &Manager, args: Args) -> Result<()> {
-    let source = select::one(manager, &args.sandbox)?;
+    let source = prefix::sandbox(manager, &args.sandbox)?;
     let fork = manager.fork(&source.id, Fork { labels: args.labels.into_iter().collect() });
     let fork = progress::of_creation(manager, fork).await?;
     create::hand_over(manager, &fork).await
@@ -44,7 +44,7 @@ pub async fn run(manager: &Manager, args: Args) -> Result<()> {
 pub async fn template(manager: &Manager, command: Template) -> Result<()> {
     match command {
         Template::Save { sandbox, name } => {
-            manager.save_template(&select::one(manager, &sandbox)?.id, &name).await?;
+            manager.save_template(&prefix::sandbox(manager, &sandbox)?.id, &name).await?;
         }
         Template::Ls { json: true } => {
             terminal::write_json(&mut io::stdout(), &manager.templates())?;

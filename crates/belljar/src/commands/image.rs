@@ -11,8 +11,7 @@ use anyhow::{Context, Result, bail};
 use belljar_protocol::ByteSize;
 use belljar_sandbox::{ImageInfo, Manager};
 
-use super::ls;
-use crate::{progress, terminal};
+use crate::{listing, progress, terminal};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -73,7 +72,7 @@ pub async fn run(manager: &Manager, command: Command) -> Result<()> {
         Command::Ls { json: true } => terminal::write_json(&mut out, &manager.images())?,
         Command::Ls { json: false } => {
             let heading = ["NAME", "ID", "SIZE", "LAST USED", "USERS"];
-            ls::table(&mut out, heading, manager.images().iter().flat_map(rows))?;
+            listing::table(&mut out, heading, manager.images().iter().flat_map(rows))?;
         }
         Command::Rm { images } => {
             for image in images {
@@ -90,7 +89,7 @@ pub async fn run(manager: &Manager, command: Command) -> Result<()> {
 fn rows(image: &ImageInfo) -> Vec<[String; 5]> {
     let names = image.names.iter().map(String::as_str).chain(image.names.is_empty().then_some("-"));
     let row = |name: &str| {
-        let (size, age) = (ByteSize(image.bytes).rounded(), ls::age(image.used_at) + " ago");
+        let (size, age) = (ByteSize(image.bytes).rounded(), listing::age(image.used_at) + " ago");
         [name.into(), image.id.short().into(), size, age, image.used_by.len().to_string()]
     };
     names.map(row).collect()

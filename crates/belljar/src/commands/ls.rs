@@ -1,14 +1,14 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use belljar_protocol::{
-    runtime::RuntimeKind,
-    sandbox::{SandboxInfo, State},
-};
+use belljar_protocol::{runtime::RuntimeKind, sandbox::SandboxInfo};
 use belljar_sandbox::Manager;
-use jiff::Timestamp;
 
-use crate::{options, terminal::printable};
+use crate::{
+    listing::{age, table, word},
+    options,
+    terminal::{self, printable},
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,7 +28,7 @@ pub fn run(manager: &Manager, args: &Args) -> Result<()> {
     sandboxes.sort_by_key(|sandbox| sandbox.created_at);
     let mut out = io::stdout().lock();
     if args.json {
-        writeln!(out, "{}", serde_json::to_string_pretty(&sandboxes)?)?;
+        terminal::write_json(&mut out, &sandboxes)?;
     } else if args.quiet {
         sandboxes.iter().try_for_each(|sandbox| writeln!(out, "{}", sandbox.id))?;
     } else {
@@ -38,36 +38,7 @@ pub fn run(manager: &Manager, args: &Args) -> Result<()> {
     Ok(())
 }
 
-pub fn table<const N: usize>(
-    out: &mut impl Write,
-    heading: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> io::Result<()> {
-    let rows: Vec<_> = [heading.map(String::from)].into_iter().chain(rows).collect();
-    let width =
-        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    let widths: Vec<_> = (0..N).map(width).collect();
-    rows.iter().try_for_each(|row| {
-        let cells: Vec<_> =
-            row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        writeln!(out, "{}", cells.join("  ").trim_end())
-    })
-}
-
-pub fn age(since: Timestamp) -> String {
-    match Timestamp::now().duration_since(since).as_secs() {
-        seconds @ ..60 => format!("{seconds}s"),
-        seconds @ ..3600 => format!("{}m", seconds / 60),
-        seconds @ ..86_400 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
-    }
-}
-
 fn row(sandbox: &SandboxInfo) -> [String; 6] {
-    let state = match sandbox.state {
-        State::Running => "running",
-        State::Stopped => "stopped",
-    };
     let age = age(sandbox.created_at);
     let workspace =
         sandbox.workspace.as_ref().map_or("-".into(), |folder| folder.display().to_string())
@@ -81,7 +52,7 @@ fn row(sandbox: &SandboxInfo) -> [String; 6] {
     let runtime = sandbox.runtime.clone() + &note.map(|it| format!(" ({it})")).unwrap_or_default();
     [
         sandbox.id.clone(),
-        state.into(),
+        word(sandbox.state),
         age,
         printable(&runtime),
         printable(&workspace),

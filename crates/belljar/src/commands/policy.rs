@@ -6,13 +6,18 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use belljar_policy::{Judgement, Policy, Profile, Scope, Verdict};
+use belljar_policy::{Judgement, Policy, Profile, Verdict};
 use belljar_protocol::sandbox::PolicyChoice;
-use belljar_sandbox::{Home, Settings, accept_policy, default_policy, load_policy, read_policy};
+use belljar_sandbox::{
+    Home, Settings, accept_policy, default_policy, load_policy, read_policy, usual_scope,
+};
 use serde::{Deserialize, Serialize};
 
 use super::log::replay;
-use crate::{options, terminal::printable};
+use crate::{
+    options,
+    terminal::{printable, write_json},
+};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -133,16 +138,7 @@ fn load(args: &Args) -> Result<Arc<Policy>> {
 }
 
 fn judge(policy: &Policy, command: &str, folder: Option<&String>) -> Judgement {
-    let mut scope = Scope::default();
-    if let Some(folder) = folder {
-        scope.folder =
-            Some(Path::new(belljar_protocol::WORKSPACE).join(folder).display().to_string());
-    }
-    policy.judge_text(&scope, command)
-}
-
-fn print_json(out: &mut impl Write, answer: &impl Serialize) -> Result<()> {
-    Ok(writeln!(out, "{}", serde_json::to_string(answer)?)?)
+    policy.judge_text(&usual_scope(folder.map(String::as_str)), command)
 }
 
 fn check_one(policy: &Policy, check: &Check, out: &mut impl Write) -> Result<u8> {
@@ -153,7 +149,7 @@ fn check_one(policy: &Policy, check: &Check, out: &mut impl Write) -> Result<u8>
     let judgement = judge(policy, &command, check.folder.as_ref());
     let code = if judgement.verdict.stops() { STOPPED } else { 0 };
     if check.json {
-        print_json(out, &Answer { command: &command, judgement })?;
+        write_json(out, &Answer { command: &command, judgement })?;
         return Ok(code);
     }
     write!(out, "{}", judgement.verdict)?;
@@ -185,12 +181,12 @@ fn check_lines(policy: &Policy, check: &Check, out: &mut impl Write) -> Result<u
         match serde_json::from_slice(line) {
             Ok(Question { command, folder }) => {
                 let judgement = judge(policy, &command, folder.as_ref().or(check.folder.as_ref()));
-                print_json(out, &Answer { command: &command, judgement })?;
+                write_json(out, &Answer { command: &command, judgement })?;
             }
             Err(_) if line.trim_ascii().is_empty() => {}
             Err(error) => {
                 let error = format!("input line {}: {error}", index + 1);
-                print_json(out, &serde_json::json!({ "verdict": Verdict::Ask, "error": error }))?;
+                write_json(out, &serde_json::json!({ "verdict": Verdict::Ask, "error": error }))?;
                 code = 1;
             }
         }

@@ -7,8 +7,10 @@ use belljar_protocol::Span;
 use belljar_sandbox::{Manager, PEER_LABEL};
 use serde_json::json;
 
-use super::ls;
-use crate::terminal::{self, printable, tell};
+use crate::{
+    listing,
+    terminal::{self, printable, tell},
+};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -95,8 +97,8 @@ async fn list(manager: &Manager, as_json: bool) -> Result<()> {
             it.name,
             "peer".into(),
             short(&it.fingerprint),
-            format!("paired {} ago", ls::age(it.paired_at)),
+            format!("paired {} ago", listing::age(it.paired_at)),
         ]
     });
-    Ok(ls::table(&mut out, ["NAME", "ROLE", "CERTIFICATE", "STATE"], machines.chain(peers))?)
+    Ok(listing::table(&mut out, ["NAME", "ROLE", "CERTIFICATE", "STATE"], machines.chain(peers))?)
 }

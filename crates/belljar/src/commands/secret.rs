@@ -3,7 +3,10 @@ use std::io::{self, IsTerminal, Read, Write};
 use anyhow::{Context, Result, ensure};
 use belljar_sandbox::Manager;
 
-use crate::terminal::{self, RawMode};
+use crate::{
+    listing,
+    terminal::{self, RawMode},
+};
 
 /// Above the longest value, which is refused with its own message.
 const MAX_INPUT: u64 = 64 << 10;
@@ -51,16 +54,10 @@ pub fn run(manager: &Manager, command: Command) -> Result<()> {
                 )?,
             }
         }
-        Command::Ls { json: true } => {
-            writeln!(out, "{}", serde_json::to_string_pretty(&manager.secrets()?)?)?;
-        }
+        Command::Ls { json: true } => terminal::write_json(&mut out, &manager.secrets()?)?,
         Command::Ls { json: false } => {
-            let secrets = manager.secrets()?;
-            let width = secrets.iter().map(|secret| secret.name.len()).fold(4, usize::max);
-            writeln!(out, "{:width$}  HOSTS", "NAME")?;
-            for secret in secrets {
-                writeln!(out, "{:width$}  {}", secret.name, secret.hosts.join(", "))?;
-            }
+            let rows = manager.secrets()?.into_iter().map(|it| [it.name, it.hosts.join(", ")]);
+            listing::table(&mut out, ["NAME", "HOSTS"], rows)?;
         }
         Command::Rm { names } => names.iter().try_for_each(|name| manager.remove_secret(name))?,
     }

@@ -1,11 +1,10 @@
-//! Naming sandboxes on the command line, and the commands that act on several.
+//! `belljar stop` and `rm`, which act on a selection of sandboxes.
 
-use anyhow::{Result, bail};
-use belljar_protocol::sandbox::{Labels, SandboxInfo};
+use anyhow::Result;
 use belljar_sandbox::Manager;
 use futures_util::future::join_all;
 
-use crate::options;
+use crate::{options, prefix};
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
@@ -33,24 +32,14 @@ impl Args {
     fn ids(&self, manager: &Manager) -> Result<Vec<String>> {
         let sandboxes = match self.sandboxes.is_empty() {
             true => manager.list(&self.labels.iter().cloned().collect())?,
-            false => self.sandboxes.iter().map(|name| one(manager, name)).collect::<Result<_>>()?,
+            false => self
+                .sandboxes
+                .iter()
+                .map(|name| prefix::sandbox(manager, name))
+                .collect::<Result<_>>()?,
         };
         Ok(sandboxes.into_iter().map(|sandbox| sandbox.id).collect())
     }
-}
-
-/// The sandbox with this id, or the only one whose id starts so.
-pub fn one(manager: &Manager, name: &str) -> Result<SandboxInfo> {
-    let missing = match manager.inspect(name) {
-        Ok(sandbox) => return Ok(sandbox),
-        Err(error) => error,
-    };
-    let mut matches = manager.list(&Labels::new())?;
-    matches.retain(|sandbox| !name.is_empty() && sandbox.id.starts_with(name));
-    if matches.len() > 1 {
-        bail!("{} sandboxes have an id that starts with {name:?}", matches.len());
-    }
-    Ok(matches.pop().ok_or(missing)?)
 }
 
 pub async fn stop(manager: &Manager, args: &Args) -> Result<()> {

@@ -69,7 +69,7 @@ pub async fn run(manager: Manager, args: Args) -> Result<()> {
 
     let url = server.url();
     for warning in server.warnings.iter().chain(&variables::warnings()?) {
-        tell(format_args!("{warning}"));
+        tell(warning);
     }
     // The default one has spoken for itself.
     for runtime in runtimes[1..].iter().filter(|it| !it.kind.has(Capability::Isolation)) {

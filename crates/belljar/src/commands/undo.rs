@@ -70,8 +70,7 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
 }
 
 fn show(out: &mut impl Write, undone: &Undone, args: &Args) -> io::Result<()> {
-    let Undone { steps, saved, checkpoint, changes, conflicts, problems, ended, irreversible } =
-        undone;
+    let Undone { steps, saved, checkpoint, changes, conflicts, problems, ended, .. } = undone;
     let what = match &steps[..] {
         [step] => format!("step {}: {}", step.id, changes::one_line(&step.title)),
         steps => format!("{} steps", steps.len()),
@@ -83,21 +82,11 @@ fn show(out: &mut impl Write, undone: &Undone, args: &Args) -> io::Result<()> {
         (false, false) => writeln!(out, "Took back {what}")?,
     }
     let limit = if args.dry_run { usize::MAX } else { LISTED };
-    changes::list(out, changes, ["restored", "reverted", "removed"], limit)?;
+    changes::list(out, changes, changes::UNDONE_WORDS, limit)?;
     if !ended.is_empty() {
         writeln!(out, "Ended: {}", printable(&ended.join(", ")))?;
     }
-    for effect in irreversible {
-        writeln!(out, "Cannot be taken back: {}", printable(effect))?;
-    }
-    for problem in problems {
-        writeln!(
-            out,
-            "Not restored: {}: {}",
-            printable(&problem.path),
-            printable(&problem.reason)
-        )?;
-    }
+    changes::list_what_stays(out, undone)?;
     for path in conflicts {
         writeln!(
             out,

@@ -233,24 +233,24 @@ impl Checkpoints {
 /// `own`, and patterns for what lies under a mount. A sandbox that is started for an undo has neither
 /// the policy nor the mounts of the last one, and must still keep away from those paths.
 fn left_out(own: &[String], resolved: &Resolved, hidden: &[String]) -> Vec<String> {
-    let mounts = resolved.mounts.iter().map(|mount| &mount.target);
-    let targets = mounts.chain(resolved.volumes.iter().map(|volume| &volume.target));
-    let inside =
-        targets.filter_map(|path| path.as_str().strip_prefix(WORKSPACE)?.strip_prefix('/'));
-    let literal = |path: &str| {
-        path.chars()
-            .flat_map(|c| ['\\', c].into_iter().skip(usize::from(!"\\*?[]{} ".contains(c))))
-            .collect()
-    };
+    let inside = resolved
+        .targets()
+        .filter_map(|path| path.as_str().strip_prefix(WORKSPACE)?.strip_prefix('/'));
     let hidden = hidden.iter().map(|glob| glob.trim_start_matches("./").to_owned());
     let mut patterns = own.to_vec();
-    for pattern in inside.map(literal).chain(hidden) {
+    for pattern in inside.map(literal_pattern).chain(hidden) {
         let anchored = format!("/{}", pattern.trim_end_matches('/'));
         if !patterns.contains(&anchored) {
             patterns.push(anchored);
         }
     }
     patterns
+}
+
+/// Matches `path` and nothing else, in the syntax of `.gitignore`.
+pub(crate) fn literal_pattern(path: &str) -> String {
+    let escaped = |c: char| r"\*?[]{} ".contains(c).then_some('\\').into_iter().chain([c]);
+    path.chars().flat_map(escaped).collect()
 }
 
 fn failed(error: io::Error) -> Error {

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use belljar_protocol::{Code, Error, Result, wire::MAX_JSON};
+use belljar_protocol::{Code, Error, Result, to_hex, wire::MAX_JSON};
 use belljar_store::content::{Change, Node, Objects, Tree};
 use sha1::{Digest, Sha1};
 use similar::TextDiff;
@@ -215,7 +215,7 @@ fn blob_id(content: Option<&[u8]>) -> String {
             .finalize()
             .into()
     };
-    content.map_or([0_u8; 20], id).iter().map(|byte| format!("{byte:02x}")).collect()
+    to_hex(&content.map_or([0_u8; 20], id))
 }
 
 fn quoted(prefix: &str, path: &[u8]) -> String {

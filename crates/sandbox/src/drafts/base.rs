@@ -25,8 +25,8 @@ use rustix::fs::{
 };
 use tokio::runtime::Handle;
 
-use super::{BASE, CACHES, LAYER, keeper::Keeper, progress::Writing, step};
-use crate::{Manager, checkpoints::draft, disk, project, runtime::native::host_id};
+use super::{BASE, CACHES, LAYER, keeper::Keeper, progress::Writing};
+use crate::{Manager, checkpoints::draft, disk, project, runtime::native::host_id, step};
 
 pub const FILES: &str = "files";
 /// Holds the tree, and is written last.

@@ -15,9 +15,10 @@ use belljar_protocol::{
 };
 use belljar_store::{Role, SandboxRecord};
 
-use super::{BASE, CACHES, LAYER, copy, step};
+use super::{BASE, CACHES, LAYER, copy};
 use crate::{
     Manager, checkpoints::draft, disk, images::PIN, project::Project, runtime::native::host_id,
+    step,
 };
 
 /// Where a new sandbox's home and packages come from, if not from a template.

@@ -9,11 +9,10 @@ mod progress;
 mod templates;
 
 use std::{
-    fs, io,
+    fs,
     path::{Path, PathBuf},
 };
 
-use belljar_linux::Step;
 use belljar_protocol::{
     Code, Error, Result,
     draft::{Applied, Apply},
@@ -23,7 +22,11 @@ use belljar_protocol::{
 use belljar_store::{Role, SandboxRecord};
 
 pub use self::{base::remove as remove_base, fork::Seed, keeper::Keepers, progress::DraftProgress};
-use crate::{Manager, blocking, checkpoints::Unapplied, home::resolve_existing, unavailable};
+use crate::{
+    Manager, blocking,
+    checkpoints::{Unapplied, literal_pattern},
+    home::resolve_existing,
+};
 
 /// In a draft's folder: a link to its base.
 const BASE: &str = "base";
@@ -122,10 +125,7 @@ impl Manager {
 
     /// In the syntax of `.gitignore`.
     pub(crate) fn cache_patterns(&self, record: &SandboxRecord) -> Vec<String> {
-        let escaped = |c: char| r"\*?[]{} ".contains(c).then_some('\\').into_iter().chain([c]);
-        let pattern =
-            |path: &String| format!("/{}/", path.chars().flat_map(escaped).collect::<String>());
-        self.caches(record).iter().map(pattern).collect()
+        self.caches(record).iter().map(|path| format!("/{}/", literal_pattern(path))).collect()
     }
 
     pub(crate) fn cache_warning(&self, record: &SandboxRecord) -> Option<String> {
@@ -144,8 +144,4 @@ impl Manager {
             .filter(|record| record.spec.draft)
             .ok_or_else(|| Error::refused(format_args!("sandbox {id} is not a draft")))
     }
-}
-
-fn step<T>(outcome: io::Result<T>, what: &str) -> Result<T> {
-    outcome.step(|| what).map_err(unavailable)
 }

@@ -13,12 +13,12 @@ use belljar_protocol::{
 use jiff::Timestamp;
 use rustix::fs::{CWD, RenameFlags, renameat_with, syncfs};
 
-use super::{fork::Belongings, step};
+use super::fork::Belongings;
 use crate::{
     Manager, blocking, disk,
     images::{Pin, normal_name},
     input::{self, MAX_NAME},
-    room_among,
+    room_among, step,
 };
 
 impl Manager {

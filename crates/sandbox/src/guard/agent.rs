@@ -7,10 +7,8 @@ use belljar_protocol::{
     wrapper::Wrapper,
 };
 
-use super::Guard;
+use super::{Guard, excuses::AGENT_PROGRAM};
 
-/// Stands in the log as the rule.
-const RULE: &str = "agent-program";
 const SHELLS: &[&str] = &["/bin/bash", "/bin/zsh", "/usr/bin/bash", "/usr/bin/zsh"];
 
 impl Guard {
@@ -48,5 +46,5 @@ impl Guard {
 }
 
 fn allowed() -> Judgement {
-    Judgement { verdict: Verdict::Allow, rule: Some(RULE.into()), ..Judgement::default() }
+    Judgement { verdict: Verdict::Allow, rule: Some(AGENT_PROGRAM.into()), ..Judgement::default() }
 }

@@ -10,7 +10,7 @@ use belljar_policy::Scope;
 use belljar_protocol::{
     COMPONENTS, Error, Result,
     approval::About,
-    companion::{self, InstallCompanion},
+    companion::InstallCompanion,
     event::Detail,
     guard::{Decision, Ending, GuardChannel, MAX_LINE, MAX_OUTPUT, Process, Report, Ruling},
     verdict::{Judgement, Verdict},
@@ -25,7 +25,7 @@ use super::{
     Guard,
     approvals::{Asked, Question, Request},
     commands::Held,
-    words,
+    excuses, words,
 };
 use crate::{door, network::Network};
 
@@ -175,11 +175,7 @@ impl Channel {
     ) -> Result<Option<Question>> {
         let guard = &self.guard;
         let (mut judgement, wrapped) = guard.judge_start(&process);
-        // A conversion only reads, and its call was judged, so it runs under `read-only` too.
-        let converts = service
-            && is_companion(&process.program)
-            && process.argv.get(1..).is_some_and(|rest| rest == [companion::CONVERT]);
-        if (judgement.verdict == Verdict::Ask || judgement.verdict.stops() && converts)
+        if excuses::can_excuse(judgement.verdict, &process, service)
             && let Some(excuse) = self.excuse(action, &process.program, service, &judgement)
         {
             (judgement.verdict, judgement.rule) = (Verdict::Allow, Some(excuse.into()));
@@ -214,25 +210,26 @@ impl Channel {
                 && !program.contains("/../")
         };
         if judgement.is_unremarkable() && is_in(&HELPER_FOLDERS) {
-            return Some("helper-program");
+            return Some(excuses::HELPER_PROGRAM);
         }
         if judgement.is_unremarkable()
             && service
-            && (is_companion(program) || is_in(&SERVICE_FOLDERS))
+            && (excuses::is_companion(program) || is_in(&SERVICE_FOLDERS))
         {
-            return Some("service-program");
+            return Some(excuses::SERVICE_PROGRAM);
         }
         let mut actions = self.guard.actions();
         let is_seen =
             |approved| judgement.is_unremarkable() || belljar_policy::covers(approved, judgement);
         if actions.vouched().any(is_seen) {
-            return Some("approved-command");
+            return Some(excuses::APPROVED_COMMAND);
         }
         let action = actions.get(action?)?;
         // Whoever approves `make` approves the compiler, but whoever starts an agent has not seen its commands.
         let implied = judgement.is_unremarkable() && action.is_script;
         let approved = action.approved.as_ref()?;
-        (implied || belljar_policy::covers(approved, judgement)).then_some("approved-command")
+        (implied || belljar_policy::covers(approved, judgement))
+            .then_some(excuses::APPROVED_COMMAND)
     }
 
     fn rule(&mut self, ticket: u64, action: Option<u64>, question: Result<Option<Question>>) {
@@ -283,8 +280,4 @@ fn malformed(question: &Question) -> Option<Decision> {
     let error = belljar_policy::check_syntax(&question.subject).err()?;
     (question.judgement.verdict == Verdict::Ask && error.is_unfinished())
         .then(|| Decision::Malformed(words::unfinished(&error)))
-}
-
-fn is_companion(program: &str) -> bool {
-    program.strip_prefix("/memfd:").is_some_and(|name| name.starts_with(companion::NAME))
 }

@@ -5,6 +5,7 @@ mod agent;
 pub mod approvals;
 mod channel;
 mod commands;
+pub mod excuses;
 mod files;
 pub mod follow;
 #[cfg(test)]

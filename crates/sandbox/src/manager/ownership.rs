@@ -10,7 +10,7 @@ use belljar_store::{Role, SandboxRecord};
 use hyper::client::conn::http2::SendRequest;
 use tokio::{runtime::Handle, time::sleep};
 
-use super::{Manager, runtime_of};
+use super::Manager;
 use crate::{
     blocking, control, disk, drafts::Seed, owner::Lease, project::Project, runtime::native,
     unavailable,
@@ -68,7 +68,7 @@ impl Manager {
     pub(crate) fn erase_now(&self, id: &str, _lock: &File) -> Result<()> {
         if let Some(record) = self.store().sandbox(id)? {
             // One that has left the settings must not keep its sandboxes from being deleted.
-            if let Ok(driver) = self.0.runtimes.get(runtime_of(&record.spec)) {
+            if let Ok(driver) = self.driver(&record.spec) {
                 driver.discard(id, &self.folder(id))?;
             }
             self.store().remove_sandbox(id)?;
@@ -135,9 +135,7 @@ impl Manager {
                 self.start(&record, lock, false)
             }
             // It was deleted before we had the lock, or its `run` or its creator is gone.
-            _ => self
-                .erase_now(id, &lock)
-                .and(Err(Error::not_found(format_args!("there is no sandbox {id:?}")))),
+            _ => self.erase_now(id, &lock).and(Err(Error::no_sandbox(id))),
         }
     }
 

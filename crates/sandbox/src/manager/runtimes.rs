@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use belljar_protocol::{
     Error, Result,
     places::Places,
-    runtime::{Capability, RuntimeInfo, RuntimeKind, TABLE},
+    runtime::{Capability, RuntimeInfo, RuntimeKind},
     sandbox::SandboxSpec,
     wire,
 };
@@ -15,7 +15,7 @@ use super::{Manager, runtime_of};
 use crate::{
     Check, Finding, network,
     project::{Project, digest},
-    runtime::{Driver, NATIVE, host, native, needs},
+    runtime::{Driver, NATIVE, host, needs},
 };
 
 /// In a project's folder in the state: the runtime and image of its last run, unless that was
@@ -29,10 +29,8 @@ impl Manager {
     pub fn runtimes(&self) -> Vec<RuntimeInfo> {
         let mut all = self.0.runtimes.describe();
         all.retain(|runtime| self.offers(&runtime.name, runtime.kind));
-        all.extend(self.machines(false).iter().flatten().map(|machine| {
-            let (kind, all) = (RuntimeKind::Remote, TABLE.iter().map(|row| row.capability));
-            let capabilities = all.filter(|it| kind.has(*it)).collect();
-            RuntimeInfo { name: machine.name().into(), kind, capabilities }
+        all.extend(self.machines().iter().flatten().map(|machine| {
+            RuntimeInfo::new(machine.name(), RuntimeKind::Remote, |it| RuntimeKind::Remote.has(it))
         }));
         all.sort_by_key(|it| (it.name != self.settings().sandbox.runtime, it.name != NATIVE));
         all
@@ -60,7 +58,7 @@ impl Manager {
         findings.extend(self.settings().server.keyless.then(|| {
             let detail = "KEYLESS: whoever reaches the server's port can use the default sandbox";
             let remedy = "unset BELLJAR_KEYLESS and server.keyless once your clients send the key";
-            Finding::lacking("API key", crate::Check::Limited, detail, remedy)
+            Finding::lacking("API key", Check::Limited, detail, remedy)
         }));
         findings
     }
@@ -74,14 +72,18 @@ impl Manager {
     }
 
     pub(crate) fn places_of(&self, record: &SandboxRecord) -> Result<Places> {
-        if self.driver(&record.spec)?.kind() != RuntimeKind::Host {
-            return Ok(Places::default());
+        Ok(self.places_on(self.driver(&record.spec)?, record))
+    }
+
+    pub(super) fn places_on(&self, driver: &dyn Driver, record: &SandboxRecord) -> Places {
+        if driver.kind() != RuntimeKind::Host {
+            return Places::default();
         }
         let (folder, project) = (self.folder(&record.id), record.spec.workspace.as_deref());
         let shared =
             record.shared_home().map(|project| Project::of(self.home(), project, None).folder);
         let home = shared.as_ref().unwrap_or(&folder).join("home");
-        Ok(host::places(&folder, project, &home, self.home().components()))
+        host::places(&folder, project, &home, self.home().components())
     }
 
     /// Whether a new sandbox with `spec` would have `capability`.
@@ -89,14 +91,18 @@ impl Manager {
         if self.machine_for(spec)?.is_some() {
             return Ok(RuntimeKind::Remote.has(capability));
         }
-        let name = spec.runtime.as_ref().unwrap_or(&self.settings().sandbox.runtime);
-        Ok(self.driver_named(name)?.has(capability))
+        Ok(self.driver_named(self.runtime_asked_by(spec))?.has(capability))
+    }
+
+    /// For a spec that is not admitted yet, and so may name none.
+    pub(crate) fn runtime_asked_by<'a>(&'a self, spec: &'a SandboxSpec) -> &'a str {
+        spec.runtime.as_ref().unwrap_or(&self.settings().sandbox.runtime)
     }
 
     /// The error's list of choices has the paired machines too.
     fn driver_named(&self, name: &str) -> Result<&dyn Driver> {
         self.0.runtimes.get(name).map_err(|mut error| {
-            for machine in self.machines(false).iter().flatten() {
+            for machine in self.machines().iter().flatten() {
                 error.message.extend([", ", machine.name()]);
             }
             error
@@ -115,14 +121,6 @@ impl Manager {
         field: &str,
     ) -> Result<()> {
         needs::require(runtime_of(spec), self.driver(spec)?, capability, field)
-    }
-
-    /// The folders of a sandbox's image that its policy takes as the sandbox's own.
-    pub fn image_folders(spec: &SandboxSpec) -> Vec<String> {
-        match (runtime_of(spec), &spec.image) {
-            (NATIVE, Some(_)) => native::image_folders(),
-            _ => Vec::new(),
-        }
     }
 
     /// Fills in the default runtime and image. An empty image is none.

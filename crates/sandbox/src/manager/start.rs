@@ -3,18 +3,12 @@
 use std::{fs::File, sync::Arc};
 
 use belljar_linux::Step;
-use belljar_policy::Scope;
-use belljar_protocol::{
-    Error, Result,
-    event::Detail,
-    places::Places,
-    runtime::{Capability, RuntimeKind},
-};
+use belljar_protocol::{Error, Result, event::Detail, runtime::Capability};
 use belljar_store::{Role, SandboxRecord};
 use jiff::Timestamp;
 use tokio::runtime::Handle;
 
-use super::{Manager, runtime_of};
+use super::{Manager, runtime_of, scope};
 use crate::{
     Agent, control,
     disk_watch::DiskWatch,
@@ -26,7 +20,7 @@ use crate::{
     owner::{Lease, Owned, Tenure},
     project::{Project, Seat},
     resolve::Resolved,
-    runtime::{Launch, Started, Storage},
+    runtime::{Driver, Launch, Started, Storage, needs},
     secrets::Lent,
     unavailable,
 };
@@ -38,8 +32,9 @@ impl Manager {
         let folder = self.folder(id);
         let mut resolved = Resolved::new(&record.spec, self.settings(), &self.0.protected)?;
         let disabled = self.disabled_by(&record.spec)?;
-        self.check_memory(self.driver(&record.spec)?.kind())?;
-        let places = self.places_of(record)?;
+        let driver = self.driver(&record.spec)?;
+        self.check_memory(driver)?;
+        let places = self.places_on(driver, record);
         let (is_whole, none) = (!self.awaits_project(id), Default::default());
         let hooks =
             LifecycleHooks::new(record, &folder, if is_whole { &resolved.env } else { &none })?;
@@ -83,9 +78,9 @@ impl Manager {
             tracker: self.tracker_config(record),
             resumable: lasting,
         };
-        let disk = self.disk_watch(record, &launch);
-        let Started { process, stream, cgroup, private_folders } =
-            self.0.runtimes.start(runtime_of(&record.spec), &launch)?;
+        needs::check(runtime_of(&record.spec), driver, &launch)?;
+        let disk = driver.has(Capability::DiskLimit).then(|| DiskWatch::new(&launch));
+        let Started { process, stream, cgroup, private_folders } = driver.start(&launch)?;
         let guest = match Handle::current().block_on(control::handshake(stream)) {
             Ok(guest) => guest,
             Err(error) => {
@@ -100,7 +95,7 @@ impl Manager {
             recorder,
             approvals,
             policy,
-            scope(&resolved, places, private_folders),
+            scope::of(&resolved, &places, private_folders),
             agent,
         );
         let access = resolved.network.clone();
@@ -129,7 +124,7 @@ impl Manager {
             time_left: record.expires_at().map(time_left),
             disk,
         };
-        self.keep(record.clone(), owned, tenure);
+        self.keep(record.clone(), driver, owned, tenure);
         lifecycle_hooks::after_ready(&lease);
         Ok(lease)
     }
@@ -155,16 +150,16 @@ impl Manager {
         Ok((Interception { lent, authority: Some(authority) }, trust))
     }
 
-    fn keep(&self, record: SandboxRecord, owned: Arc<Owned>, tenure: Tenure) {
+    fn keep(&self, record: SandboxRecord, driver: &dyn Driver, owned: Arc<Owned>, tenure: Tenure) {
         self.all_owned().insert(record.id.clone(), owned.clone());
         self.record_change(&record, "started");
         self.note_runtime(&record);
         // The log tells under which of its promises a sandbox did not run.
         let promises = [Capability::Isolation, Capability::ExecGate];
-        let driver = self.driver(&record.spec).ok();
-        let lesser = driver.filter(|driver| !promises.into_iter().all(|it| driver.has(it)));
-        for text in lesser.into_iter().flat_map(|driver| driver.warnings()) {
-            self.recorder(&record).record_later(self.actor(), None, Detail::Notice { text });
+        if !promises.into_iter().all(|it| driver.has(it)) {
+            for text in driver.warnings() {
+                self.recorder(&record).record_later(self.actor(), None, Detail::Notice { text });
+            }
         }
         let manager = self.clone();
         tokio::spawn(owned.supervise(tenure, async move |lock| {
@@ -179,48 +174,18 @@ impl Manager {
         }));
     }
 
-    fn disk_watch(&self, record: &SandboxRecord, launch: &Launch<'_>) -> Option<DiskWatch> {
-        let kind = self.0.runtimes.get(runtime_of(&record.spec)).ok()?.kind();
-        (kind == RuntimeKind::Native).then(|| DiskWatch::new(launch))
-    }
-
-    fn check_memory(&self, kind: RuntimeKind) -> Result<()> {
-        let is_bounded = self.settings().budget.memory.is_some();
-        let obstacle = match kind {
-            // Finding out can mean a wait for systemd.
-            RuntimeKind::Native if !is_bounded || self.0.runtimes.native.measures_memory() => None,
-            RuntimeKind::Native => Some("without a delegated cgroup; see `belljar doctor`"),
-            RuntimeKind::Docker | RuntimeKind::Host => Some("on this runtime, only on native"),
-            // The memory is another machine's.
-            RuntimeKind::Kubernetes | RuntimeKind::Remote => return Ok(()),
-        };
-        if let Some(obstacle) = obstacle.filter(|_| is_bounded) {
+    fn check_memory(&self, driver: &dyn Driver) -> Result<()> {
+        if !driver.runs_here() {
+            return Ok(());
+        }
+        if self.settings().budget.memory.is_some()
+            && let Some(obstacle) = self.0.runtimes.obstacle_to_measuring(driver)
+        {
             return Err(Error::unavailable(format!("budget.memory cannot be enforced {obstacle}")));
         }
         self.0.budget.check_memory(|| {
             let owned: Vec<_> = self.all_owned().values().cloned().collect();
             owned.iter().filter_map(|owned| owned.cgroup.memory_in_use()).sum()
         })
-    }
-}
-
-/// What the policy needs to know of a sandbox's folders.
-fn scope(resolved: &Resolved, places: Places, own: Vec<String>) -> Scope {
-    // Programs written for AIO, such as DeerFlow, work in these. On the host they are not ours.
-    let aliases =
-        ["/home/gem", "/mnt/user-data"].into_iter().filter(|_| places == Places::default());
-    let names = [places.workspace.as_str()].into_iter().chain(aliases).map(String::from);
-    let host_path = resolved.workspace.iter().map(|folder| folder.display().to_string());
-    let mounts = resolved.mounts.iter().filter(|mount| mount.writable).map(|mount| &mount.target);
-    let volumes =
-        resolved.volumes.iter().filter(|volume| !volume.read_only).map(|volume| &volume.target);
-    let workspaces = names.chain(host_path).chain(mounts.chain(volumes).map(ToString::to_string));
-    Scope {
-        workspaces: workspaces.collect(),
-        own,
-        image: resolved.image.is_some(),
-        home: places.home.clone(),
-        folder: None,
-        env: Default::default(),
     }
 }

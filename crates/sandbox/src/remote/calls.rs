@@ -6,13 +6,12 @@
 use std::io;
 
 use belljar_protocol::{
-    Error, Result, checkpoint::Selection, draft::Fork, sandbox::SandboxSpec, wire,
+    ByteStream, Error, Result, checkpoint::Selection, draft::Fork, sandbox::SandboxSpec, wire,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::tls::fingerprint;
-use crate::runtime::Stream;
 
 pub const MANAGE: &str = "manage";
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -102,14 +101,14 @@ pub fn check_portable(spec: &SandboxSpec, runtime: &str) -> Result<()> {
 }
 
 /// Its length takes two bytes, which bounds what a stranger can make us read.
-pub async fn say(stream: &mut impl Stream, greeting: &impl Serialize) -> io::Result<()> {
+pub async fn say(stream: &mut impl ByteStream, greeting: &impl Serialize) -> io::Result<()> {
     let json = wire::to_json(greeting);
     let length = u16::try_from(json.len()).map_err(io::Error::other)?;
     stream.write_all(&[&length.to_be_bytes()[..], &json].concat()).await?;
     stream.flush().await
 }
 
-pub async fn hear<T: DeserializeOwned>(stream: &mut impl Stream) -> io::Result<T> {
+pub async fn hear<T: DeserializeOwned>(stream: &mut impl ByteStream) -> io::Result<T> {
     let mut json = vec![0; stream.read_u16().await?.into()];
     stream.read_exact(&mut json).await?;
     Ok(serde_json::from_slice(&json)?)

@@ -50,16 +50,21 @@ impl Manager {
 
     /// The machine that `spec` names as its runtime, by `NAME` or `NAME/RUNTIME`.
     pub fn machine_for(&self, spec: &SandboxSpec) -> Result<Option<Machine>> {
-        let runtime = spec.runtime.as_ref().unwrap_or(&self.settings().sandbox.runtime);
+        let runtime = self.runtime_asked_by(spec);
         if self.0.runtimes.get(runtime).is_ok() {
             return Ok(None);
         }
         let name = runtime.split('/').next();
-        Ok(self.machines(false)?.into_iter().find(|it| Some(it.name()) == name))
+        Ok(self.machines()?.into_iter().find(|it| Some(it.name()) == name))
     }
 
-    pub(crate) fn machines(&self, in_use: bool) -> Result<Vec<Machine>> {
-        Ok(self.store().machines(in_use)?.into_iter().map(|it| self.machine(it)).collect())
+    pub(crate) fn machines(&self) -> Result<Vec<Machine>> {
+        Ok(self.store().machines(false)?.into_iter().map(|it| self.machine(it)).collect())
+    }
+
+    /// Those that run sandboxes for this one.
+    pub(super) fn machines_in_use(&self) -> Result<Vec<Machine>> {
+        Ok(self.store().machines(true)?.into_iter().map(|it| self.machine(it)).collect())
     }
 
     fn machine(&self, record: MachineRecord) -> Machine {

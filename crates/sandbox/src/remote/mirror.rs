@@ -19,12 +19,11 @@ use super::{
     calls::{Call, MANAGE},
     link::THREAD,
 };
-use crate::{Manager, blocking, runtime::NATIVE};
+use crate::{Manager, blocking, manager::actor_name, runtime::NATIVE};
 
 pub const PAGE: usize = 1000;
 /// Of sandboxes, of conversations, and of requests.
 const MAX_ITEMS: usize = 10_000;
-const MAX_ACTOR: usize = 200;
 const RETRY: Duration = Duration::from_secs(1);
 /// Keeps a machine that does not hold its answers back from occupying a core.
 const PAUSE: Duration = Duration::from_millis(10);
@@ -47,7 +46,7 @@ impl Manager {
                 .await
                 .map_or_else(|_| Some(slow()), Result::err)
         };
-        match self.machines(true) {
+        match self.machines_in_use() {
             Ok(all) => join_all(all.into_iter().map(fetch)).await.into_iter().flatten().collect(),
             Err(error) => vec![error],
         }
@@ -57,7 +56,7 @@ impl Manager {
     pub async fn follow_machines(&self) -> Result<()> {
         let mut changes = self.watch_log()?;
         loop {
-            self.machines(false).iter().flatten().for_each(Machine::follow);
+            self.machines().iter().flatten().for_each(Machine::follow);
             changes.changed().await.map_err(Error::unavailable)?;
         }
     }
@@ -146,7 +145,7 @@ impl Machine {
 /// With this log's numbers in place of the other's. One that is not known here becomes 0.
 fn localized(mut event: Event, renumber: Renumber<'_>) -> Event {
     event.time = event.time.min(Timestamp::now());
-    event.actor = event.actor.chars().filter(|c| !c.is_control()).take(MAX_ACTOR).collect();
+    event.actor = actor_name(&event.actor);
     event.action = event.action.and_then(renumber);
     match &mut event.detail {
         Detail::Transfer { connection: seq, .. }

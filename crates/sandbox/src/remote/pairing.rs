@@ -121,7 +121,7 @@ impl Manager {
 
     /// Without `force`, not one that still has sandboxes of this one's. They would stay there.
     pub async fn remove_machine(&self, name: &str, force: bool) -> Result<()> {
-        let machine = self.machines(false)?.into_iter().find(|it| it.name() == name);
+        let machine = self.machines()?.into_iter().find(|it| it.name() == name);
         let machine = machine
             .ok_or_else(|| Error::not_found(format_args!("there is no machine {name:?}")))?;
         machine.catch_up().await.ok();
@@ -143,7 +143,7 @@ impl Manager {
             let error = machine.catch_up().await.err().map(|error| error.to_string());
             MachineStatus { machine: machine.record, error }
         };
-        Ok(join_all(self.machines(false)?.into_iter().map(status)).await)
+        Ok(join_all(self.machines()?.into_iter().map(status)).await)
     }
 
     /// The event also wakes a server, to look again at who is paired.

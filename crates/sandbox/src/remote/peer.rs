@@ -63,7 +63,7 @@ impl Peer {
 
     /// Another's sandbox is answered as one that does not exist.
     pub fn require(&self, sandbox: &str) -> Result<()> {
-        let missing = || Error::not_found(format_args!("there is no sandbox {sandbox:?}"));
+        let missing = || Error::no_sandbox(sandbox);
         self.manager
             .store()
             .is_tenant(sandbox, &self.record.name)?
@@ -174,8 +174,8 @@ impl Peer {
                 ));
             }
         }
-        let runtime = spec.runtime.as_ref().unwrap_or(&settings.sandbox.runtime);
-        let is_usual = *runtime == settings.sandbox.runtime
+        let runtime = self.manager.runtime_asked_by(&spec);
+        let is_usual = runtime == settings.sandbox.runtime
             && self.manager.would_have(&spec, Capability::Isolation)?;
         if !is_usual {
             self.offered("runtime", "runtimes", &settings.peers.runtimes, runtime)?;
@@ -300,6 +300,7 @@ impl Peer {
     }
 }
 
+/// Runs `work` to its end, also if the caller is dropped.
 async fn whole<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {

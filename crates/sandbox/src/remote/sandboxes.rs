@@ -92,7 +92,7 @@ impl Machine {
         let settings = self.manager.settings();
         let defaults = &settings.sandbox;
         self.manager.disabled_by(&spec)?;
-        let runtime = spec.runtime.as_ref().unwrap_or(&defaults.runtime);
+        let runtime = self.manager.runtime_asked_by(&spec);
         let policy = policies::chosen(spec.policy.as_ref(), settings);
         Ok(SandboxSpec {
             runtime: runtime.split_once('/').map(|(_, there)| there.into()),
@@ -161,7 +161,7 @@ impl Manager {
             usage.retain(|(id, _)| machine.describe(id).is_ok());
             usage
         };
-        let mut machines = self.machines(true).unwrap_or_default();
+        let mut machines = self.machines_in_use().unwrap_or_default();
         machines.retain(|machine| machine.link.failure().is_none());
         join_all(machines.into_iter().map(measure)).await.into_iter().flatten().collect()
     }

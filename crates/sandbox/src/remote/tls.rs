@@ -2,7 +2,7 @@
 
 use std::{fs, io, sync::Arc};
 
-use belljar_protocol::{Error, Result, random_id};
+use belljar_protocol::{Error, Result, random_id, to_hex};
 use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, ServerConfig,
     SignatureScheme,
@@ -26,7 +26,7 @@ pub struct Identity {
 
 /// SHA-256, in hexadecimal.
 pub fn fingerprint(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    to_hex(&Sha256::digest(bytes))
 }
 
 impl Identity {

@@ -5,7 +5,7 @@
 use std::{collections::BTreeMap, io, path::Path, time::Duration};
 
 use belljar_protocol::{
-    Error, Result,
+    ByteStream, Error, Result,
     control::{Contained, GuestConfig, Startup},
 };
 use tokio::{
@@ -13,7 +13,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{Launch, Stream, environment, git_identity};
+use super::{Launch, environment, git_identity};
 
 /// The guest's one argument.
 pub const ARGUMENT: &str = "contained";
@@ -72,7 +72,7 @@ pub(super) fn config_for(launch: &Launch<'_>, mut contained: Contained) -> Guest
 }
 
 /// Instructs the guest, and returns once it is ready. The stream then carries HTTP/2.
-pub async fn greet(stream: &mut impl Stream, config: &GuestConfig) -> Result<()> {
+pub async fn greet(stream: &mut impl ByteStream, config: &GuestConfig) -> Result<()> {
     match timeout(PATIENCE, exchange(stream, config)).await {
         Ok(Ok(Startup::Ready)) => Ok(()),
         // An image chooses its guest's surroundings, so only the text is taken.
@@ -86,7 +86,7 @@ pub async fn greet(stream: &mut impl Stream, config: &GuestConfig) -> Result<()>
     }
 }
 
-async fn exchange(stream: &mut impl Stream, config: &GuestConfig) -> io::Result<Startup> {
+async fn exchange(stream: &mut impl ByteStream, config: &GuestConfig) -> io::Result<Startup> {
     // If the guest has gone, its answer may say why.
     if stream.write_all(&Startup::encode(config)).await.is_ok() {
         stream.flush().await.ok();

@@ -16,14 +16,13 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 use belljar_docker::Flavor;
 use belljar_linux::cgroup::Cgroup;
 use belljar_protocol::{
-    Error, Result,
-    runtime::{Capability, RuntimeInfo, RuntimeKind, TABLE},
+    ByteStream, Error, Result,
+    runtime::{Capability, RuntimeInfo, RuntimeKind},
     sandbox::Limits,
 };
 use futures_util::future::{BoxFuture, join_all};
 pub use launch::{Launch, Storage};
 pub use settings::RuntimeSettings;
-use tokio::io::{AsyncRead, AsyncWrite};
 
 use self::{docker::Docker, kubernetes::Kubernetes, native::Native};
 use crate::{
@@ -39,6 +38,11 @@ pub trait Driver: Send + Sync {
     /// Its settings may take some of its kind's away.
     fn has(&self, capability: Capability) -> bool {
         self.kind().has(capability)
+    }
+
+    /// Whether its sandboxes take this machine's memory.
+    fn runs_here(&self) -> bool {
+        true
     }
 
     /// Returns once the guest is ready. A failed start leaves nothing running.
@@ -90,13 +94,9 @@ pub trait Running: Send + Sync {
     fn end(self: Box<Self>) -> BoxFuture<'static, ()>;
 }
 
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
-
 pub struct Started {
     pub process: Box<dyn Running>,
-    pub stream: Box<dyn Stream>,
+    pub stream: Box<dyn ByteStream>,
     /// The default, where the sandbox is in no group of the owner's making.
     pub cgroup: Cgroup,
     /// Folders outside the home where what the workload installs stays in the sandbox.
@@ -139,11 +139,14 @@ impl Runtimes {
         })
     }
 
-    /// Refuses a sandbox that asks for what its runtime lacks.
-    pub fn start(&self, name: &str, launch: &Launch<'_>) -> Result<Started> {
-        let driver = self.get(name)?;
-        needs::check(name, driver, launch)?;
-        driver.start(launch)
+    /// Why the memory that `driver`'s sandboxes use cannot be added up, if it cannot. Finding out
+    /// can mean a wait for systemd.
+    pub fn obstacle_to_measuring(&self, driver: &dyn Driver) -> Option<&'static str> {
+        match driver.kind() {
+            RuntimeKind::Native if self.native.measures_memory() => None,
+            RuntimeKind::Native => Some("without a delegated cgroup; see `belljar doctor`"),
+            _ => Some("on this runtime, only on native"),
+        }
     }
 
     /// See [`Driver::collect`]. One that cannot be reached does not hold up the others.
@@ -175,14 +178,8 @@ impl Runtimes {
     }
 
     pub fn describe(&self) -> Vec<RuntimeInfo> {
-        let describe = |(name, driver): (&String, &Arc<dyn Driver>)| {
-            let (kind, all) = (driver.kind(), TABLE.iter().map(|row| row.capability));
-            RuntimeInfo {
-                name: name.clone(),
-                kind,
-                capabilities: all.filter(|it| driver.has(*it)).collect(),
-            }
-        };
-        self.drivers.iter().map(describe).collect()
+        (self.drivers.iter())
+            .map(|(name, driver)| RuntimeInfo::new(name, driver.kind(), |it| driver.has(it)))
+            .collect()
     }
 }

@@ -7,6 +7,7 @@ use belljar_protocol::{
 
 use super::{Driver, Launch};
 
+/// Refuses a sandbox that asks for what its runtime lacks.
 pub fn check(name: &str, driver: &dyn Driver, launch: &Launch<'_>) -> Result<()> {
     let (resolved, limits) = (launch.resolved, launch.resolved.limits);
     let needs = [

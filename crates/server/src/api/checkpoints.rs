@@ -4,7 +4,7 @@ use axum::{Json, body::Body, extract::State, response::IntoResponse};
 use belljar_protocol::{
     Error,
     Method::{Delete, Get, Post},
-    Result,
+    Result, blocking,
     checkpoint::{Changes, Checkpoint, CreateCheckpoint, Selection, Undo, Undone},
     sandbox::Page,
 };
@@ -196,7 +196,7 @@ async fn with_timeline<T: Send + 'static>(
     work: impl FnOnce(&mut Timeline) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let mut timeline = admin.manager.timeline(&Workspace::Sandbox(id)).await?;
-    tokio::task::spawn_blocking(move || work(&mut timeline)).await.map_err(Error::failed)?
+    blocking(move || work(&mut timeline)).await
 }
 
 async fn with_unapplied<T: Send + 'static>(
@@ -210,7 +210,7 @@ async fn with_unapplied<T: Send + 'static>(
         return Err(Error::invalid("unapplied", "it goes only with `path`"));
     };
     let draft = admin.manager.unapplied(&id, paths).await?;
-    tokio::task::spawn_blocking(move || work(draft)).await.map_err(Error::failed)?
+    blocking(move || work(draft)).await
 }
 
 impl Compared {

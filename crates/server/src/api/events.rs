@@ -13,7 +13,7 @@ use axum::{
 use belljar_protocol::{
     Error,
     Method::Get,
-    Result,
+    Result, blocking,
     event::{Detail, Event},
     sandbox::Page,
 };
@@ -139,7 +139,7 @@ async fn list(
 
 async fn read(app: &App, query: EventQuery) -> Result<EventPage> {
     let manager = app.manager.clone();
-    tokio::task::spawn_blocking(move || manager.events(&query)).await.map_err(Error::failed)?
+    blocking(move || manager.events(&query)).await
 }
 
 /// Ends when the server begins to shut down, or the caller's key is revoked.

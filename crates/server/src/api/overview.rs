@@ -2,8 +2,8 @@
 
 use axum::{Json, extract::State};
 use belljar_protocol::{
-    Error,
     Method::Get,
+    blocking,
     runtime::RuntimeInfo,
     sandbox::{Page, PolicyChoice},
 };
@@ -95,7 +95,7 @@ async fn projects(State(app): app::State, _: Admin) -> Answer<Json<Page<String>>
 }
 
 async fn checks(Admin { manager, .. }: Admin) -> Answer<Json<Page<MachineCheck>>> {
-    let findings = tokio::task::spawn_blocking(move || manager.examine());
+    let findings = blocking(move || Ok(manager.examine())).await?;
     let describe = |Finding { topic, check, detail, remedy }| {
         let state = match check {
             Check::Good => "good",
@@ -104,7 +104,7 @@ async fn checks(Admin { manager, .. }: Admin) -> Answer<Json<Page<MachineCheck>>
         };
         MachineCheck { topic, state, detail, remedy }
     };
-    let items = findings.await.map_err(Error::failed)?.into_iter().map(describe).collect();
+    let items = findings.into_iter().map(describe).collect();
     Ok(Json(Page { items, next: None }))
 }
 

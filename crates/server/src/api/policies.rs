@@ -1,16 +1,14 @@
 //! `/api/policies` and `/api/verdicts`: named policies, and trying one without running anything.
 
-use std::path::Path;
-
 use axum::{Json, body::Body};
-use belljar_policy::{Judgement, Policy, Scope};
+use belljar_policy::{Judgement, Policy};
 use belljar_protocol::{
     Error,
     Method::{Delete, Get, Post, Put},
-    WORKSPACE,
+    blocking,
     sandbox::{Page, PolicyChoice},
 };
-use belljar_sandbox::{NamedPolicy, default_policy, load_policy};
+use belljar_sandbox::{NamedPolicy, default_policy, load_policy, usual_scope};
 use http::StatusCode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -96,10 +94,6 @@ async fn check(Admin { manager, .. }: Admin, body: Body) -> Answer<Json<Judgemen
         }
         _ => return Err(Error::invalid("policy", "give a name that is no path, or `text`").into()),
     };
-    let mut scope = Scope::default();
-    if let Some(folder) = folder {
-        scope.folder = Some(Path::new(WORKSPACE).join(folder).display().to_string());
-    }
-    let judged = tokio::task::spawn_blocking(move || policy.judge_text(&scope, &command));
-    Ok(Json(judged.await.map_err(Error::failed)?))
+    let scope = usual_scope(folder.as_deref());
+    Ok(Json(blocking(move || Ok(policy.judge_text(&scope, &command))).await?))
 }

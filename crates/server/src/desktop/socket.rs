@@ -6,18 +6,13 @@ use axum::{
     extract::ws::{Message, WebSocket, WebSocketUpgrade},
     response::Response,
 };
-use belljar_protocol::{Operation, Result};
+use belljar_protocol::{ByteStream, Operation, Result};
 use futures_util::{Sink, SinkExt, Stream, StreamExt, stream::SplitSink};
 
-use crate::{
-    app::App,
-    auth::Target,
-    guest_socket::{self, Socket},
-    websocket,
-};
+use crate::{app::App, auth::Target, guest_socket, websocket};
 
 /// The bytes of a duplex operation, as a socket.
-pub async fn connect(target: &Target, operation: impl Operation) -> Result<Box<dyn Socket>> {
+pub async fn connect(target: &Target, operation: impl Operation) -> Result<Box<dyn ByteStream>> {
     let dial = async |input| {
         Ok(target.manager.open(target.id(), operation, Some(input)).await?.into_body())
     };

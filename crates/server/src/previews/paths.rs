@@ -73,8 +73,7 @@ async fn serve(app: &App, request: Request, for_a_person: bool) -> Result<Respon
     }
 
     let id = sandbox.unwrap_or(&app.default_sandbox);
-    let site = Site::new(course.destination, id)
-        .ok_or_else(|| Error::not_found(format_args!("there is no sandbox {id}")))?;
+    let site = Site::new(course.destination, id).ok_or_else(|| Error::no_sandbox(id))?;
     let page = format!("{}{}", course.path, scrub::query(app, Origin::Server, &uri));
     let location = match caller {
         Ok(caller) => sites::entrance(app, &caller, &site, &page, request.headers())?,

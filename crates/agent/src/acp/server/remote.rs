@@ -139,9 +139,7 @@ impl Follower {
 
 async fn send(request: RequestBuilder) -> Result<Response> {
     let response = request.send().await.map_err(|error| {
-        let causes =
-            std::iter::successors(Some(&error as &dyn std::error::Error), |it| it.source());
-        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        let cause = outbound::root_cause(error);
         Error::unavailable(format_args!("the server cannot be reached: {cause}"))
     })?;
     let status = response.status();

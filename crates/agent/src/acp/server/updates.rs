@@ -9,6 +9,7 @@ use belljar_protocol::{
     WORKSPACE,
     approval::{About, Approval},
     conversation::{Delta, Entry},
+    text::fenced,
 };
 use serde_json::{Value, json};
 
@@ -151,10 +152,7 @@ fn chunk(kind: &str, text: &str) -> Value {
     json!({ "sessionUpdate": kind, "content": { "type": "text", "text": text } })
 }
 
-/// Editors read text as Markdown, so it goes in a fence that nothing in it can close.
+/// Editors read text as Markdown.
 fn verbatim(text: &str) -> Value {
-    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or_default();
-    let fence = "`".repeat(longest.max(2) + 1);
-    let text = format!("{fence}\n{}\n{fence}", text.trim_end());
-    json!({ "type": "content", "content": { "type": "text", "text": text } })
+    json!({ "type": "content", "content": { "type": "text", "text": fenced(text) } })
 }

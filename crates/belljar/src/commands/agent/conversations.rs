@@ -2,10 +2,10 @@
 
 use std::{
     env,
-    io::{self, BufWriter, IsTerminal, Write},
+    io::{self, BufWriter, Write},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use belljar_agent::Conversations;
 use belljar_protocol::conversation::{Conversation, Rewind, Status, Update};
 use belljar_sandbox::Manager;
@@ -13,8 +13,7 @@ use futures_util::TryStreamExt;
 
 use super::transcript::{Transcript, ending};
 use crate::{
-    changes,
-    commands::ls,
+    changes, listing, prefix,
     terminal::{self, printable},
 };
 
@@ -76,12 +75,12 @@ pub async fn run(manager: &Manager, args: Args) -> Result<()> {
                 true => terminal::write_json(&mut out, &listed)?,
                 false => {
                     let heading = ["ID", "STATE", "AGE", "AGENT", "TITLE"];
-                    ls::table(&mut out, heading, listed.iter().map(row))?;
+                    listing::table(&mut out, heading, listed.iter().map(row))?;
                 }
             }
         }
         Some(Command::Show { id, json }) => {
-            let colour = io::stdout().is_terminal() && terminal::likes_colour();
+            let colour = terminal::shows_colour();
             let mut transcript = Transcript::new(colour, true);
             let mut events =
                 conversations.replay(&find(manager, &conversations, id.as_deref())?.id)?;
@@ -96,17 +95,8 @@ pub async fn run(manager: &Manager, args: Args) -> Result<()> {
             let id = find(manager, &conversations, id.as_deref())?.id;
             let undone = conversations.rewind(&id, Rewind { to, force }).await?;
             writeln!(out, "Rewound conversation {id}")?;
-            changes::list(&mut out, &undone.changes, ["restored", "reverted", "removed"], LISTED)?;
-            for effect in &undone.irreversible {
-                writeln!(out, "Cannot be taken back: {}", printable(effect))?;
-            }
-            for problem in &undone.problems {
-                writeln!(
-                    out,
-                    "Not restored: {}",
-                    printable(&format!("{}: {}", problem.path, problem.reason))
-                )?;
-            }
+            changes::list(&mut out, &undone.changes, changes::UNDONE_WORDS, LISTED)?;
+            changes::list_what_stays(&mut out, &undone)?;
         }
         Some(Command::Rm { ids, force }) => {
             for id in ids {
@@ -127,12 +117,8 @@ pub fn find(
         let latest = here(manager, conversations)?.into_iter().max_by_key(|it| it.updated_at);
         return latest.context("no agent has worked in this folder yet");
     };
-    let mut matches = conversations.list()?;
-    matches.retain(|it| !name.is_empty() && it.id.starts_with(name));
-    if matches.len() > 1 {
-        bail!("{} conversations have an id that starts with {name:?}", matches.len());
-    }
-    matches.pop().with_context(|| format!("there is no conversation {name:?}"))
+    let only = prefix::only(conversations.list()?, |it| &it.id, name, "conversations")?;
+    only.with_context(|| format!("there is no conversation {name:?}"))
 }
 
 /// Those whose project is the current folder, or around it.
@@ -150,8 +136,8 @@ fn row(conversation: &Conversation) -> [String; 5] {
     let Conversation { id, status, stop, agent, model, title, updated_at, .. } = conversation;
     let state = match (status, stop) {
         (Status::Idle, Some(stop)) => ending(*stop).to_lowercase(),
-        (status, _) => format!("{status:?}").to_lowercase(),
+        (status, _) => listing::word(status),
     };
     let agent = model.as_ref().unwrap_or(agent);
-    [id.clone(), state, ls::age(*updated_at), printable(agent), printable(title)]
+    [id.clone(), state, listing::age(*updated_at), printable(agent), printable(title)]
 }

@@ -5,7 +5,7 @@ mod transcript;
 
 use std::{
     env,
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     path::Path,
     pin::pin,
 };
@@ -194,7 +194,7 @@ async fn attend(
 ) -> Result<(Stop, Selection)> {
     let (console, checkpoints) = (Console::default(), manager.checkpoints(&conversation.sandbox));
     let show = async {
-        let colour = io::stdout().is_terminal() && terminal::likes_colour();
+        let colour = terminal::shows_colour();
         let mut transcript = Transcript::new(colour, false);
         let mut batches = pin!(updates.ready_chunks(256));
         loop {

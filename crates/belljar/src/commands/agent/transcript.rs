@@ -18,6 +18,9 @@ use crate::{
 const OUTCOME_LINES: usize = 6;
 const LONGEST_LINE: usize = 160;
 const CHANGED_PATHS: usize = 5;
+// Places in `streamed`.
+const THOUGHT: usize = 0;
+const REPLY: usize = 1;
 
 #[derive(Default)]
 pub struct Transcript {
@@ -43,8 +46,8 @@ impl Transcript {
     /// The text that `update` adds.
     pub fn add(&mut self, update: &Update) -> String {
         match update {
-            Update::Delta(Delta::Thought { text }) => self.stream(0, text),
-            Update::Delta(Delta::Reply { text }) => self.stream(1, text),
+            Update::Delta(Delta::Thought { text }) => self.stream(THOUGHT, text),
+            Update::Delta(Delta::Reply { text }) => self.stream(REPLY, text),
             Update::Event(event) => self.event(event),
         }
         std::mem::take(&mut self.text)
@@ -78,8 +81,8 @@ impl Transcript {
                 self.line(DIM, &format!("[{seq}]"));
                 self.is_new_step = false;
             }
-            Entry::Thought { text } => self.complete(0, text),
-            Entry::Reply { text } => self.complete(1, text),
+            Entry::Thought { text } => self.complete(THOUGHT, text),
+            Entry::Reply { text } => self.complete(REPLY, text),
             Entry::Call { title, .. } => {
                 self.begin_step();
                 self.line(BOLD, &one_line(&title.trim().replace('\n', " ⏎ ")));

@@ -5,7 +5,7 @@ pub mod replay;
 
 use std::{
     env,
-    io::{self, BufWriter, IsTerminal, Write},
+    io::{self, BufWriter, Write},
     os::unix::process::CommandExt,
     path::PathBuf,
     process::{Command, Stdio},
@@ -151,7 +151,7 @@ pub async fn run(manager: &Manager, args: &Args) -> Result<()> {
 
     let mut out = BufWriter::new(io::stdout().lock());
     let mut lines = Lines::new(Style {
-        colour: io::stdout().is_terminal() && terminal::likes_colour(),
+        colour: terminal::shows_colour(),
         output: args.output || args.action.is_some(),
         whole: args.action.is_some(),
     });

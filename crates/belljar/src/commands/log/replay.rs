@@ -5,19 +5,15 @@ use std::{collections::BTreeMap, io::Write};
 use anyhow::{Result, ensure};
 use belljar_policy::{FileEffect, Judgement, Policy, Scope};
 use belljar_protocol::{
-    WORKSPACE,
     event::{Detail, Event},
     verdict::{EffectKind, Verdict},
 };
-use belljar_sandbox::Manager;
+use belljar_sandbox::{Manager, is_excused};
 use belljar_store::Selection;
 use jiff::Timestamp;
 
 use super::{Place, each_event, moment};
 use crate::terminal::{printable, shell_words};
-
-/// The exec gate lets a process that needs approval pass under these names.
-const EXCUSES: [&str; 2] = ["approved-command", "helper-program"];
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -40,8 +36,11 @@ pub fn run(manager: &Manager, policy: &Policy, args: &Args, out: &mut impl Write
     };
     // How often each change occurs, and its latest event.
     let (mut changes, mut judged) = (BTreeMap::<_, (u64, u64)>::new(), 0_u64);
+    let mut scopes = BTreeMap::new();
     each_event(manager, selection, |event| {
-        let Some((subject, before, after)) = replay(manager, policy, &event) else { return };
+        let scope = (scopes.entry(event.sandbox.clone()))
+            .or_insert_with(|| manager.past_scope(&event.sandbox, event.workspace.as_deref()));
+        let Some((subject, before, after)) = replay(policy, scope, &event) else { return };
         judged += 1;
         let (before, verdict) = (outcome(before), outcome(after.verdict));
         if before != verdict {
@@ -66,25 +65,10 @@ fn outcome(verdict: Verdict) -> Verdict {
 }
 
 /// What was judged, its verdict then, and its judgement now.
-fn replay(
-    manager: &Manager,
-    policy: &Policy,
-    event: &Event,
-) -> Option<(String, Verdict, Judgement)> {
-    let scope = |folder: Option<&String>| {
-        let mut scope = Scope::default();
-        scope.workspaces.extend(["/home/gem", "/mnt/user-data"].map(String::from));
-        scope.workspaces.extend(event.workspace.iter().map(|path| path.display().to_string()));
-        // Only a sandbox that still exists can tell its image and mounts.
-        if let Ok(Some(record)) = manager.store().sandbox(&event.sandbox) {
-            scope.image = record.spec.image.is_some();
-            scope.own = Manager::image_folders(&record.spec);
-            let mounts = record.spec.mounts.iter().filter(|mount| mount.writable);
-            let volumes = record.spec.volumes.iter().filter(|volume| !volume.read_only);
-            let targets = mounts.map(|one| &one.target).chain(volumes.map(|one| &one.target));
-            scope.workspaces.extend(targets.map(ToString::to_string));
-        }
-        Scope { folder: Some(folder.map_or(WORKSPACE, String::as_str).into()), ..scope }
+fn replay(policy: &Policy, usual: &Scope, event: &Event) -> Option<(String, Verdict, Judgement)> {
+    let scope = |folder: Option<&String>| Scope {
+        folder: folder.or(usual.folder.as_ref()).cloned(),
+        ..usual.clone()
     };
     match &event.detail {
         Detail::Action { command: Some(command), folder, judgement, .. } => {
@@ -97,15 +81,15 @@ fn replay(
                 .filter_map(|effect| Some((file_effect(effect.kind)?, effect.target.as_ref()?)))
                 .collect();
             let paths = shell_words(touched.iter().map(|(_, path)| *path));
-            let now = (!touched.is_empty()).then(|| policy.judge_file(&scope(None), &touched))?;
+            let now = (!touched.is_empty()).then(|| policy.judge_file(usual, &touched))?;
             Some((format!("{operation} {paths}"), judgement.verdict, now))
         }
         Detail::Process { process, verdict, rule } => {
             let scope = scope(Some(&process.folder));
             let now = policy.judge_exec(&scope, &process.program, &process.argv);
-            let excused = rule.as_deref().is_some_and(|rule| EXCUSES.contains(&rule));
-            let before =
-                if excused && now.verdict == Verdict::Ask { now.verdict } else { *verdict };
+            let excused =
+                rule.as_deref().is_some_and(|rule| is_excused(process, rule, now.verdict));
+            let before = if excused { now.verdict } else { *verdict };
             Some((format!("process {}", shell_words(&process.argv)), before, now))
         }
         _ => None,

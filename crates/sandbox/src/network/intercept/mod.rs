@@ -8,12 +8,12 @@ mod websocket;
 
 use std::{future::pending, io, pin::pin, sync::Arc, time::Duration};
 
-use belljar_protocol::{event::Detail, network::Endpoint};
+use belljar_protocol::{ByteStream, event::Detail, network::Endpoint};
 use futures_util::future::join;
 use hyper::{client::conn::http1 as client, server::conn::http1 as server, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{
-    io::{AsyncRead, AsyncWrite, DuplexStream, duplex},
+    io::{DuplexStream, duplex},
     sync::Mutex,
     time::timeout,
 };
@@ -31,9 +31,6 @@ pub struct Interception {
     /// `None` if no secret has a host that is reached by TLS.
     pub authority: Option<Authority>,
 }
-
-trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 impl Network {
     /// `link` must lead to `destination` itself, unless `via_proxy`, the sandbox's own, lies between.
@@ -70,7 +67,7 @@ impl Network {
         destination: &Endpoint,
         tls: bool,
         inside: DuplexStream,
-        outside: Box<dyn Stream>,
+        outside: Box<dyn ByteStream>,
     ) -> io::Result<()> {
         let (inside, outside) = match self.secrets.authority.as_ref().filter(|_| tls) {
             Some(authority) => {
@@ -89,7 +86,7 @@ impl Network {
                     Err(error) => return Err(error),
                 }
             }
-            None => (Box::new(inside) as Box<dyn Stream>, Ok(outside)),
+            None => (Box::new(inside) as Box<dyn ByteStream>, Ok(outside)),
         };
         let (sender, upstream) = match outside {
             Ok(outside) => {

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use belljar_protocol::{Error, Result};
+use belljar_protocol::{ByteStream, Error, Result};
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
     KeyPair, KeyUsagePurpose,
@@ -18,8 +18,6 @@ use rustls::{
 };
 use tokio::io::DuplexStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
-
-use super::Stream;
 
 const PROTOCOL: &[u8] = b"http/1.1";
 
@@ -50,7 +48,7 @@ impl Authority {
         &self,
         host: &str,
         client: DuplexStream,
-    ) -> io::Result<Box<dyn Stream>> {
+    ) -> io::Result<Box<dyn ByteStream>> {
         let (certificate, key) = self.certify(host).map_err(io::Error::other)?;
         let builder = ServerConfig::builder_with_provider(default_provider().into());
         let mut config = builder
@@ -65,8 +63,8 @@ impl Authority {
     pub(super) async fn connect(
         &self,
         host: &str,
-        server: Box<dyn Stream>,
-    ) -> io::Result<Box<dyn Stream>> {
+        server: Box<dyn ByteStream>,
+    ) -> io::Result<Box<dyn ByteStream>> {
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         let connector = self.connector.get_or_init(|| self.make_connector());
         Ok(Box::new(connector.connect(name, server).await?))

@@ -1,8 +1,9 @@
 //! What `belljar doctor` says of an engine.
 
 use belljar_docker::Facts;
+use belljar_protocol::ARCHITECTURE;
 
-use super::{Docker, DockerSettings, plan, start::ARCHITECTURE};
+use super::{Docker, DockerSettings, plan};
 use crate::{Check, Finding, runtime::contained::UNGATED};
 
 pub const CGROUP_REMEDY: &str =

@@ -10,7 +10,7 @@ use std::{
 
 use belljar_docker::{Archive, Container, Engine, Flavor, Image, Mount, Source, Spec, User};
 use belljar_linux::Step;
-use belljar_protocol::{COMPONENTS, Error, HOME, Result, USER, WORKSPACE};
+use belljar_protocol::{AIO_DATA, AIO_HOME, COMPONENTS, Error, HOME, Result, USER, WORKSPACE};
 use rustix::{
     fs::{Mode, OFlags, mkdirat, openat},
     io::Errno,
@@ -19,16 +19,9 @@ use rustix::{
 use super::plan::Plan;
 use crate::{network::ssh_agent, runtime::Launch, unavailable};
 
-/// Made the workload's own, so that `make install` works. DeerFlow works in the last.
-const OWN_FOLDERS: &[&str] = &[
-    "/usr/local/bin",
-    "/usr/local/include",
-    "/usr/local/lib",
-    "/usr/local/share",
-    "/mnt/user-data",
-];
-/// AIO's home folder.
-const GEM: &str = "/home/gem";
+/// Made the workload's own, so that `make install` works.
+const OWN_FOLDERS: &[&str] =
+    &["/usr/local/bin", "/usr/local/include", "/usr/local/lib", "/usr/local/share", AIO_DATA];
 
 pub async fn furnish(
     engine: &Engine,
@@ -163,8 +156,9 @@ fn add_to_root(archive: &mut Archive, plan: &Plan, files: &[(&str, String)]) -> 
     for (path, text) in files.iter().filter(|(path, _)| is_free(path)) {
         archive.file(path.as_ref(), 0o644, text.as_bytes())?;
     }
-    if is_free(GEM) && plan.spec.mounts.iter().all(|mount| !mount.target.starts_with(GEM)) {
-        archive.link(GEM.as_ref(), WORKSPACE.as_ref())?;
+    if is_free(AIO_HOME) && plan.spec.mounts.iter().all(|mount| !mount.target.starts_with(AIO_HOME))
+    {
+        archive.link(AIO_HOME.as_ref(), WORKSPACE.as_ref())?;
     }
     Ok(())
 }

@@ -7,7 +7,9 @@ use std::{
 
 use belljar_docker::{Engine, Facts, Flavor, Limits, Mount, Source, Spec, User};
 use belljar_linux::mount_table;
-use belljar_protocol::{COMPONENTS, Error, HOME, Result, USER_ID, WORKSPACE, sandbox, wire};
+use belljar_protocol::{
+    AIO_HOME, COMPONENTS, Error, GUEST_STATE, HOME, Result, USER_ID, WORKSPACE, sandbox, wire,
+};
 use rustix::process::{getegid, geteuid};
 
 use super::{
@@ -18,7 +20,6 @@ use super::{
 use crate::{
     Home,
     home::resolve_existing,
-    resolve::GUEST_STATE,
     runtime::{Launch, contained, native::InForce},
     unavailable,
 };
@@ -28,11 +29,14 @@ const NOBODY_IN_PARTICULAR: User = User::both(65532);
 /// A cgroup counts them with the workload's processes.
 const GUEST_THREADS: u64 = 20;
 /// A project that lies in or around one of these does not appear at its host path.
-const RESERVED: &[&str] = &["/dev", "/etc", "/home/gem", "/proc", "/sys"];
+const RESERVED: &[&str] = &["/dev", "/etc", AIO_HOME, "/proc", "/sys"];
+/// The folder of a sandbox's that its state volume stands for.
+pub const STATE: &str = "state";
 
 pub struct Plan {
     pub name: String,
     pub spec: Spec,
+    /// The guest's comes first.
     pub volumes: Vec<Claim>,
     /// The one that every sandbox has to itself.
     pub state_volume: String,
@@ -52,7 +56,7 @@ impl Plan {
         let (claims, secret_name) = (Claims::new(home)?, injection::secret_name(home)?);
         let (resolved, facts) = (launch.resolved, &engine.facts);
         check_oci_runtime(settings, facts)?;
-        let state = launch.folder.join("state");
+        let state = launch.folder.join(STATE);
         let own_workspace = (launch.own_workspace(), WORKSPACE.into(), resolved.writable_workspace);
         let agents = launch.agent_folders().into_iter().map(|(from, to)| (from, to, true));
         let shared = resolved.volumes.iter().map(|volume| {

@@ -7,18 +7,15 @@ use belljar_image::{
     Name,
     credentials::{self, Credential},
 };
-use belljar_protocol::{COMPONENTS, Error, Result};
+use belljar_protocol::{ARCHITECTURE, COMPONENTS, Error, Result};
 
 use super::{
     Docker, ORPHAN_GRACE,
     claim::{Claims, Made, Placement},
     furnish, injection,
-    plan::Plan,
+    plan::{Plan, STATE},
 };
 use crate::runtime::{Launch, Started, contained, native::InForce};
-
-/// The guest's own, as images name it.
-pub const ARCHITECTURE: &str = if cfg!(target_arch = "x86_64") { "amd64" } else { "arm64" };
 
 impl Docker {
     pub(super) async fn start_container(&self, launch: &Launch<'_>) -> Result<Started> {
@@ -78,15 +75,15 @@ impl Docker {
         let engine = self.engine(&socket).await.map_err(|error| self.with_remedy(&error))?;
         let placement = Placement { socket, made: made.flatten() };
         if known.as_ref() != Some(&placement.socket)
-            && (placement.made.is_none() || self.has(&engine, folder).await?)
+            && (placement.made.is_none() || self.has_files(&engine, folder).await?)
         {
             placement.write(&self.home, folder)?;
         }
         Ok((engine, placement.made))
     }
 
-    async fn has(&self, engine: &Engine, folder: &Path) -> Result<bool> {
-        engine.has_volume(&Claims::new(&self.home)?.volume_for(&folder.join("state"))?.name).await
+    async fn has_files(&self, engine: &Engine, folder: &Path) -> Result<bool> {
+        engine.has_volume(&Claims::new(&self.home)?.volume_for(&folder.join(STATE))?.name).await
     }
 
     async fn make(

@@ -159,6 +159,10 @@ impl Driver for Kubernetes {
             && (self.settings.exec_gate || capability != Capability::ExecGate)
     }
 
+    fn runs_here(&self) -> bool {
+        false
+    }
+
     fn start(&self, launch: &Launch<'_>) -> Result<Started> {
         let resolved = launch.resolved;
         let image = resolved.image.as_ref();

@@ -3,11 +3,13 @@
 use std::{path::PathBuf, time::Duration};
 
 use belljar_kubernetes::{Access, Blueprint, Labels, Patience, Placement, PullPolicy, Resources};
-use belljar_protocol::{ByteSize, Error, HOME, Result, Span, USER_ID, WORKSPACE, sandbox::Limits};
+use belljar_protocol::{
+    AIO_DATA, AIO_HOME, ByteSize, Error, GUEST_STATE, HOME, Result, Span, USER_ID, WORKSPACE,
+    sandbox::Limits,
+};
 use serde::Deserialize;
 
 use super::pod;
-use crate::resolve::GUEST_STATE;
 
 const DEFAULT_MEMORY: ByteSize = ByteSize(4 << 30);
 const DEFAULT_REQUESTS: (ByteSize, f64) = (ByteSize(256 << 20), 0.1);
@@ -112,13 +114,13 @@ impl KubernetesSettings {
                 (WORKSPACE, writable_workspace),
                 (HOME, true),
                 (GUEST_STATE, true),
-                ("/mnt/user-data", true),
+                (AIO_DATA, true),
                 // Most images let anyone write it, and it would fill the node's disk.
                 ("/var/tmp", true),
             ]
             .into(),
-            // AIO's home folder. What went to an image's own would be lost at a stop.
-            aliases: [("/home/gem", WORKSPACE)].into(),
+            // What went to an image's own folder of that name would be lost at a stop.
+            aliases: [(AIO_HOME, WORKSPACE)].into(),
             passing: [("/tmp", scratch), ("/dev/shm", scratch), ("/run", RUN_SIZE)].into(),
         })
     }

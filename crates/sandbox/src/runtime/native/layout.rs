@@ -9,7 +9,7 @@ use belljar_linux::{
     jail::{Content, Entry, Kind, Mount},
     mount_table::Mounted,
 };
-use belljar_protocol::{COMPONENTS, HOME, WORKSPACE};
+use belljar_protocol::{AIO_DATA, AIO_HOME, COMPONENTS, GUEST_STATE, HOME, WORKSPACE};
 
 use super::{
     Launch, etc,
@@ -25,7 +25,6 @@ use crate::{
         trust::{self, Trust},
     },
     project::digest,
-    resolve::GUEST_STATE,
 };
 
 /// The host's programs and libraries. Most are links into `/usr`.
@@ -40,15 +39,14 @@ const INSTALL_FOLDERS: &[&str] =
     &["bin", "include", "lib", "libexec", "sbin", "share", "share/man"];
 const DEVICES: &[&str] = &["full", "null", "random", "tty", "urandom", "zero"];
 const FOLDERS: &[&str] =
-    &["mnt/user-data", "srv", "var/cache", "var/lib/belljar", "var/log", "var/tmp"];
+    &[AIO_DATA.split_at(1).1, "srv", "var/cache", "var/lib/belljar", "var/log", "var/tmp"];
 const LINKS: &[(&str, &str)] = &[
     ("dev/fd", "/proc/self/fd"),
     ("dev/ptmx", "pts/ptmx"),
     ("dev/stderr", "/proc/self/fd/2"),
     ("dev/stdin", "/proc/self/fd/0"),
     ("dev/stdout", "/proc/self/fd/1"),
-    // AIO's home folder.
-    ("home/gem", WORKSPACE),
+    (AIO_HOME.split_at(1).1, WORKSPACE),
     ("var/run", "/run"),
 ];
 
@@ -172,7 +170,7 @@ impl Layout<'_> {
     fn alias(&self, mounts: &[Mount]) -> Option<Mount> {
         let path = self.launch.resolved.workspace.as_ref()?;
         let taken = mounts.iter().any(|mount| mount.target.starts_with(path))
-            || [WORKSPACE, "/home/gem", "/proc", "/sys"].iter().any(|ours| path.starts_with(ours))
+            || [WORKSPACE, AIO_HOME, "/proc", "/sys"].iter().any(|ours| path.starts_with(ours))
             || [GUEST_STATE, COMPONENTS].iter().any(|ours| Path::new(ours).starts_with(path));
         (!taken).then(|| at(path, Kind::Alias(WORKSPACE.into())))
     }
