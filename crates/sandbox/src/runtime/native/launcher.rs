@@ -62,7 +62,16 @@ impl Launcher {
             }
             .start()?;
             let (folder, cgroup) = (folder.into(), Cgroup::default());
-            Ok(Self { pid, folder, stream, report, cgroup, guest: None, stays: false, finished: false })
+            Ok(Self {
+                pid,
+                folder,
+                stream,
+                report,
+                cgroup,
+                guest: None,
+                stays: false,
+                finished: false,
+            })
         };
         spawn().step(|| "start the guest").map_err(unavailable)
     }
