@@ -21,7 +21,8 @@ RUN apt-get update -qq \
         python3-dev python3-pip python3-venv ripgrep tini tmux tzdata unzip vim-tiny wget zip \
     && rm -rf /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
 COPY --from=binary /belljar /usr/local/bin/belljar
-RUN HOME=/tmp/setup belljar setup --all \
+# Claude Code's licence allows no copies, so it is installed on its first use.
+RUN export HOME=/tmp/setup && belljar setup && belljar setup node codex gemini \
     && for program in node npm npx; do \
         ln -sf "$BELLJAR_COMPONENTS/node/bin/$program" /usr/local/bin/; done \
     && rm -rf /tmp/setup /var/lib/apt/lists/* /var/cache/apt/archives/*.deb
@@ -30,7 +31,7 @@ FROM components
 # /home/gem is AIO's workspace, so the server's own home lies elsewhere. Any user id can write /data.
 RUN useradd --uid 1000 --user-group --no-create-home --home-dir /data/belljar gem \
     && install -d -o gem -g gem /home/gem /home/gem/workspace /mnt/user-data /workspace \
-    && install -d -m 1777 /data
+    && install -d -m 1777 /data && chown gem "$BELLJAR_COMPONENTS"
 ENV BELLJAR_HOME=/data/belljar HOME=/data/belljar BELLJAR_AIO=true
 # A sandbox's copy-on-write layers cannot lie on a container's own.
 VOLUME /data

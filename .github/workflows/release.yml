@@ -45,6 +45,8 @@ jobs:
           image=ghcr.io/${GITHUB_REPOSITORY,,}:$TAG-$(uname -m)
           tar -c -C target/release belljar | docker import - binary
           docker build --build-arg BINARY=binary --tag "$image" .
+          docker run --rm --security-opt seccomp=unconfined --security-opt apparmor=unconfined \
+            --security-opt systempaths=unconfined "$image" belljar doctor
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$TOKEN"
           docker push "$image"
 
@@ -65,8 +67,9 @@ jobs:
         run: |
           image=ghcr.io/${GITHUB_REPOSITORY,,}
           docker login ghcr.io --username "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"
-          docker buildx imagetools create --tag "$image:$TAG" --tag "$image:latest" \
-            "$image:$TAG-x86_64" "$image:$TAG-aarch64"
+          tags=(--tag "$image:$TAG")
+          [[ $TAG == *-* ]] || tags+=(--tag "$image:latest")
+          docker buildx imagetools create "${tags[@]}" "$image:$TAG-x86_64" "$image:$TAG-aarch64"
       - name: Publish the archives and packages
         run: |
           sha256sum belljar* >SHA256SUMS

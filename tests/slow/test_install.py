@@ -74,7 +74,8 @@ def test_apparmor_4_takes_the_packages_profile_and_the_one_that_doctor_offers(tm
     """
     parsed = debian.run(root, script, {packages.built(): "/packages"})
     assert parsed.count("userns") == 2, parsed
-    assert '"/opt/my tools/belljar"' in (root / "offered").read_text()
+    offered = (root / "offered").read_text()
+    assert '"/opt/my tools/belljar"' in offered and "profile belljar-" in offered
     shutil.rmtree(root)
 
 

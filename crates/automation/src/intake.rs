@@ -18,11 +18,19 @@ use crate::{
 pub const MAX_DELIVERY: usize = 5 << 20;
 
 impl Automations {
+    /// For before a delivery is read, so that strangers cannot make the server hold any.
+    pub fn check_hook(&self, hook: &str) -> Result<()> {
+        match self.manager.store().automations::<Stored>(Some(hook))?.is_empty() {
+            true => Err(no_hook(hook)),
+            false => Ok(()),
+        }
+    }
+
     /// Offers a delivery to each automation on `hook` whose secret signed it.
     pub async fn deliver(self, hook: String, headers: HeaderMap, body: Vec<u8>) -> Result<Receipt> {
         blocking(move || {
             let mut receipt = Receipt::default();
-            let mut outcome = Err(Error::not_found(format_args!("there is no hook {hook:?}")));
+            let mut outcome = Err(no_hook(&hook));
             for (stored, _) in self.manager.store().automations::<Stored>(Some(&hook))? {
                 match self.verify(&stored, &headers, &body) {
                     Ok(delivery) => outcome = Ok(self.offer(stored, delivery, &mut receipt)?),
@@ -160,4 +168,8 @@ impl Automations {
         self.wake();
         synced.map(|()| enqueued == Enqueued::New)
     }
+}
+
+fn no_hook(hook: &str) -> Error {
+    Error::not_found(format_args!("there is no hook {hook:?}"))
 }

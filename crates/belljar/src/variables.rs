@@ -81,7 +81,7 @@ fn apply_aio(Settings { server, sandbox, .. }: &mut Settings) -> Result<()> {
     if let Some(most) = number::<NonZeroUsize>("MAX_SHELL_SESSIONS")? {
         sandbox.max_sessions = most.get();
     }
-    sandbox.share_covered_proc = true;
+    sandbox.share_covered_proc.get_or_insert(true);
     sandbox.upstream_proxy = get("PROXY_SERVER")?.or(sandbox.upstream_proxy.take());
     sandbox.no_proxy.extend(list("PROXY_EXCLUDE")?);
     sandbox.proxy_only.extend(list("PROXY_INCLUDE")?);

@@ -27,6 +27,7 @@ use crate::{
     service::Service,
     shell::{self, Shells},
     tracker::Tracker,
+    warden,
     workload::{Workload, find_program},
 };
 
@@ -135,6 +136,7 @@ impl Guest {
             files::finish_changes();
             let mut report = ShutdownReport::default();
             report.notices.extend(self.git_guard.iter().flat_map(|guard| guard.last_report()));
+            warden::sign_off();
             let sessions = self.services.iter().map(|service| service.save());
             let GuestConfig { resumable, own_scratch, .. } = self.workload.config;
             let files = (resumable && own_scratch).then(scratch::save);

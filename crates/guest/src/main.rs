@@ -67,9 +67,7 @@ fn main() -> ExitCode {
     match std::env::args().nth(1).as_deref() {
         Some("contained") => return contained::main(),
         Some("warden") => {
-            let ended = descriptors::close_inherited()
-                .and_then(|()| warden::run(warden::start_contained))
-                .inspect_err(|error| eprintln!("the warden failed: {error}"));
+            let ended = warden::main().inspect_err(|error| eprintln!("the warden failed: {error}"));
             return if ended.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
         }
         Some(GIVE) => return handover::give(),
@@ -96,25 +94,21 @@ fn launch() -> Result<()> {
     let (mut stream, (jail, hidden)) = read_instructions().map_err(Error::unavailable)?;
     jail.cgroup.memory.iter().for_each(|folder| limits::adopt_group(folder));
     match jail.enter(|| hide::start(&hidden)).map_err(Error::unavailable)? {
-        Side::Launcher(first) if jail.shares_processes => {
-            drop(stream);
-            let announce = || {
-                report(&Startup::Cloned(rustix::process::getpid().as_raw_pid()));
-                Ok(first)
-            };
-            warden::run(announce).map_err(Error::unavailable)?;
-        }
         Side::Launcher(first) => report(&Startup::Cloned(first.as_raw_pid())),
         Side::Inside(layers) => {
             if let Some(layers) = layers {
                 tracker::LAYERS.get_or_init(|| layers);
             }
             image::set_root(jail.is_image);
+            let needs_warden = jail.shares_processes;
             drop(jail);
             // Started from a descriptor, it would go by that number.
             rustix::thread::set_name(c"belljar-guest").ok();
             let config: GuestConfig = Startup::decode(&mut stream).map_err(Error::unavailable)?;
             fs::write(GIT_SETTINGS, &config.git_settings).map_err(Error::unavailable)?;
+            if needs_warden {
+                stream = warden::split(&config.host_folders, stream).map_err(Error::unavailable)?;
+            }
             lifecycle::run(config, [&stream, &stream], || report(&Startup::Ready))?;
         }
     }

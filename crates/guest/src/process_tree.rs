@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use belljar_linux::jail::neighbours;
 use belljar_protocol::tracker::Moment;
 use rustix::{
     param::clock_ticks_per_second,
@@ -88,6 +89,7 @@ fn numbered(folder: &str) -> impl Iterator<Item = Pid> + use<> {
 
 /// Kills and reaps all that is below this process, a subreaper, and nothing else.
 pub fn end_descendants() {
+    neighbours::kill_all_inside();
     let began = Instant::now();
     while began.elapsed() < DYING {
         for process in descendants(guest(), &[]) {

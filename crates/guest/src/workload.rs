@@ -83,9 +83,12 @@ impl Workload {
         git_guard: Option<Arc<GitGuard>>,
         network: Rc<Network>,
     ) -> io::Result<Rc<Self>> {
-        // Where it is not the first process, orphans must still be its own.
+        // Where it is not the first process, it must still adopt orphans and survive a stray `pkill`.
         if !process_tree::guest().is_init() {
             process::set_child_subreaper(Some(process_tree::guest()))?;
+            for kind in [SignalKind::hangup(), SignalKind::interrupt(), SignalKind::terminate()] {
+                drop(signal(kind)?);
+            }
         }
         // A core limit of one byte also keeps dumps from the host's crash handler.
         let mut limits = vec![(Resource::Core, 1)];

@@ -19,6 +19,8 @@ pub fn addresses() -> io::Result<Vec<(IpAddr, u8)>> {
         if entry.ifa_flags & libc::IFF_LOOPBACK.cast_unsigned() == 0 {
             // SAFETY: an entry's address and mask are null, or whole and of the family that they name.
             let (address, mask) = unsafe { (read(entry.ifa_addr), read(entry.ifa_netmask)) };
+            let is_shared = entry.ifa_flags & libc::IFF_POINTOPOINT.cast_unsigned() == 0;
+            let mask = mask.filter(|_| is_shared);
             found.extend(address.map(|address| (address, prefix_length(address, mask))));
         }
         next = entry.ifa_next;
@@ -33,9 +35,10 @@ fn prefix_length(address: IpAddr, mask: Option<IpAddr>) -> u8 {
         IpAddr::V4(mask) => mask.to_bits().leading_ones(),
         IpAddr::V6(mask) => mask.to_bits().leading_ones(),
     });
-    // DHCPv6 gives an address as a /128, though its neighbours share the first 64 bits.
-    let longest = if address.is_ipv4() { 32 } else { 64 };
-    u8::try_from(given).map_or(longest, |given| given.min(longest))
+    // DHCPv6 gives an address as a /128, though its neighbours share the first 64 bits. A very wide
+    // mask, as some VPNs set, covers strangers' hosts too.
+    let (shortest, longest) = if address.is_ipv4() { (16, 32) } else { (48, 64) };
+    u8::try_from(given).map_or(longest, |given| given.clamp(shortest, longest))
 }
 
 /// # Safety

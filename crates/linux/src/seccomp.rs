@@ -127,10 +127,25 @@ impl Filter {
         filter
     }
 
-    /// A process of the same user could otherwise be made to dump its memory, by a low limit.
-    pub(crate) fn own_limits_only() -> Self {
+    /// For a sandbox that sees other processes of its user. A low limit could make one dump its
+    /// memory, and `renice -u` would slow them all for good.
+    pub(crate) fn sparing_neighbours() -> Self {
         let mut filter = Self::native_calls_only();
-        filter.on(libc::SYS_prlimit64, &[argument(0), jump(BPF_JEQ, 0, 1, 0), fail(EPERM), ALLOW]);
+        let is_own_or_read = [
+            argument(0),
+            jump(BPF_JEQ, 0, 5, 0),
+            argument(2),
+            jump(BPF_JEQ, 0, 0, 2),
+            load(argument(2).k + 4),
+            jump(BPF_JEQ, 0, 1, 0),
+            fail(EPERM),
+            ALLOW,
+        ];
+        filter.on(libc::SYS_prlimit64, &is_own_or_read);
+        // `PRIO_USER` and `IOPRIO_WHO_USER`.
+        for (call, user) in [(libc::SYS_setpriority, 2), (libc::SYS_ioprio_set, 3)] {
+            filter.on(call, &[argument(0), jump(BPF_JEQ, user, 0, 1), fail(EPERM), ALLOW]);
+        }
         filter.0.push(ALLOW);
         filter
     }

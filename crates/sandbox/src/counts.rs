@@ -25,8 +25,9 @@ impl Manager {
     /// Refuses one more, if the limit is reached.
     pub fn room_for(&self, counted: Counted) -> Result<()> {
         let (present, budget) = (self.store().count(counted)?, &self.settings().budget);
-        let adjustable = |limit, what| {
-            within(present + 1, limit, what, &format!("delete one, or raise budget.{what}"))
+        let adjustable = |limit, what| match limit {
+            0 => Ok(()),
+            _ => within(present + 1, limit, what, &format!("delete one, or raise budget.{what}")),
         };
         match counted {
             Counted::Sandboxes => adjustable(budget.sandboxes, "sandboxes"),

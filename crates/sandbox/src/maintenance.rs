@@ -34,7 +34,8 @@ impl Manager {
         let freed = &self.0.budget.freed;
         loop {
             timeout(LONGEST_SLEEP, freed.notified()).await.ok();
-            while timeout(SETTLED, freed.notified()).await.is_ok() {}
+            let settled = async { while timeout(SETTLED, freed.notified()).await.is_ok() {} };
+            timeout(LONGEST_SLEEP, settled).await.ok();
             spawn_blocking(heap::trim).await.ok();
         }
     }

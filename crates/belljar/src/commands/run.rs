@@ -1,4 +1,4 @@
-use std::{collections::BTreeMap, env, ffi::OsString, fs::File};
+use std::{collections::BTreeMap, env, ffi::OsString, fs};
 
 use anyhow::{Context, Result};
 use belljar_sandbox::{Agent, Manager};
@@ -71,11 +71,13 @@ pub async fn run(manager: &Manager, args: Args) -> Result<u8> {
 /// The machine's are said once, as each command's error output should be its own.
 pub fn warn(manager: &Manager, warnings: &[String]) {
     let shortfalls = manager.shortfalls();
-    let is_news = |warning: &&String| {
-        !shortfalls.contains(warning)
-            || File::create_new(manager.home().state().join("warned")).is_ok()
-    };
+    let marker = manager.home().state().join("warned");
+    let said = fs::read_to_string(&marker).unwrap_or_default();
+    let is_news = |warning: &&String| !shortfalls.contains(warning) || !said.contains(*warning);
     warnings.iter().filter(is_news).for_each(terminal::tell);
+    if warnings.iter().filter(is_news).any(|warning| shortfalls.contains(warning)) {
+        fs::write(marker, shortfalls.join("\n")).ok();
+    }
 }
 
 /// The name of the agent that `program` is, if it is one. The user's own copy is preferred.

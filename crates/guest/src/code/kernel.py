@@ -7,6 +7,7 @@ file, and a line on descriptor 3 tells that they are bound.
 from __future__ import annotations
 
 import codecs
+import collections
 import contextlib
 import gc
 import importlib
@@ -19,6 +20,7 @@ import signal
 import site
 import sys
 import threading
+import time
 from typing import Any
 
 NO_IPYKERNEL = 78
@@ -74,6 +76,51 @@ class Installs:
                 self.times[path] = now
                 site.addsitedir(path)
                 importlib.invalidate_caches()
+
+
+class Gathered:
+    """Joins a stream's small writes, each of which costs ipykernel microseconds."""
+
+    MOST, PAUSE = 1000, 0.02
+
+    def __init__(self, stream: Any) -> None:
+        self.pending: collections.deque[str] = collections.deque()
+        self.lock, self.wake, self.is_due = threading.RLock(), threading.Event(), False
+        self.send, self.send_now = stream.write, stream.flush
+        stream.write, stream.flush = self.write, self.flush
+        os.register_at_fork(after_in_child=self.step_aside)
+        threading.Thread(target=self.watch, daemon=True).start()
+
+    def write(self, text: str) -> Any:
+        if type(text) is not str or len(text) > self.MOST or len(self.pending) > self.MOST:
+            self.pass_on()
+            return self.send(text)
+        self.pending.append(text)
+        if not self.is_due:
+            self.is_due = True
+            self.wake.set()
+        return len(text)
+
+    def flush(self) -> None:
+        self.pass_on()
+        self.send_now()
+
+    def pass_on(self) -> None:
+        with self.lock:
+            if self.pending:
+                self.send("".join([self.pending.popleft() for _ in range(len(self.pending))]))
+
+    def watch(self) -> None:
+        while self.wake.wait():
+            time.sleep(self.PAUSE)
+            self.wake.clear()
+            self.is_due = False
+            self.pass_on()
+
+    def step_aside(self) -> None:
+        """A forked child has no thread to watch, so all its writes go straight on."""
+        self.pending.clear()
+        self.lock, self.MOST = threading.RLock(), -1
 
 
 class Descriptor:
@@ -153,6 +200,9 @@ def serve() -> None:
         ]
     )
     tolerate_surrogates(app.session)
+    # IPython would keep a copy of all that is ever printed.
+    app.shell._tee = lambda channel: contextlib.nullcontext()
+    gathered = [Gathered(sys.stdout), Gathered(sys.stderr)]
     installs, descriptors = Installs(), [Descriptor(1, sys.stdout), Descriptor(2, sys.stderr)]
 
     def wishes() -> Any:
@@ -169,6 +219,8 @@ def serve() -> None:
             flush_files()
         for descriptor in descriptors:
             descriptor.forward()
+        for stream in gathered:
+            stream.pass_on()
 
     app.shell.events.register("pre_execute", before_cell)
     app.shell.events.register("post_execute", after_cell)

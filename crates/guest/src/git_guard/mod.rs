@@ -54,6 +54,25 @@ pub struct GitGuard {
     log: UnboundedSender<Report>,
 }
 
+/// A last check, for when the guest is killed before its own. It takes every change from now on for
+/// the sandbox's, and returns what the person should be told.
+pub fn stand_in(folders: &[AbsolutePath]) -> io::Result<impl FnOnce() -> Vec<String> + use<>> {
+    let mut ledger = open_ledger(folders)?;
+    let calls = Calls { begun: 1.into(), ended: 1.into() };
+    Ok(move || check(&mut ledger, &calls, Occasion::End))
+}
+
+fn open_ledger(folders: &[AbsolutePath]) -> io::Result<Ledger> {
+    capabilities::with(Power::OverrideFileModes, || Ledger::open(folders))?
+}
+
+fn check(ledger: &mut Ledger, calls: &Calls, occasion: Occasion) -> Vec<String> {
+    let checked = capabilities::with(Power::OverrideFileModes, || ledger.check(calls, occasion));
+    checked.unwrap_or_else(|error| {
+        vec![format!("could not check for changed git hooks and settings: {error}.")]
+    })
+}
+
 impl GitGuard {
     /// Must come before the workload's first process. `None` if there is nothing to guard.
     pub fn start(
@@ -63,9 +82,8 @@ impl GitGuard {
         if folders.is_empty() {
             return Ok(None);
         }
-        let ledger = capabilities::with(Power::OverrideFileModes, || Ledger::open(folders))??;
         let guard = Arc::new(Self {
-            ledger: Mutex::new(ledger),
+            ledger: Mutex::new(open_ledger(folders)?),
             calls: Calls::default(),
             called: Notify::new(),
             interventions: AtomicUsize::new(0),
@@ -184,10 +202,7 @@ impl GitGuard {
 
     fn check_now(&self, occasion: Occasion) -> bool {
         let mut ledger = lock(&self.ledger);
-        let check = || ledger.check(&self.calls, occasion);
-        let notices = capabilities::with(Power::OverrideFileModes, check).unwrap_or_else(|error| {
-            vec![format!("could not check for changed git hooks and settings: {error}.")]
-        });
+        let notices = check(&mut ledger, &self.calls, occasion);
         self.interventions.fetch_add(notices.len(), Ordering::SeqCst);
         for notice in notices {
             _ = self.log.send(Report::Notice { text: notice.clone() });

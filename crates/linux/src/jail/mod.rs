@@ -7,7 +7,7 @@
 mod cover;
 mod filesystem;
 mod namespaces;
-mod neighbours;
+pub mod neighbours;
 mod plan;
 mod sources;
 

@@ -37,8 +37,9 @@ pub fn clone(jail: &Jail) -> Result<Option<Pid>> {
         rustix::thread::set_thread_groups(&[]).step(|| "leave root's groups")?;
     }
     let (mut mapped, mut announce) = io::pipe().step(|| "make a pipe")?;
-    let apart = if jail.shares_processes { 0 } else { libc::CLONE_NEWPID | libc::CLONE_PARENT };
-    let first = fork(NAMESPACES | apart, unified_group.as_ref()).step(|| "create namespaces")?;
+    let processes = if jail.shares_processes { 0 } else { libc::CLONE_NEWPID };
+    let first = fork(NAMESPACES | processes | libc::CLONE_PARENT, unified_group.as_ref())
+        .step(|| "create namespaces")?;
 
     if let Some(first) = first {
         let user = jail.host_id.unwrap_or(process::geteuid().as_raw());
@@ -87,8 +88,6 @@ fn fork(flags: i32, cgroup: Option<&File>) -> io::Result<Option<Pid>> {
             // The fields of `clone_args`; flags come first and the cgroup last.
             let mut arguments = [0u64; 11];
             arguments[0] = u64::from(flags.cast_unsigned()) | CLONE_INTO_CGROUP;
-            // The signal at its end, which a sibling inherits.
-            arguments[4] = if flags & libc::CLONE_PARENT == 0 { libc::SIGCHLD as u64 } else { 0 };
             arguments[10] = cgroup.as_raw_fd().cast_unsigned().into();
             // SAFETY: with no new stack and no shared memory this is a fork, and `Jail::enter`
             // requires a single thread, so the child inherits no held lock.

@@ -4,17 +4,40 @@
 use std::{
     io,
     os::fd::{AsRawFd, FromRawFd, OwnedFd},
+    sync::atomic::{AtomicBool, Ordering},
 };
+
+use rustix::process::{Pid, Signal, kill_process_group};
 
 use crate::{Result, Step, seccomp::Filter, sys::checked};
 
 /// Since Linux 6.12.
 const LANDLOCK_SCOPE_SIGNAL: u64 = 1 << 1;
 
+static SIGNALS_STAY_INSIDE: AtomicBool = AtomicBool::new(false);
+
 /// Applies to this process and all that it starts. It must have one thread.
-pub fn spare() -> Result<()> {
+pub(super) fn spare() -> Result<()> {
     keep_signals_inside().step(|| "confine signals with Landlock, as Linux can since 6.12")?;
-    Filter::own_limits_only().install().step(|| "install the seccomp filter")
+    SIGNALS_STAY_INSIDE.store(true, Ordering::Relaxed);
+    Filter::sparing_neighbours().install().step(|| "install the seccomp filter")
+}
+
+/// Returns twice, as `fork` does. Neither the child nor what it starts can signal the parent.
+pub fn fork_within() -> io::Result<Option<Pid>> {
+    // SAFETY: the C library keeps its allocator usable in the child. The only other thread hides
+    // paths, and shares nothing else with this one.
+    let child = Pid::from_raw(checked(unsafe { libc::fork() })?);
+    child.map_or_else(keep_signals_inside, |_| Ok(())).map(|()| child)
+}
+
+/// Kills all that this process has started, at one stroke. Elsewhere than in such a sandbox, it
+/// does nothing.
+pub fn kill_all_inside() {
+    if SIGNALS_STAY_INSIDE.load(Ordering::Relaxed) {
+        // To the kernel, "group 1" is every process but the caller.
+        kill_process_group(Pid::INIT, Signal::KILL).ok();
+    }
 }
 
 fn keep_signals_inside() -> io::Result<()> {

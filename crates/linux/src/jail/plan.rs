@@ -20,7 +20,7 @@ pub struct Jail {
     pub layer_stores: Vec<PathBuf>,
     /// Whether the root is an image's, whose files are all the workload's own.
     pub is_image: bool,
-    /// It has no PID namespace, and the launcher's `/proc`. The launcher then stays its parent.
+    /// It has no PID namespace, and the launcher's `/proc`.
     pub shares_processes: bool,
     /// Applied in order. The first is the root.
     pub mounts: Vec<Mount>,

@@ -69,7 +69,10 @@ pub async fn create(
                 Error::new(Code::Conflict, format_args!("checkpoint {} has this name", taken.id));
             return Ok(Err(Error { field: Some("name".into()), ..error }));
         }
-        let named = || journal::records(&session.history).filter(|it| it.origin.name.is_some());
+        let named = || {
+            journal::records(&session.history)
+                .filter(|it| it.origin.name.is_some() && it.origin.cause != Cause::Start)
+        };
         if name.is_some()
             && let Err(error) = room_among(named().count(), "a workspace's named checkpoints")
         {

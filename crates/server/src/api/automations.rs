@@ -1,5 +1,7 @@
 //! `/api/automations` and `/api/runs`, and `/hooks`, where signed deliveries come in.
 
+use std::time::Duration;
+
 use axum::{Json, body::Body, extract::State};
 use belljar_automation::{
     Automation, Automations, Definition, MAX_DEFINITION, MAX_DELIVERY, Receipt, Run, Sample, Trial,
@@ -13,6 +15,7 @@ use belljar_protocol::{
 use http::{HeaderMap, StatusCode, header::CONTENT_TYPE};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tokio::time::timeout;
 
 use super::{MAX_PAGE, Managed, page_size};
 use crate::{
@@ -22,6 +25,9 @@ use crate::{
     failure::{Answer, Failure},
     parameters::{self, PathValues, Query},
 };
+
+/// Senders give up sooner, and a stranger's slow one must not keep its memory.
+const DELIVERY_TIME: Duration = Duration::from_secs(30);
 
 pub fn add_routes(endpoints: &mut Endpoints) {
     const ONE: &str = "/api/automations/{id}";
@@ -149,6 +155,10 @@ async fn deliver(
     body: Body,
 ) -> Answer<Json<Receipt>> {
     let hook = path.take("name").expect("the route has a {name}");
-    let body = parameters::bytes(body, MAX_DELIVERY).await?;
-    Ok(Json(Automations::new(app.manager.clone()).deliver(hook, headers, body.into()).await?))
+    let automations = Automations::new(app.manager.clone());
+    automations.check_hook(&hook)?;
+    let late = |_| Error::refused(format_args!("a delivery must arrive within {DELIVERY_TIME:?}"));
+    let body =
+        timeout(DELIVERY_TIME, parameters::bytes(body, MAX_DELIVERY)).await.map_err(late)??;
+    Ok(Json(automations.deliver(hook, headers, body.into()).await?))
 }

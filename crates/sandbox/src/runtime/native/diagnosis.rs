@@ -1,6 +1,6 @@
 //! What this machine supports, and the remedy for what it lacks.
 
-use std::fs;
+use std::{fs, os::unix::ffi::OsStrExt};
 
 use belljar_protocol::Error;
 
@@ -23,7 +23,8 @@ const CONTAINER_REMEDY: &str = "in a container, add --security-opt seccomp=uncon
     --security-opt systempaths=unconfined --security-opt apparmor=unconfined; or, to make the \
     container the only boundary, choose the runtime `host` with BELLJAR_RUNTIME=host";
 pub const SHARED_PROCESSES: &str = "this container covers parts of /proc, so a sandbox sees the \
-    command lines of the processes beside it; --security-opt systempaths=unconfined hides them";
+    command lines of the processes beside it and cannot nest another; --security-opt \
+    systempaths=unconfined mends both";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Check {
@@ -141,22 +142,25 @@ fn user_namespaces() -> Finding {
         && profile.trim() == "unconfined"
         && super::host_id().is_none()
     {
-        let profile = apparmor_profile().replace('\'', r"'\''");
+        let (name, profile) = apparmor_profile();
+        let profile = profile.replace('\'', r"'\''");
         let remedy = format!(
-            "echo '{profile}' | sudo tee /etc/apparmor.d/belljar && \
-             sudo apparmor_parser -r /etc/apparmor.d/belljar"
+            "echo '{profile}' | sudo tee /etc/apparmor.d/{name} && \
+             sudo apparmor_parser -r /etc/apparmor.d/{name}"
         );
         return Finding::lacking(TOPIC, Check::Bad, "AppArmor restricts them", remedy);
     }
     Finding::good(TOPIC, "no setting forbids them")
 }
 
-/// For this executable, on one line.
-fn apparmor_profile() -> String {
+/// For this executable, on one line. It has a name of its own, so that it replaces no other copy's.
+fn apparmor_profile() -> (String, String) {
     let rules = APPARMOR_PROFILE.lines().filter(|line| !line.starts_with('#'));
     let words: Vec<_> = rules.flat_map(str::split_whitespace).collect();
     let program = std::env::current_exe().unwrap_or_default();
-    words.join(" ").replace("/usr/bin/belljar", &program.to_string_lossy())
+    let name = format!("belljar-{:.8}", blake3::hash(program.as_os_str().as_bytes()).to_hex());
+    let profile = words.join(" ").replace("profile belljar", &format!("profile {name}"));
+    (name, profile.replace("/usr/bin/belljar", &program.to_string_lossy()))
 }
 
 const STATE_REMEDY: &str =
@@ -193,7 +197,9 @@ pub fn with_remedy(mut error: Error) -> Error {
                 "user namespaces must be allowed, and their number not used up; {CONTAINER_REMEDY}"
             )
         })
-    } else if says("mount /proc") || says("Landlock") {
+    } else if says("Landlock") {
+        format!("a sandbox that shares a covered /proc needs that; {CONTAINER_REMEDY}")
+    } else if says("mount /proc") {
         format!(
             "the kernel makes no new /proc while parts of this one are covered; {CONTAINER_REMEDY}"
         )

@@ -15,7 +15,7 @@ use belljar_protocol::{
     Error, Result,
     control::{GuestConfig, Startup},
 };
-use rustix::process::{self, Pid, PidfdFlags, Signal, WaitOptions};
+use rustix::process::{self, Pid, PidfdFlags, WaitOptions};
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt},
     net::{UnixStream, unix::pipe},
@@ -40,8 +40,6 @@ pub struct Launcher {
     report: io::PipeReader,
     cgroup: Cgroup,
     guest: Option<OwnedFd>,
-    /// It lives on as the guest's warden, and so stands for the guest.
-    stays: bool,
     finished: bool,
 }
 
@@ -62,16 +60,7 @@ impl Launcher {
             }
             .start()?;
             let (folder, cgroup) = (folder.into(), Cgroup::default());
-            Ok(Self {
-                pid,
-                folder,
-                stream,
-                report,
-                cgroup,
-                guest: None,
-                stays: false,
-                finished: false,
-            })
+            Ok(Self { pid, folder, stream, report, cgroup, guest: None, finished: false })
         };
         spawn().step(|| "start the guest").map_err(unavailable)
     }
@@ -99,9 +88,7 @@ impl Launcher {
             stream.set_nonblocking(true)?;
             let pidfd = self.guest.as_ref().ok_or(rustix::io::Errno::MFILE)?.try_clone()?;
             tokio::spawn(log(pipe::Receiver::from_owned_fd(self.report.try_clone()?.into())?));
-            let ending = if self.stays { Signal::TERM } else { Signal::KILL };
-            let process = GuestProcess::new(pidfd, self.folder.clone())?.ending_by(ending);
-            Ok((process, UnixStream::from_std(stream)?))
+            Ok((GuestProcess::new(pidfd, self.folder.clone())?, UnixStream::from_std(stream)?))
         };
         let connected = connect().step(|| "connect to the guest").map_err(unavailable)?;
         self.finished = true;
@@ -117,7 +104,6 @@ impl Launcher {
                 Ok(Startup::Cloned(pid)) => {
                     let pid = Pid::from_raw(pid)
                         .ok_or_else(|| Error::unavailable("the guest has no id"))?;
-                    self.stays = pid == self.pid;
                     self.guest = process::pidfd_open(pid, PidfdFlags::empty()).ok();
                     record_guest(&self.folder, pid).map_err(unavailable)?;
                     cloned = true;
@@ -144,9 +130,7 @@ impl Drop for Launcher {
             // A launcher that still waits for its plan exits on this.
             self.stream.shutdown(Shutdown::Both).ok();
         }
-        if !self.stays {
-            process::waitpid(Some(self.pid), WaitOptions::empty()).ok();
-        }
+        process::waitpid(Some(self.pid), WaitOptions::empty()).ok();
         if !self.finished {
             kill_and_reap(self.guest.as_ref(), &self.folder);
         }

@@ -22,6 +22,7 @@ pub use diagnosis::{Check, Finding};
 pub use executable::GuestExecutable;
 pub use limits::InForce;
 pub use process::{GuestProcess, left_traces, reap, record_guest};
+use rustix::process::Signal;
 pub use toolchains::Toolchains;
 
 use self::{image::Base, launcher::Launcher, layout::Layout};
@@ -49,7 +50,8 @@ impl Native {
     pub fn new(guest: &'static GuestExecutable, settings: &SandboxSettings) -> Self {
         Self {
             guest,
-            shares_processes: settings.share_covered_proc && diagnosis::proc_is_covered(),
+            shares_processes: settings.share_covered_proc == Some(true)
+                && diagnosis::proc_is_covered(),
             cgroup: OnceLock::new(),
             claimed_cgroup: OnceLock::new(),
             git_settings: OnceLock::new(),
@@ -169,7 +171,10 @@ impl Driver for Native {
             max_process_memory: jail.cgroup.memory.is_none().then_some(limits.memory),
             contained: None,
         };
-        let (process, stream) = launcher.finish(&config)?;
+        let (mut process, stream) = launcher.finish(&config)?;
+        if self.shares_processes {
+            process = process.ending_by(Signal::TERM);
+        }
         let private_folders = match base {
             Some(_) => image_folders(),
             None => toolchains.views.iter().map(|view| view.path.display().to_string()).collect(),

@@ -23,6 +23,7 @@ use crate::{runtime::Running, unavailable};
 const TRACES: &str = "running";
 /// How long a guest without an owner may take to save its state.
 const ORPHAN_GRACE: Timespec = Timespec { tv_sec: 30, tv_nsec: 0 };
+const WARDEN_GRACE: Timespec = Timespec { tv_sec: 3, tv_nsec: 0 };
 
 /// Something on the host that must not outlive a sandbox.
 #[derive(Serialize, Deserialize)]
@@ -122,16 +123,18 @@ pub fn reap(folder: &Path) -> Result<()> {
     fs::remove_file(folder.join(TRACES)).step(|| "record the sandbox's end").map_err(unavailable)
 }
 
-/// A guest ends by itself when its owner is gone. One that does not is killed.
+/// A guest ends by itself when its owner is gone. One that does not is killed, by its warden if it
+/// has one.
 fn outwait(pid: Pid, expected_birth: &str) {
     let Ok(pidfd) = process::pidfd_open(pid, PidfdFlags::empty()) else { return };
-    let ends = || {
-        rustix::io::retry_on_intr(|| {
-            poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], Some(&ORPHAN_GRACE))
-        }) == Ok(1)
+    let ends = |within| {
+        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], Some(within)))
+            == Ok(1)
     };
-    if birth(pid).as_deref() == Some(expected_birth) && !ends() {
+    if birth(pid).as_deref() == Some(expected_birth) && !ends(&ORPHAN_GRACE) {
+        process::pidfd_send_signal(&pidfd, Signal::TERM).ok();
+        ends(&WARDEN_GRACE);
         process::pidfd_send_signal(&pidfd, Signal::KILL).ok();
-        ends();
+        ends(&ORPHAN_GRACE);
     }
 }
