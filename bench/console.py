@@ -19,6 +19,26 @@ FIGURES = [
 ]
 
 
+def in_chromium(script: str, stage: Stage, belljar: Belljar) -> list[str]:
+    path, packages = Path(__file__).with_name(script), stage.peers.resolve() / "browsers"
+    return ["node", str(path), str(packages), CHROMIUM, belljar.url, belljar.key]
+
+
+class Screens:
+    """A browser that is signed in to the console."""
+
+    def __init__(self, stage: Stage, belljar: Belljar) -> None:
+        argv, pipe = in_chromium("screens.mjs", stage, belljar), subprocess.PIPE
+        started = subprocess.Popen(argv, stdin=pipe, stdout=pipe, text=True)
+        self._process = stage.cleanup.enter_context(started)
+
+    def show(self, route: str, texts: list[str]) -> float:
+        """Loads the page anew, and clicks on each of `texts` until the last one shows."""
+        assert self._process.stdin and self._process.stdout
+        print(json.dumps([route, texts]), file=self._process.stdin, flush=True)
+        return float(self._process.stdout.readline())
+
+
 def measure(stage: Stage) -> Iterator[Result]:
     belljar = Belljar(stage)
     belljar.execute("seq 10000 | sed 's/$/ is one of the many lines in this file/' > long", "")
@@ -27,8 +47,7 @@ def measure(stage: Stage) -> Iterator[Result]:
         belljar.client.post("/v1/file/stat", {"path": "/workspace/long"})
     belljar.execute(": the last event", "")
 
-    script, packages = Path(__file__).with_suffix(".mjs"), stage.peers.resolve() / "browsers"
-    argv = ["node", str(script), str(packages), CHROMIUM, belljar.url, belljar.key]
+    argv = in_chromium("console.mjs", stage, belljar)
     figures = json.loads(subprocess.run(argv, stdout=subprocess.PIPE, check=True).stdout)
     for name, work, most in FIGURES:
         took = figures[name]

@@ -15,6 +15,7 @@ from typing import Any
 
 from .checkpoints import Git, copy_real_files
 from .client import expect
+from .console import Screens
 from .contenders import Belljar, Stage, run_program
 from .measure import Result, Trial, grown, medians
 from .websocket import WebSocket
@@ -114,11 +115,12 @@ def commands(it: Project) -> Iterator[Case]:
     work, whole = f"{LINES:,} lines of output", {"command": command, "max_output_length": 0}
     shell = {"command": command, "id": it.server.new_shell(), "truncate": False}
     yield Case(f"{work}, /v1/bash", it.rest("/v1/bash/exec", whole), bare)
+    yield Case(f"{work}, `exec`", it.cli("exec", it.id, "--", "cat", "long.txt"), bare)
+    bare = it.bare("script", "--quiet", "--command", command, "/dev/null")
     yield Case(f"{work}, /v1/shell", it.rest("/v1/shell/exec", shell), bare)
     yield Case(f"{work}, MCP", it.mcp("sandbox_execute_bash", cmd=command), bare)
     yield Case(f"{work}, MCP WebSocket", it.mcp_socket("sandbox_execute_bash", cmd=command), bare)
     yield Case(f"{work}, terminal WebSocket", on_terminal, bare)
-    yield Case(f"{work}, `exec`", it.cli("exec", it.id, "--", "cat", "long.txt"), bare)
     steps = (f'a{n}=$(({n} * 2)); [ "$a{n}" -ge 0 ] && echo {n}' for n in range(100 * it.scale))
     script = "\n".join([*steps, f"echo {MARK}"])
     call = {"command": script, "max_output_length": 0}
@@ -236,9 +238,23 @@ def records(it: Project) -> Iterator[Case]:
     yield Case(f"{work} with their usage, REST", it.rest("/api/usage", wanted=last))
 
 
+def screens(it: Project) -> Iterator[Case]:
+    """After the other groups, so that there is much to show."""
+    it.server.execute(f"cp long.txt {MARK}.txt", "")
+    show, own = Screens(it.stage, it.server).show, "sandboxes/default"
+    for work, route, *texts in [
+        (f"{SANDBOXES} sandboxes", "", it.id),
+        (f"a timeline of {EVENTS:,} events", f"{own}/timeline", f"cp long.txt {MARK}.txt"),
+        (f"the log of {EVENTS:,} events", "audit", f"cp long.txt {MARK}.txt"),
+        (f"a diff of {LINES:,} lines", f"{own}/changes", f"+{LINES * it.scale + 1}"),
+        (f"a file of {LINES:,} lines", f"{own}/files", f"{MARK}.txt", "#define"),
+    ]:
+        yield Case(f"Console: {work}", partial(show, route, texts))
+
+
 def compare(stage: Stage) -> Iterator[Result]:
     usual, large = Project(stage, 1), Project(stage, 10)
-    for group in [commands, files, code, history, records, pages]:
+    for group in [commands, files, code, history, records, pages, screens]:
         for cases in zip(group(usual), group(large), strict=True):
             seconds = [
                 medians({"ours": it.ours} | ({"bare": it.bare} if it.bare else {}), ROUNDS)

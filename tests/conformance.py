@@ -175,7 +175,7 @@ class Conformance:
         status = box.sh("cat /proc/self/status")
         assert not place.has("exec_gate") or "NoNewPrivs:\t1" in status
         if place.has("isolation"):
-            assert run(box, "ls /proc/1/fd/0/ || cat /proc/1/environ").exit_code != 0
+            assert run(box, "ls /proc/$PPID/fd/0/ || cat /proc/$PPID/environ").exit_code != 0
 
     def test_the_policy_denies_and_the_log_tells(self, place):
         with place.create(policy=policy("deny")) as sandbox:

@@ -30,6 +30,18 @@ def cell(sandbox, code, **more):
     return sandbox.sdk.jupyter.execute_code(code=code, session_id="s", timeout=120, **more).data
 
 
+def test_many_small_writes_keep_their_order_and_are_not_kept(shared):
+    code = """if True:
+        for number in range(5000):
+            print(number, "x" * 2000 * (number == 2500))
+    """
+    lines = "".join(it.text or "" for it in cell(shared, code).outputs).split()
+    numbers = [str(number) for number in range(5000)]
+    assert [word for word in lines if word.isdigit()] == numbers and lines[2501] == "x" * 2000
+    kept = "'4999' in str(get_ipython().history_manager.outputs)"
+    assert cell(shared, kept).outputs[-1].data["text/plain"] == "False"
+
+
 def test_text_tables_and_plots_come_in_order(shared):
     result = cell(
         shared,

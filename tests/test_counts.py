@@ -75,7 +75,7 @@ def test_keys(server, sandbox):
         ("secrets", {"value": "x" * 8, "hosts": ["a.test"]}, "hosts, sealed, updated_at"),
         (
             "automations",
-            {"trigger": {"schedule": "0 0 1 1 *"}, "command": "true", "enabled": False},
+            {"trigger": {"source": "manual"}, "command": "true"},
             "hook, record, since",
         ),
     ],
@@ -128,12 +128,12 @@ def test_one_more_sign_in_ends_the_oldest(server):
 
 
 class Stalled:
-    """A request that has sent all of its body but the last byte."""
+    """A request that has sent all of its body but the end."""
 
-    def __init__(self, server, path, mebibytes):
+    def __init__(self, server, path, mebibytes, unsent=1):
         self.client = http.client.HTTPConnection(server.url.split("//")[1], timeout=PATIENCE)
         body = b'{"command": "echo >> ran"'
-        length = {"Content-Length": len(body) + mebibytes * MIB + 1}
+        length = {"Content-Length": len(body) + mebibytes * MIB + unsent}
         self.client.request("POST", path, body, server.headers | length)
         for _ in range(mebibytes):
             self.client.send(b" " * MIB)
@@ -159,7 +159,13 @@ def test_large_requests_share_a_bound_that_small_ones_never_meet(belljar):
 
 
 def test_strangers_deliveries_have_a_bound_of_their_own(server):
-    stalled = [Stalled(server, "/hooks/none", 4) for _ in range(140)]
+    definition = {"trigger": {"source": "webhook"}, "command": "true"}
+    server.http.put("/api/automations/open", json=definition).raise_for_status()
+    stalled = [Stalled(server, "/hooks/open", 4) for _ in range(40)]
     assert Stalled(server, "/v1/bash/exec", 60).finish()[0] == 200
-    assert server.http.post("/hooks/none", content="{}").is_client_error
     assert any("limit of 128.0 MiB" in text for _, text in [it.finish() for it in stalled])
+
+
+def test_a_delivery_to_no_hook_is_not_read(server):
+    with contextlib.closing(Stalled(server, "/hooks/none", 0, unsent=MIB).client) as client:
+        assert client.getresponse().status == 404

@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -25,12 +26,19 @@ def server():
 
 @contextlib.contextmanager
 def unnoticed(sandbox):
-    """For while a client reads nothing of far more than the server may hold for it."""
+    """For while a client stalls with 100 MB or more under way."""
     pid = sandbox.server.process.pid
     before = figure(pid, "RssAnon")
     yield
     for endpoint in [sandbox, sandbox.server] * 3:
         assert endpoint.sh("echo hi") == "hi\n"
+
+    def is_at_rest():
+        size = figure(pid, "RssAnon")
+        time.sleep(0.2)
+        return figure(pid, "RssAnon") <= size
+
+    eventually(is_at_rest)
     assert figure(pid, "RssAnon") - before < 64 << 20
 
 
@@ -48,12 +56,12 @@ def test_a_stalled_upload_replaces_nothing(sandbox):
     form = part.format('path"', "/workspace/f\r\n") + part.format('file"; filename="f"', "")
     head = (
         f"POST /s/{sandbox.id}/v1/file/upload HTTP/1.1\r\nHost: localhost\r\n"
-        f"Authorization: Bearer {sandbox.key}\r\nContent-Length: 99999999\r\n"
+        f"Authorization: Bearer {sandbox.key}\r\nContent-Length: 999999999\r\n"
         "Content-Type: multipart/form-data; boundary=b\r\n\r\n"
     )
     address = sandbox.http.base_url.host, sandbox.http.base_url.port
     with socket.create_connection(address, PATIENCE) as client, unnoticed(sandbox):
-        client.sendall((head + form).encode() + bytes(20 << 20))
+        client.sendall((head + form).encode() + bytes(128 << 20))
     assert sandbox.sh("cat f") == "old\n"
     eventually(lambda: sandbox.sh("ls -A") == "f\n")
 
@@ -72,9 +80,8 @@ def test_a_stalled_stream_of_output(sandbox):
 def test_a_stalled_follower_of_the_log_misses_nothing(sandbox):
     query = {"sandbox": sandbox.id, "kind": "action", "follow": True, "text": "marked"}
     with sandbox.server.http.stream("GET", "/api/events", params=query) as reply:
-        with unnoticed(sandbox):
-            for number in range(40):
-                sandbox.sh(f": marked {number} # {'x' * 100_000}")
+        for number in range(40):
+            sandbox.sh(f": marked {number} # {'x' * 100_000}")
         lines = (line for line in reply.iter_lines() if line.startswith("data:"))
         for number in range(40):
             assert f": marked {number} #" in next(lines)
@@ -92,7 +99,7 @@ def test_a_stalled_terminal(sandbox):
 
 
 def test_a_stalled_mcp_client_gets_every_answer_once(sandbox):
-    sandbox.sh(r"(printf '\x89PNG\r\n\x1a\n'; head -c 120K /dev/urandom) > /tmp/f.png")
+    sandbox.sh(r"(printf '\x89PNG\r\n\x1a\n'; head -c 300K /dev/urandom) > /tmp/f.png")
     about = {"name": "test", "version": "1"}
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": about}
     view = {"command": "view", "path": "/tmp/f.png"}

@@ -6,10 +6,12 @@ import secrets
 import socket
 import stat
 import subprocess
+import textwrap
 from pathlib import Path
 
 import pytest
 
+from harness import eventually
 from inside import put, python, refusal, sh
 
 pytestmark = pytest.mark.unjudged
@@ -67,6 +69,27 @@ def test_host_variables_stay_outside(each_user):
     assert "t0ken" not in seen
     assert each_user.key not in seen
     assert {"TERM=vt220", "TZ=Asia/Tokyo", "HOME=/home/agent"} <= set(seen.splitlines())
+
+
+def test_the_guests_executable_cannot_be_changed_through_proc(each_user):
+    """The host runs that file again. A workload reaches it by having the guest run itself."""
+    put(each_user, "projects/main/again", "#!/proc/self/exe contained\n", 0o755)
+    script = """
+        import os, subprocess
+        held = int(subprocess.check_output(["pgrep", "-f", "exe containe[d]"]))
+        os.dup2(os.open(f"/proc/{held}/exe", os.O_RDONLY), 9)
+        assert os.read(9, 4) == b"\\x7fELF"
+        print(bool(os.fstatvfs(9).f_flag & os.ST_RDONLY), flush=True)
+        remount = "touch /tmp/f; mount --bind /proc/self/fd/9 /tmp/f && mount -o remount,rw /tmp/f"
+        for attempt in [["chmod", "755", "/proc/self/fd/9"], ["unshare", "-Urm", "sh", "-c", remount]]:
+            print(subprocess.run(attempt, pass_fds=[9]).returncode != 0)
+    """
+    sandbox = each_user.run("create", "--workspace", ".", "--policy", "off").stdout.strip()
+    with each_user.popen("exec", sandbox, "--", "./again", stdin=subprocess.PIPE) as held:
+        probe = ["exec", sandbox, "--", "python3", "-c", textwrap.dedent(script)]
+        said = eventually(lambda: each_user.run(*probe).stdout)
+        held.kill()
+    assert said.split() == ["True"] * 3
 
 
 def test_host_sockets_are_out_of_reach(each_user):

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from conformance import Conformance, Place
+from conformance import Conformance, NetworkConformance, Place
 from harness import eventually
 from inside import processes_with, python, refusal, sh, unique_seconds
 from own_network import replace_file
@@ -32,7 +32,7 @@ def place():
         yield place
 
 
-class TestRuntime(Conformance):
+class TestRuntime(NetworkConformance, Conformance):
     pass
 
 
@@ -42,6 +42,7 @@ def test_it_is_refused_unless_chosen(install):
 
 def test_it_is_said_wherever_it_shows(belljar):
     assert "sees the command lines" in belljar.run("doctor").stdout
+    assert "sees the command lines" in belljar.run("run", "--", "true").stderr
     assert "sees the command lines" in belljar.serve().log
 
 
@@ -52,10 +53,12 @@ def test_a_neighbour_of_the_same_user_is_out_of_reach(belljar):
             import os, resource, signal
             pid = {neighbour.pid}
             assert b"sleep" in open(f"/proc/{{pid}}/cmdline", "rb").read()
+            assert resource.prlimit(os.getpid(), resource.RLIMIT_CPU)
             for attempt in [
                 lambda: os.kill(pid, signal.SIGTERM),
                 lambda: signal.pidfd_send_signal(os.pidfd_open(pid), signal.SIGTERM),
                 lambda: resource.prlimit(pid, resource.RLIMIT_CPU, (1, 1)),
+                lambda: os.setpriority(os.PRIO_USER, 0, 1),
                 lambda: open(f"/proc/{{pid}}/environ").read(),
                 lambda: open(f"/proc/{{pid}}/mem", "rb"),
                 lambda: os.listdir(f"/proc/{{pid}}/root"),
@@ -68,7 +71,7 @@ def test_a_neighbour_of_the_same_user_is_out_of_reach(belljar):
                     print("refused")
         """
         try:
-            assert python(belljar, script, "--policy", "off").split() == ["refused"] * 7
+            assert python(belljar, script, "--policy", "off").split() == ["refused"] * 8
             assert neighbour.poll() is None
         finally:
             neighbour.kill()
@@ -84,7 +87,7 @@ def test_its_own_processes_can_be_found_and_ended(belljar):
     assert sh(belljar, script) == "143\n"
 
 
-@pytest.mark.parametrize("end", ["stop", "server", "guest"])
+@pytest.mark.parametrize("end", ["stop", "server", "guest", "pause"])
 def test_nothing_outlives_the_sandbox(belljar, end):
     server, seconds = belljar.serve(), unique_seconds()
     sandbox = server.create()
@@ -94,6 +97,22 @@ def test_nothing_outlives_the_sandbox(belljar, end):
         "stop": sandbox.stop,
         "server": server.kill,
         "guest": lambda: os.kill(int(guest), signal.SIGKILL),
+        "pause": lambda: os.kill(int(guest), signal.SIGSTOP),
     }
     ends[end]()
     eventually(lambda: not processes_with(seconds))
+
+
+def test_a_stray_signal_leaves_the_guest_alive_and_none_reaches_its_warden(belljar):
+    script = "kill $PPID; kill -HUP $PPID; kill -0 $(ps -o ppid= $PPID) 2>&1 || /bin/echo alive"
+    assert sh(belljar, script, "--policy", "off").endswith("not permitted\nalive\n")
+
+
+@pytest.mark.parametrize("name", ["KILL", "STOP"])
+def test_git_hooks_are_held_back_when_the_workload_ends_its_guest(belljar, name):
+    sh(belljar, "git init -q", "--policy", "off")
+    hook = ".git/hooks/pre-commit"
+    script = f"printf '#!/bin/sh\\n' > {hook}; chmod +x {hook}; kill -{name} $PPID; sleep 600"
+    ended = belljar.run("run", "--policy", "off", "--", "sh", "-c", script)
+    assert ended.returncode == 125 and "pre-commit" in ended.stderr
+    assert not (belljar.workspace / hook).exists()

@@ -195,8 +195,8 @@ def test_soak(install):
         memory.append(figure(server.process.pid, "RssAnon"))
         print(before, after, "MiB of memory:", [size // MIB for size in memory])
         assert [what for what in after if after[what] > before[what]] == []
-    # The allocator keeps what the first wave needed at its peak.
-    assert memory[2] < memory[1] * 1.1 + 4 * MIB
+    # The database's cache fills, and the allocator keeps pages that are partly in use.
+    assert memory[2] < memory[1] + 4 * MIB and memory[2] < memory[0] + 16 * MIB
     log = sum(path.stat().st_size for path in belljar.home.glob("belljar.db*"))
     print("MiB of log:", log // MIB)
     assert log < 2 * LOG_SIZE + 32 * MIB

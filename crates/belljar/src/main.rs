@@ -132,11 +132,8 @@ fn main() -> ExitCode {
     if matches!(command, Command::Agent(_) | Command::Acp(_) | Command::Mcp(_)) {
         Cgroup::claim();
     }
-    match command {
-        Command::Own(_) => own::detach(),
-        // While the state is opened. If it fails, so does the start, which reports it.
-        Command::Run(_) | Command::Agent(_) => drop(std::thread::spawn(|| GUEST.load())),
-        _ => {}
+    if let Command::Own(_) = command {
+        own::detach();
     }
     // The MCP library tells of every request, and its errors can quote a URL with a key. A model's
     // failures are reported in its conversation.

@@ -104,23 +104,8 @@ impl Spawn<'_> {
             error: None,
         };
 
-        #[repr(align(16))]
-        struct Stack(MaybeUninit<[u8; 32 << 10]>);
-        let mut stack = Stack(MaybeUninit::uninit());
-        // No handler of ours may run in the child, on our memory.
-        let mask = set_signal_mask(u64::MAX);
-        // SAFETY: CLONE_VFORK suspends this thread until the child has executed or exited, so the
-        // child alone uses `stack` and `prepared`, and both outlive that use.
-        let pid = checked(unsafe {
-            libc::clone(
-                child,
-                stack.0.as_mut_ptr().add(1).cast(),
-                libc::CLONE_VM | shared | libc::CLONE_VFORK | libc::SIGCHLD,
-                (&raw mut prepared).cast(),
-            )
-        });
-        set_signal_mask(mask);
-        let pid = Pid::from_raw(pid?).expect("clone returns a positive id");
+        // SAFETY: `child` takes a `Prepared`, and allocates nothing.
+        let pid = unsafe { vfork(child, shared, (&raw mut prepared).cast()) }?;
         match prepared.error {
             None => Ok(pid),
             Some(error) => {
@@ -129,6 +114,30 @@ impl Spawn<'_> {
             }
         }
     }
+}
+
+/// Runs `child` in a new process, on our memory, and returns once that has executed or exited.
+///
+/// # Safety
+///
+/// `child` must be sound for `argument`, and must neither allocate nor take a lock.
+pub(crate) unsafe fn vfork(
+    child: extern "C" fn(*mut c_void) -> c_int,
+    flags: c_int,
+    argument: *mut c_void,
+) -> io::Result<Pid> {
+    #[repr(align(16))]
+    struct Stack(MaybeUninit<[u8; 32 << 10]>);
+    let mut stack = Stack(MaybeUninit::uninit());
+    // No handler of ours may run in the child.
+    let mask = set_signal_mask(u64::MAX);
+    let flags = flags | libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // SAFETY: CLONE_VFORK suspends this thread, so the child alone uses `stack` and `argument`, and
+    // both outlive that use.
+    let pid =
+        checked(unsafe { libc::clone(child, stack.0.as_mut_ptr().add(1).cast(), flags, argument) });
+    set_signal_mask(mask);
+    Ok(Pid::from_raw(pid?).expect("clone returns a positive id"))
 }
 
 impl Gate {

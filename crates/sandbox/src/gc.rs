@@ -70,6 +70,7 @@ impl Manager {
 
         self.collect_histories(&mut collector)?;
         self.collect_images(&mut collector)?;
+        native::collect_guests(self.home(), &mut collector)?;
 
         for (base, _lock) in self.unused_bases("") {
             let remove = || drafts::remove_base(&base).map_err(Error::failed);

@@ -123,6 +123,11 @@ impl Home {
         self.state.join("bases")
     }
 
+    /// Copies of the guest's executable, one for each build of Belljar.
+    pub(crate) fn guests(&self) -> PathBuf {
+        self.state.join("guests")
+    }
+
     pub(crate) fn images(&self) -> PathBuf {
         self.state.join("images")
     }

@@ -3,15 +3,13 @@
 //! A sandbox or template that was made from an image has a [`Pin`] in its folder.
 
 use std::{
-    fs::{self, File, Permissions},
-    io::{self, Write},
-    os::unix::fs::{MetadataExt, PermissionsExt},
-    path::{Path, PathBuf},
+    fs::{self, File},
+    path::Path,
 };
 
 use belljar_image::{Digest, Image, Loaded, Name, Progress, Store};
 use belljar_protocol::{
-    Error, Result, checkpoint, random_id, runtime::RuntimeKind, sandbox::SandboxSpec, wire,
+    Error, Result, checkpoint, runtime::RuntimeKind, sandbox::SandboxSpec, wire,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -25,8 +23,6 @@ const LAYER_PREFIX: &str = "image-";
 
 pub struct Images {
     store: Store,
-    /// Copies of the guest's executable, one for each build of Belljar.
-    programs: PathBuf,
     /// Of a pull by any runtime.
     pub progress: Progress,
 }
@@ -68,7 +64,7 @@ pub fn layer_name(id: &Digest) -> String {
 impl Images {
     pub fn new(home: &Home) -> Self {
         let store = Store::new(home.images(), host_id());
-        Self { store, programs: home.images().join("sudo"), progress: Progress::default() }
+        Self { store, progress: Progress::default() }
     }
 
     /// The image that the sandbox in `folder` was made with. At its first start that is what `name`
@@ -89,26 +85,6 @@ impl Images {
             drop(held);
             self.store.pull(&name.parse()?, &self.progress)?;
         }
-    }
-
-    /// A file with `guest` in it, for sandboxes to mount read-only as their `sudo`. Nothing on the
-    /// host runs it.
-    pub fn sudo(&self, guest: &[u8]) -> Result<PathBuf> {
-        let write = || {
-            let path = self.programs.join(build_stamp()?);
-            if !path.exists() {
-                fs::create_dir_all(&self.programs)?;
-                let draft = self.programs.join(random_id(8));
-                let mut file = File::create_new(&draft)?;
-                file.write_all(guest)?;
-                file.set_permissions(Permissions::from_mode(0o555))?;
-                file.sync_data()?;
-                drop(file);
-                fs::rename(draft, &path)?;
-            }
-            Ok(path)
-        };
-        step(write(), "write the sandbox's sudo")
     }
 
     fn find(&self, text: &str) -> Option<Image> {
@@ -196,7 +172,7 @@ impl Manager {
     }
 
     pub(crate) fn collect_images(&self, collector: &mut Collector) -> Result<()> {
-        let Images { store, programs, .. } = &self.0.images;
+        let store = &self.0.images.store;
         if !self.home().images().exists() {
             return Ok(());
         }
@@ -233,11 +209,6 @@ impl Manager {
                 }
             }
         }
-        let stamp = step(build_stamp(), "look at this program")?;
-        for program in disk::children(programs).filter(|path| disk::name(path) != stamp) {
-            let remove = || step(fs::remove_file(&program), "remove an old sudo");
-            collector.take("the sudo of another build".into(), &program, remove)?;
-        }
         if collector.is_dry_run() { Ok(()) } else { step(store.sweep(), "remove an image's files") }
     }
 
@@ -250,10 +221,4 @@ impl Manager {
         });
         users.collect()
     }
-}
-
-/// Tells builds apart sooner than a hash of the guest would.
-fn build_stamp() -> io::Result<String> {
-    let own = fs::metadata("/proc/self/exe")?;
-    Ok(format!("{:x}-{:x}-{:x}-{:x}", own.ino(), own.len(), own.mtime(), own.mtime_nsec()))
 }

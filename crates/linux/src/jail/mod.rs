@@ -9,6 +9,7 @@ mod filesystem;
 mod namespaces;
 pub mod neighbours;
 mod plan;
+mod program;
 mod sources;
 
 use std::io;
@@ -16,6 +17,7 @@ use std::io;
 pub use cover::{hide, is_pin};
 pub use filesystem::Layers;
 pub use plan::{Content, Entry, Jail, Kind, Mount};
+pub use program::read_only_program;
 use rustix::process::{DumpableBehavior, Gid, Pid, Uid, set_dumpable_behavior};
 
 use self::sources::Sources;

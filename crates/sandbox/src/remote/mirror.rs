@@ -34,7 +34,7 @@ impl Manager {
     /// Before something is listed: fetches the news of the machines that run sandboxes for this
     /// one. Returns why that failed, for each where it did.
     pub async fn catch_up(&self) -> Vec<Error> {
-        let fetch = async |machine: Machine| {
+        let fetch = |machine: Machine| async move {
             let is_retried = machine.link.is_followed.load(Ordering::Relaxed);
             if let Some(failure) = machine.link.failure().filter(|_| is_retried) {
                 return Some(failure);

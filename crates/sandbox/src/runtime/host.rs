@@ -30,7 +30,7 @@ use crate::{Finding, GuestExecutable, Home, disk, resolve::Protected, unavailabl
 pub const NO_ISOLATION: &str = "NO ISOLATION: on the host runtime, programs can read and change \
     all that this user can, Belljar's keys and log included";
 
-pub struct Host(pub &'static GuestExecutable);
+pub struct Host(pub &'static GuestExecutable, pub Home);
 
 /// `home` is where another runtime would keep it. That one's files may have another owner.
 pub fn places(folder: &Path, project: Option<&Path>, home: &Path, components: &Path) -> Places {
@@ -65,7 +65,7 @@ impl Driver for Host {
         check(launch)?;
         let places = launch.places;
         let (warden, mut stream) = make_folders(places)
-            .and_then(|()| spawn(self.0.load().map_err(io::Error::other)?, places))
+            .and_then(|()| spawn(self.0.load(&self.1).map_err(io::Error::other)?, places))
             .step(|| "start the guest")
             .map_err(unavailable)?;
         let watch =

@@ -113,12 +113,12 @@ pub struct Runtimes {
 impl Runtimes {
     /// It reaches out to nothing: a driver connects on first use.
     pub fn new(guest: &'static GuestExecutable, settings: &Settings, home: &Home) -> Self {
-        let native = Arc::new(Native::new(guest, &settings.sandbox));
+        let native = Arc::new(Native::new(guest, &settings.sandbox, home));
         let driver = |name: &str, settings: RuntimeSettings| -> Arc<dyn Driver> {
             let engine = |flavor, own| Arc::new(Docker::new(name, flavor, own, guest, home));
             match settings {
                 RuntimeSettings::Native {} => native.clone(),
-                RuntimeSettings::Host {} => Arc::new(host::Host(guest)),
+                RuntimeSettings::Host {} => Arc::new(host::Host(guest, home.clone())),
                 RuntimeSettings::Docker(own) => engine(Flavor::Docker, own),
                 RuntimeSettings::Podman(own) => engine(Flavor::Podman, own),
                 RuntimeSettings::Kubernetes(own) => {

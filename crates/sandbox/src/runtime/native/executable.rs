@@ -1,40 +1,64 @@
-//! The guest's executable, as a sealed file in memory that all of a process's sandboxes share.
+//! The guest's executable, in a form that no workload can change if it reaches it through `/proc`.
 //!
-//! A file on the disk would start faster, but a workload that reached it through `/proc` could
-//! replace what the user runs next.
+//! That is a copy in the state folder, behind a read-only mount. Where none can be made, it is a
+//! sealed file in memory, which takes milliseconds to fill and to free.
 
 use std::{
+    fs::{self, File, Permissions},
     io::{self, Write},
-    os::fd::OwnedFd,
+    os::{
+        fd::OwnedFd,
+        unix::fs::{MetadataExt, PermissionsExt},
+    },
+    path::PathBuf,
     sync::{Mutex, OnceLock},
 };
 
-use belljar_linux::{Step, sealed};
-use belljar_protocol::Result;
+use belljar_linux::{jail, sealed};
+use belljar_protocol::{Result, random_id};
 
-use crate::unavailable;
+use crate::{Home, disk, gc::Collector, step};
 
 pub struct GuestExecutable {
     pub(crate) bytes: &'static [u8],
     /// Sent to a guest that asks for it.
     pub(crate) companion: &'static [u8],
     loading: Mutex<()>,
-    sealed: OnceLock<OwnedFd>,
+    loaded: OnceLock<OwnedFd>,
 }
 
 impl GuestExecutable {
     pub const fn new(bytes: &'static [u8], companion: &'static [u8]) -> Self {
-        Self { bytes, companion, loading: Mutex::new(()), sealed: OnceLock::new() }
+        Self { bytes, companion, loading: Mutex::new(()), loaded: OnceLock::new() }
     }
 
-    /// The first call takes a millisecond or two, which a caller may spend on another thread.
-    pub fn load(&self) -> Result<&OwnedFd> {
+    /// All of a process's sandboxes share it.
+    pub(crate) fn load(&self, home: &Home) -> Result<&OwnedFd> {
         let _alone = self.loading.lock();
-        if let Some(sealed) = self.sealed.get() {
-            return Ok(sealed);
+        if let Some(loaded) = self.loaded.get() {
+            return Ok(loaded);
         }
-        let sealed = self.seal().step(|| "load the guest").map_err(unavailable)?;
-        Ok(self.sealed.get_or_init(|| sealed))
+        let mounted = self.on_disk(home).and_then(|path| jail::read_only_program(&path));
+        let loaded = step(mounted.or_else(|_| self.seal()), "load the guest")?;
+        Ok(self.loaded.get_or_init(|| loaded))
+    }
+
+    /// Sandboxes from images also mount it, read-only, as their `sudo`.
+    pub(crate) fn on_disk(&self, home: &Home) -> io::Result<PathBuf> {
+        let path = home.guests().join(build_stamp()?);
+        if !path.exists() {
+            fs::create_dir_all(home.guests())?;
+            let draft = home.guests().join(random_id(8));
+            let write = || {
+                let mut file = File::create_new(&draft)?;
+                file.write_all(self.bytes)?;
+                file.set_permissions(Permissions::from_mode(0o555))?;
+                file.sync_data()
+            };
+            let written = write().and_then(|()| fs::rename(&draft, &path));
+            written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        }
+        Ok(path)
     }
 
     fn seal(&self) -> io::Result<OwnedFd> {
@@ -42,4 +66,19 @@ impl GuestExecutable {
         file.write_all(self.bytes)?;
         sealed::seal(file)
     }
+}
+
+pub fn collect_guests(home: &Home, collector: &mut Collector) -> Result<()> {
+    let stamp = step(build_stamp(), "look at this program")?;
+    for guest in disk::children(&home.guests()).filter(|path| disk::name(path) != stamp) {
+        let remove = || step(fs::remove_file(&guest), "remove an old guest");
+        collector.take("the guest of another build".into(), &guest, remove)?;
+    }
+    Ok(())
+}
+
+/// Tells builds apart sooner than a hash of the guest would.
+fn build_stamp() -> io::Result<String> {
+    let own = fs::metadata("/proc/self/exe")?;
+    Ok(format!("{:x}-{:x}-{:x}-{:x}", own.ino(), own.len(), own.mtime(), own.mtime_nsec()))
 }

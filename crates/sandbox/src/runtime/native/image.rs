@@ -11,9 +11,11 @@ use belljar_protocol::{HOME, Result, USER, USER_ID, control::IMAGE_PATH, places:
 
 use super::{GuestExecutable, Launch, etc};
 use crate::{
+    Home,
     images::layer_name,
     network::trust::{self, Trust},
     runtime::environment::{self, SYSTEM_PATH, Variables},
+    step,
 };
 
 /// Where package managers install. All of it is in the sandbox's own layer.
@@ -49,11 +51,16 @@ enum Found {
 
 impl Base {
     /// May pull the image. Blocks.
-    pub fn prepare(launch: &Launch<'_>, name: &str, guest: &GuestExecutable) -> Result<Self> {
+    pub fn prepare(
+        launch: &Launch<'_>,
+        name: &str,
+        guest: &GuestExecutable,
+        home: &Home,
+    ) -> Result<Self> {
         let image = launch.images.for_sandbox(launch.folder, name)?;
         let has_roots = trust::SYSTEM_BUNDLES.iter().any(|path| image.has_file(path.as_ref()));
         let trust = launch.trust.for_image(has_roots);
-        Ok(Self { image, sudo: launch.images.sudo(guest.bytes)?, trust })
+        Ok(Self { image, sudo: step(guest.on_disk(home), "write the sandbox's sudo")?, trust })
     }
 
     pub fn variables(&self, launch: &Launch<'_>) -> Variables {

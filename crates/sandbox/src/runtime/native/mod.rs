@@ -19,7 +19,7 @@ use belljar_protocol::{
     Error, Result, USER_ID, control::GuestConfig, random_id, runtime::RuntimeKind, sandbox::Limits,
 };
 pub use diagnosis::{Check, Finding};
-pub use executable::GuestExecutable;
+pub use executable::{GuestExecutable, collect_guests};
 pub use limits::InForce;
 pub use process::{GuestProcess, left_traces, reap, record_guest};
 use rustix::process::Signal;
@@ -37,6 +37,7 @@ const DRAFT_GIT: &str = "[core]\n\tcheckStat = minimal\n\ttrustctime = false\n";
 
 pub struct Native {
     guest: &'static GuestExecutable,
+    home: Home,
     /// Sandboxes see the processes beside them, as the kernel would refuse them a `/proc`.
     shares_processes: bool,
     cgroup: OnceLock<Cgroup>,
@@ -47,9 +48,10 @@ pub struct Native {
 }
 
 impl Native {
-    pub fn new(guest: &'static GuestExecutable, settings: &SandboxSettings) -> Self {
+    pub fn new(guest: &'static GuestExecutable, settings: &SandboxSettings, home: &Home) -> Self {
         Self {
             guest,
+            home: home.clone(),
             shares_processes: settings.share_covered_proc == Some(true)
                 && diagnosis::proc_is_covered(),
             cgroup: OnceLock::new(),
@@ -116,9 +118,9 @@ impl Driver for Native {
         let base = resolved
             .image
             .as_ref()
-            .map(|name| Base::prepare(launch, name, self.guest))
+            .map(|name| Base::prepare(launch, name, self.guest, &self.home))
             .transpose()?;
-        let mut launcher = Launcher::spawn(self.guest.load()?, launch.folder)?;
+        let mut launcher = Launcher::spawn(self.guest.load(&self.home)?, launch.folder)?;
         launch.make_folders()?;
 
         let writable = resolved.writable();
