@@ -5,6 +5,8 @@ import sys
 from contextlib import ExitStack
 from pathlib import Path
 
+from tests.slow import images
+
 from . import machine
 from .contenders import Stage
 from .rows import ENGINE_ROWS, ROWS
@@ -28,6 +30,8 @@ def main() -> int:
         if name not in known:
             parser.error(f"there is no row {name!r}; choose from {', '.join(known)}")
 
+    if ENGINE_ROWS.keys() & arguments.rows:
+        images.debian()  # Its packages are out of reach afterwards.
     machine.enter_own_network()
     show("Work", "Belljar", "Best peer", "Ratio", "Target", "")
     show(*("-" * width for width in WIDTHS))

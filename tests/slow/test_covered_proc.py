@@ -33,7 +33,11 @@ def place():
 
 
 class TestRuntime(NetworkConformance, Conformance):
-    pass
+    @pytest.fixture
+    def box(self, place):
+        """Each test has a network of its own, so none can share a sandbox."""
+        with place.create(env={"GIVEN": "a b"}, policy="off") as sandbox:
+            yield sandbox
 
 
 def test_it_is_refused_unless_chosen(install):
