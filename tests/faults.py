@@ -20,8 +20,13 @@ import httpx
 from harness import Belljar, Sandbox, eventually
 
 FILE = "/workspace/ledger"
-# A part of each one's command line.
-VICTIMS = {"shell": b"bash", "kernel": b"kernel.py", "browser": b"chrom"}
+# Patterns for their command lines.
+VICTIMS = {
+    "shell": b"bash",
+    "kernel": b"kernel.py",
+    "browser": b"(?s)^(?!.*--type=).*--remote-debugging",
+    "browser's helper": b"--type=",
+}
 
 
 class Ledger:
@@ -103,7 +108,8 @@ def kill(sandbox: Sandbox, victim: str, chance: random.Random) -> bool:
     for pid in chance.sample(pids, len(pids)):
         with contextlib.suppress(OSError), open(os.pidfd_open(pid), "rb") as handle:
             line = Path(f"/proc/{pid}/cmdline").read_bytes()
-            if VICTIMS.get(victim, b"") in line and pid in descendants(sandbox.server.process.pid):
+            is_victim = re.search(VICTIMS.get(victim, b""), line)
+            if is_victim and pid in descendants(sandbox.server.process.pid):
                 signal.pidfd_send_signal(handle.fileno(), signal.SIGKILL)
                 return True
     return False

@@ -10,6 +10,8 @@ from harness import REPOSITORY
 
 FIXTURES = REPOSITORY / "tests/fixtures"
 FOLDER = Path("/tmp/belljar-fixture")
+PEERS = "127.0.0.1:7443"
+AS_PEER = {"BELLJAR_HOME": str(FOLDER / "peer")}
 TAR: list[str | Path] = ["tar", "-C", FOLDER, "--xattrs", "--xattrs-include=user.*"]
 
 

@@ -1,6 +1,7 @@
 """What an earlier version stored opens whole, and what a later one stored is left alone."""
 
 import contextlib
+import json
 import sqlite3
 import subprocess
 import threading
@@ -12,7 +13,7 @@ from conversations import Conversation
 from harness import Belljar, Endpoint, Sandbox
 from inside import put, refusal, sh
 from scripted_model import Answer, ScriptedModel, steps
-from stored_state import FIXTURES, FOLDER, TAR, the_folder
+from stored_state import AS_PEER, FIXTURES, FOLDER, PEERS, TAR, the_folder
 
 NEWER = "needs a newer Belljar (format 2; this one reads up to 1)"
 
@@ -59,7 +60,7 @@ def test_a_stored_state_folder_opens_whole(version):
         assert header_that_arrives(belljar) == ["made-up-secret"]
 
         with ScriptedModel(steps(Answer("Again."))) as model:
-            server = belljar.serve(env=model.env())
+            server = belljar.serve("--peers", PEERS, env=model.env())
 
             def items(path, **query):
                 return server.http.get(path, params=query).raise_for_status().json()["items"]
@@ -68,9 +69,9 @@ def test_a_stored_state_folder_opens_whole(version):
             assert Conversation(server, conversation["id"]).say("Go on.") == "finished"
             assert model.requests[0].texts("user")[-2:] == ["Write an answer.", "Go on."]
 
-        box, draft = (
+        box, draft, from_image = (
             Sandbox(server, items("/api/sandboxes", label=f"is={label}")[0]["id"])
-            for label in ("lasting", "draft")
+            for label in ("lasting", "draft", "image")
         )
         scoped = Endpoint(box.url, (FOLDER / "scoped-key").read_text())
         assert scoped.sh("cat f ~/f /tmp/f /cache/f /usr/local/bin/f") == "later\n" + "kept\n" * 4
@@ -85,6 +86,14 @@ def test_a_stored_state_folder_opens_whole(version):
         assert draft.sh("cat notes; ls") == "second\nnew\nnotes\n"
         cli("apply", draft.id)
         assert sorted(path.name for path in belljar.workspace.iterdir()) == ["new", "notes"]
+
+        read = from_image.sdk.file.read_file
+        assert read(file="/shipped").data.content == "in the image"
+        assert read(file="/added").data.content == "over the image"
+        [machine] = json.loads(belljar.run("remote", "ls", "--json", env=AS_PEER).stdout)[
+            "machines"
+        ]
+        assert (machine["name"], machine["error"]) == ("far", None)
 
         [run] = items("/api/runs")
         assert run["status"] == "succeeded" and "from the automation" in run["answer"]

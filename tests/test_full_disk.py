@@ -92,9 +92,10 @@ def test_a_draft_without_room_is_refused_and_leaves_nothing(cramped):
     assert not os.listdir(cramped.home / "bases") and not cramped.run("ls", "-q").stdout
 
 
-def test_while_the_state_cannot_grow_nothing_runs_unrecorded():
-    settings = '[budget]\nkeep_free_disk = "0"\n[checkpoints]\nenabled = false'
-    with Belljar(settings=settings) as belljar, small_disk(belljar.home, "32m"):
+@pytest.mark.parametrize("checkpoints", ["true", "false"])
+def test_while_the_state_cannot_grow_nothing_runs_unrecorded(checkpoints):
+    settings = f'[budget]\nkeep_free_disk = "0"\n[checkpoints]\nenabled = {checkpoints}'
+    with Belljar(settings=settings) as belljar, small_disk(belljar.home, "96m"):
         belljar.configure(settings)
         server = belljar.serve()
         ledger = Ledger(server.create(workspace="main"))

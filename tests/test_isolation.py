@@ -73,16 +73,16 @@ def test_host_variables_stay_outside(each_user):
 
 def test_the_guests_executable_cannot_be_changed_through_proc(each_user):
     """The host runs that file again. A workload reaches it by having the guest run itself."""
-    put(each_user, "projects/main/again", "#!/proc/self/exe contained\n", 0o755)
+    put(each_user, "projects/main/again", "#!/proc/self/exe\n", 0o755)
     script = """
         import os, subprocess
-        held = int(subprocess.check_output(["pgrep", "-f", "exe containe[d]"]))
+        held = int(subprocess.check_output(["pgrep", "-f", "^/proc/self/exe "]))
         os.dup2(os.open(f"/proc/{held}/exe", os.O_RDONLY), 9)
         assert os.read(9, 4) == b"\\x7fELF"
         print(bool(os.fstatvfs(9).f_flag & os.ST_RDONLY), flush=True)
         remount = "touch /tmp/f; mount --bind /proc/self/fd/9 /tmp/f && mount -o remount,rw /tmp/f"
-        for attempt in [["chmod", "755", "/proc/self/fd/9"], ["unshare", "-Urm", "sh", "-c", remount]]:
-            print(subprocess.run(attempt, pass_fds=[9]).returncode != 0)
+        for attempt in ["chmod 755 /proc/self/fd/9", f"unshare -Urm sh -c '{remount}'"]:
+            print(subprocess.run(attempt, shell=True, pass_fds=[9]).returncode != 0)
     """
     sandbox = each_user.run("create", "--workspace", ".", "--policy", "off").stdout.strip()
     with each_user.popen("exec", sandbox, "--", "./again", stdin=subprocess.PIPE) as held:

@@ -47,6 +47,7 @@ def test_it_is_refused_unless_chosen(install):
 def test_it_is_said_wherever_it_shows(belljar):
     assert "sees the command lines" in belljar.run("doctor").stdout
     assert "sees the command lines" in belljar.run("run", "--", "true").stderr
+    assert "sees the command lines" in belljar.run("log", "--json").stdout
     assert "sees the command lines" in belljar.serve().log
 
 

@@ -11,5 +11,6 @@ from faults import survive
 @pytest.mark.timeout(3600)
 def test_many_kills(belljar):
     seed = int(os.environ.get("SEED", 1))
-    victims = ["server", "guest"] * 5 + ["shell"] * 20 + ["kernel", "browser"] * 10
+    victims = ["server", "guest"] * 5 + ["shell", "shell", "kernel"] * 10
+    victims += ["browser", "browser's helper"] * 5
     survive(belljar, random.Random(seed).sample(victims, len(victims)), seed)

@@ -88,9 +88,9 @@ struct Operate {
 }
 
 async fn operate(sandbox: Sandbox, call: Operate) -> Result<Outcome> {
-    let Operate { action, path, content, target, pattern, .. } = &call;
-    let needed = |field: &str, value: &Option<String>| {
-        value.clone().ok_or_else(|| Error::invalid(field, "this action needs it"))
+    let Operate { action, path, content, target, pattern, .. } = call;
+    let needed = |field: &str, value: Option<String>| {
+        value.ok_or_else(|| Error::invalid(field, "this action needs it"))
     };
     let (content, pattern) = (|| needed("content", content), || needed("pattern", pattern));
     let reply = match action {
@@ -100,9 +100,10 @@ async fn operate(sandbox: Sandbox, call: Operate) -> Result<Outcome> {
                 .await
         }
         Action::Write => {
-            let write = json!({
-                "file": path, "content": content()?, "encoding": call.encoding, "append": call.append
-            });
+            let mut write =
+                json!({ "file": path, "encoding": call.encoding, "append": call.append });
+            // `json!` would copy it.
+            write["content"] = content()?.into();
             ask::<FileWrite>(&sandbox, write).await
         }
         Action::Replace => {
@@ -143,7 +144,7 @@ async fn operate(sandbox: Sandbox, call: Operate) -> Result<Outcome> {
     } else {
         result["error"] = message.into();
     }
-    Ok(Outcome::json(result).failed_if(!success))
+    Ok(Outcome::of_value(result).failed_if(!success))
 }
 
 async fn ask<O: Operation>(sandbox: &Sandbox, parameters: Value) -> Result<Reply<Object>> {

@@ -40,8 +40,12 @@ impl Outcome {
 
     /// `value` as JSON text, and if it is an object as structured content too.
     pub fn json(value: impl Serialize) -> Self {
-        let value = serde_json::to_value(value).expect("results have string keys");
-        let outcome = Self::text(value.to_string());
+        Self::of_value(serde_json::to_value(value).expect("results have string keys"))
+    }
+
+    /// [`json`](Self::json), without the copy.
+    pub fn of_value(value: Value) -> Self {
+        let outcome = Self::text(serde_json::to_string(&value).expect("values are JSON"));
         Self { structured: value.is_object().then_some(value), ..outcome }
     }
 
@@ -79,7 +83,7 @@ impl<T: Serialize> From<Reply<T>> for Outcome {
             _ if !success => Self::error(message),
             Value::Null => Self::text(message),
             Value::String(text) => Self::text(text),
-            data => Self::json(data),
+            data => Self::of_value(data),
         };
         outcome.and_hint(hint)
     }

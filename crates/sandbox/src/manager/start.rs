@@ -155,8 +155,7 @@ impl Manager {
         self.record_change(&record, "started");
         self.note_runtime(&record);
         // The log tells under which of its promises a sandbox did not run.
-        let promises = [Capability::Isolation, Capability::ExecGate];
-        if !promises.into_iter().all(|it| driver.has(it)) {
+        if !driver.keeps_promises() {
             for text in driver.warnings() {
                 self.recorder(&record).record_later(self.actor(), None, Detail::Notice { text });
             }

@@ -40,6 +40,11 @@ pub trait Driver: Send + Sync {
         self.kind().has(capability)
     }
 
+    /// Whether it isolates and judges as the threat model says.
+    fn keeps_promises(&self) -> bool {
+        self.has(Capability::Isolation) && self.has(Capability::ExecGate)
+    }
+
     /// Whether its sandboxes take this machine's memory.
     fn runs_here(&self) -> bool {
         true

@@ -92,6 +92,10 @@ impl Driver for Native {
         RuntimeKind::Native
     }
 
+    fn keeps_promises(&self) -> bool {
+        !self.shares_processes
+    }
+
     fn limits(&self, asked: Limits) -> Limits {
         InForce::new(asked).into()
     }
