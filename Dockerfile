@@ -1,4 +1,4 @@
-# The all-in-one image: Belljar and every component. See docs/aio.md.
+# The all-in-one image: Belljar and its components. See docs/aio.md.
 
 ARG BASE=debian:bookworm-slim
 # Or any image that has the executable at /belljar, in which case nothing is compiled.

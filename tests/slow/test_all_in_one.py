@@ -74,9 +74,9 @@ def test_it_needs_the_key_and_no_root(engine, server):
     )
 
 
-def test_every_component_is_there(server):
+def test_every_component_that_may_be_copied_is_there(server):
     components = server.http.get("/api/server").json()["components"]
-    assert components and all(it["installed"] for it in components)
+    assert [it["name"] for it in components if not it["installed"]] == ["claude"]
 
 
 def test_shells_and_files(engine, server):
@@ -113,12 +113,11 @@ def test_the_console_and_the_editors(server, path):
 
 
 def test_under_aios_flags_alone_the_server_is_seen_and_out_of_reach(engine):
-    with container(engine, *AIO_FLAGS) as server:
+    with container(engine, *AIO_FLAGS, "-e", "BELLJAR_PROFILE=off") as server:
         [sandbox] = server.http.get("/api/sandboxes").json()["items"]
         assert any("systempaths=unconfined" in warning for warning in sandbox["warnings"])
         probe = "for pid in $(pgrep -x belljar); do kill -0 $pid; cat /proc/$pid/environ; done 2>&1"
-        with server.create(policy="off") as unjudged:
-            said = unjudged.sh(f"{probe}; true")
+        said = server.sh(f"{probe}; true")
         assert "not permitted" in said and "Permission denied" in said and KEY not in said
 
 
