@@ -243,7 +243,7 @@ def screens(it: Project) -> Iterator[Case]:
     it.server.execute(f"cp long.txt {MARK}.txt", "")
     show, own = Screens(it.stage, it.server).show, "sandboxes/default"
     for work, route, *texts in [
-        (f"{SANDBOXES} sandboxes", "", it.id),
+        (f"{SANDBOXES} sandboxes", "", "Own workspace"),
         (f"a timeline of {EVENTS:,} events", f"{own}/timeline", f"cp long.txt {MARK}.txt"),
         (f"the log of {EVENTS:,} events", "audit", f"cp long.txt {MARK}.txt"),
         (f"a diff of {LINES:,} lines", f"{own}/changes", f"+{LINES * it.scale + 1}"),

@@ -26,7 +26,7 @@ use super::{
 
 const CHUNK: usize = 256 << 10;
 /// The most pieces of an upload that one trip to the blocking pool writes.
-const BATCH: usize = 16;
+const BATCH: usize = 4;
 
 pub async fn upload(call: FileUpload, input: Body) -> belljar_protocol::Result<Response<Body>> {
     let path = call.target()?;

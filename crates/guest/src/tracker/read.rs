@@ -9,6 +9,7 @@ use std::{
     time::Duration,
 };
 
+use belljar_linux::heap;
 use belljar_protocol::tracker::{Batch, CHUNK, Edit, split};
 use bytes::Bytes;
 use rustix::{
@@ -28,6 +29,8 @@ use crate::sparse;
 const SECOND: i64 = 1_000_000_000;
 /// No kernel's clock tick is longer.
 const LONGEST_TICK: Duration = Duration::from_millis(10);
+/// After reading so much, the buffers that carried it would weigh on an idle sandbox.
+const MUCH: u64 = 32 << 20;
 
 #[derive(Default)]
 pub struct Sent {
@@ -61,6 +64,7 @@ struct Work {
 impl Reader<'_> {
     pub fn send(&self, found: Vec<Found>, renamed: &[[Vec<u8>; 2]]) -> io::Result<Sent> {
         let mut work = Work { vanished: vanished(self.index, &found), ..Work::default() };
+        let is_much = found.iter().map(|found| found.bytes).sum::<u64>() > MUCH;
         for [from, to] in renamed {
             self.push(&mut work.sent, Edit::Renamed(from, to))?;
         }
@@ -81,6 +85,9 @@ impl Reader<'_> {
                 }
                 Err(error) => return Err(failed(&path, error)),
             }
+        }
+        if is_much {
+            heap::trim();
         }
         Ok(work.sent)
     }

@@ -93,7 +93,7 @@ impl Shell<'_> {
     }
 
     pub(super) fn command(&mut self, command: &Command, state: State) -> Vec<State> {
-        self.spend(state.variables.len() * 4);
+        self.spend(state.variables.size() * 4);
         let unchanged = state.clone();
         let followed = self.nested(|shell| {
             let mut state = state;

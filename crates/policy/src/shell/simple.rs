@@ -94,7 +94,7 @@ impl Shell<'_> {
             let is_text = !target.contains('[') && !matches!(word.last(), Some(Part::Array(_)));
             values = if is_text { vec![old.concat() + value] } else { [old, values].concat() };
         }
-        self.spend(state.variables.len() * 8);
+        self.spend(state.variables.size() * 8);
         state.set(name, values);
         text
     }

@@ -1,6 +1,8 @@
 //! What is known of a shell at one point of one path through a command.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::rc::Rc;
+
+use rpds::RedBlackTreeMap;
 
 use crate::text::{UNKNOWN, derived};
 
@@ -13,8 +15,9 @@ pub struct State {
     pub folder: Rc<str>,
     /// What `popd` returns to.
     pub pushed: Vec<Rc<str>>,
-    /// What the command itself has set. An ordinary variable is an array of one.
-    pub variables: Rc<BTreeMap<Rc<str>, Rc<[String]>>>,
+    /// What the command itself has set. An ordinary variable is an array of one. Paths share
+    /// the tree, so a script's time grows with its length, and not with the square of that.
+    pub variables: Rc<RedBlackTreeMap<Rc<str>, Rc<[String]>>>,
     /// `$0`, `$1`..., when known.
     pub parameters: Option<Rc<[String]>>,
     /// It has passed `exit` or `return`.
@@ -28,7 +31,7 @@ impl State {
     }
 
     pub fn set(&mut self, name: &str, values: Vec<String>) {
-        Rc::make_mut(&mut self.variables).insert(name.into(), values.into());
+        Rc::make_mut(&mut self.variables).insert_mut(name.into(), values.into());
     }
 
     fn absorb(&mut self, other: &Self) {
