@@ -199,6 +199,6 @@ fn denied() -> io::Error {
 
 /// Names the innermost cause, which has no URL: that of a download can hold a token.
 pub fn no_answer(error: &reqwest::Error) -> io::Error {
-    let cause = error.source().map_or_else(|| "no answer".into(), |source| root_cause(source));
+    let cause = error.source().map_or_else(|| "no answer".into(), root_cause);
     io::Error::other(format!("the registry cannot be reached: {cause}"))
 }

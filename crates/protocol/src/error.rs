@@ -106,7 +106,7 @@ impl Error {
 
 /// What went wrong at the bottom, without the words of the libraries that passed it on.
 pub fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), |source| root_cause(source))
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
 impl<E: Display> From<serde_path_to_error::Error<E>> for Error {

@@ -38,7 +38,7 @@ pub async fn bytes(mut body: Body, limit: usize) -> Result<Bytes> {
         return Err(too_large());
     }
     let cut = |cause: &dyn Display| Error::refused(format_args!("the body was cut short: {cause}"));
-    let longest = body.size_hint().exact().map_or(limit, |declared| declared as usize);
+    let longest = body.size_hint().exact().and_then(|it| it.try_into().ok()).unwrap_or(limit);
     let (mut held, mut length) = (Ok(Vec::new()), 0);
     while let Some(frame) = timeout(STALL, body.frame()).await.map_err(|_| cut(&"it stalled"))? {
         let chunk = frame.map_err(|error| cut(&error))?.into_data().unwrap_or_default();
