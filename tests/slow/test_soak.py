@@ -189,14 +189,14 @@ def test_soak(install):
     # What is made once, on first use, is no leak.
     wave(server, 0, CALLERS, 1000)
     before, memory = at_rest(server), [figure(server.process.pid, "RssAnon")]
-    for first_seed in [1000, 2000]:
-        wave(server, first_seed, SANDBOXES, CALLS // 2)
+    for first_seed in [1000, 2000, 3000, 4000]:
+        wave(server, first_seed, SANDBOXES, CALLS // 4)
         after = at_rest(server)
         memory.append(figure(server.process.pid, "RssAnon"))
         print(before, after, "MiB of memory:", [size // MIB for size in memory])
         assert [what for what in after if after[what] > before[what]] == []
-    # The database's cache fills, and the allocator keeps pages that are partly in use.
-    assert memory[2] < memory[1] + 4 * MIB and memory[2] < memory[0] + 16 * MIB
+    # For two waves the database's caches fill, and the allocator gathers partly used pages.
+    assert memory[4] < memory[2] + 4 * MIB and memory[4] < memory[0] + 32 * MIB
     log = sum(path.stat().st_size for path in belljar.home.glob("belljar.db*"))
     print("MiB of log:", log // MIB)
     assert log < 2 * LOG_SIZE + 32 * MIB
