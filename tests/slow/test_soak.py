@@ -195,8 +195,8 @@ def test_soak(install):
         memory.append(figure(server.process.pid, "RssAnon"))
         print(before, after, "MiB of memory:", [size // MIB for size in memory])
         assert [what for what in after if after[what] > before[what]] == []
-    # For two waves the database's caches fill, and the allocator gathers partly used pages.
-    assert memory[4] < memory[2] + 4 * MIB and memory[4] < memory[0] + 32 * MIB
+    # The caches of the database and of patterns fill, and the allocator keeps partly used pages.
+    assert memory[4] < memory[2] + 6 * MIB and memory[4] < memory[0] + 32 * MIB
     log = sum(path.stat().st_size for path in belljar.home.glob("belljar.db*"))
     print("MiB of log:", log // MIB)
     assert log < 2 * LOG_SIZE + 32 * MIB
