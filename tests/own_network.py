@@ -88,9 +88,14 @@ def enter() -> None:
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
     checked(LIBC.mount(None, b"/", None, MS_REC | MS_PRIVATE, None))
-    replace_file("/etc/hosts", "127.0.0.1 localhost\n")
-    replace_file("/etc/resolv.conf", "nameserver 127.0.0.1\n")
-    replace_file("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n")
+    for path, text in [
+        ("/etc/hosts", "127.0.0.1 localhost\n"),
+        ("/etc/resolv.conf", "nameserver 127.0.0.1\n"),
+        ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n"),
+    ]:
+        # In a network within another it is replaced already, and takes no second mount.
+        if Path(path).read_text() != text:
+            replace_file(path, text)
     with socket.socket() as v4:
         switch(v4, "lo", up=True)
         for number, address in enumerate(ADDRESSES):

@@ -5,7 +5,6 @@ import json
 import signal
 import socket
 import subprocess
-import tarfile
 from subprocess import PIPE
 
 import pexpect
@@ -55,8 +54,9 @@ def rate_limit(protocol):
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_repairs_a_real_project_despite_faults(belljar, model, agent, protocol):
-    with tarfile.open(source_package()) as archive:
-        archive.extractall(belljar.projects, filter="data")
+    subprocess.run(
+        ["tar", "--no-same-owner", "-xf", source_package()], cwd=belljar.projects, check=True
+    )
     belljar.workspace = project = belljar.projects / PACKAGE
     source = project / "src/toposort.py"
     right, wrong = "raise CircularDependencyError(data)", "return  # no cycle"

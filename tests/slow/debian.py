@@ -17,7 +17,7 @@ ENV = {"PATH": SYSTEM_PATH, "HOME": "/root", "DEBIAN_FRONTEND": "noninteractive"
 ENTER = """
     root=$1 script=$2; shift 2
     mount --bind "$root" "$root"; cd "$root"
-    mount -t proc proc proc; mount --rbind /dev dev
+    mount -t proc proc proc; mount --rbind /dev dev; mount --rbind /sys sys
     while [ $# -gt 0 ]; do mkdir -p ".$2"; mount --bind "$1" ".$2"; shift 2; done
     pivot_root . mnt; umount -l /mnt
     exec bash -euo pipefail -c "$script"
@@ -47,6 +47,8 @@ def minimal_root() -> Path:
             subprocess.run([*command, draft], check=True)
             for package in draft.glob("var/cache/apt/archives/*.deb"):
                 package.unlink()
+            with (draft / "etc/apt/sources.list").open("a") as sources:
+                sources.write("deb http://deb.debian.org/debian-security bookworm-security main\n")
             (draft / "etc/dpkg/dpkg.cfg.d/unsafe-io").write_text("force-unsafe-io\n")
             (draft / "usr/sbin/policy-rc.d").write_text("#!/bin/sh\nexit 101\n")
             (draft / "usr/sbin/policy-rc.d").chmod(0o755)

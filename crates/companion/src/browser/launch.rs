@@ -43,6 +43,7 @@ const FLAGS: &[&str] = &[
     "--remote-debugging-pipe",
     // No connection of its own. Chromium refuses port 1, so those that have no switch never begin.
     "--component-updater=url-source=http://127.0.0.1:1/",
+    "--gcm-checkin-url=http://127.0.0.1:1/",
     "--disable-background-networking",
     "--disable-breakpad",
     "--disable-client-side-phishing-detection",
