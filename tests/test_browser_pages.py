@@ -281,7 +281,8 @@ def test_the_tools(web):
     assert picture["mimeType"] == "image/png"
     call("new_tab", url=web.url("<p>" + "long " * 20_000))
     assert "more characters" in call("snapshot")
-    assert "about:blank" in call("go_back") and "/pages/" in call("go_forward")
+    call("navigate", url="about:blank")
+    assert "/pages/" in call("go_back") and "about:blank" in call("go_forward")
     call("switch_tab", index=0)
     call("close_tab")
     assert len(json.loads(call("tab_list"))) == 1 and call("get_download_list") == "[]"

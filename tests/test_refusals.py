@@ -29,6 +29,8 @@ def server():
         server = belljar.serve()
         resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (MEMORY, resource.RLIM_INFINITY))
         server.sh("touch /dev/shm/alive; yes | head -c 17M > /tmp/long; echo x > /tmp/short")
+        hook = {"trigger": {"source": "webhook"}, "command": "true"}
+        server.http.put("/api/automations/any", json=hook).raise_for_status()
         yield server
         server.sh("test -e /dev/shm/alive")
 
