@@ -8,7 +8,10 @@ const { chromium } = createRequire(`${packages}/`)("playwright-core");
 
 const browser = await chromium.launch({ executablePath, args: ["--no-proxy-server"] });
 const page = await browser.newPage({ viewport: { width: 1360, height: 800 } });
-await page.request.post(`${url}/api/session`, { data: { key }, failOnStatusCode: true });
+await page.goto(url);
+await page.getByLabel("API key").fill(key);
+await page.getByRole("button").click();
+await page.getByLabel("API key").waitFor({ state: "detached" });
 
 /** In the page, since Playwright's own waits look only now and then. */
 async function follow(texts) {

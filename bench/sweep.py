@@ -241,7 +241,7 @@ def records(it: Project) -> Iterator[Case]:
 def screens(it: Project) -> Iterator[Case]:
     """After the other groups, so that there is much to show."""
     it.server.execute(f"cp long.txt {MARK}.txt", "")
-    show, own = Screens(it.stage, it.server).show, "sandboxes/default"
+    show, own = Screens(it.stage, it.server).show, f"sandboxes/{it.id}"
     for work, route, *texts in [
         (f"{SANDBOXES} sandboxes", "", "Own workspace"),
         (f"a timeline of {EVENTS:,} events", f"{own}/timeline", f"cp long.txt {MARK}.txt"),
