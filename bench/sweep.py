@@ -246,7 +246,7 @@ def screens(it: Project) -> Iterator[Case]:
         (f"{SANDBOXES} sandboxes", "", "Own workspace"),
         (f"a timeline of {EVENTS:,} events", f"{own}/timeline", f"cp long.txt {MARK}.txt"),
         (f"the log of {EVENTS:,} events", "audit", f"cp long.txt {MARK}.txt"),
-        (f"a diff of {LINES:,} lines", f"{own}/changes", f"+{LINES * it.scale + 1}"),
+        (f"a diff of {LINES:,} lines", f"{own}/changes", str(LINES * it.scale + 1)),
         (f"a file of {LINES:,} lines", f"{own}/files", f"{MARK}.txt", "#define"),
     ]:
         yield Case(f"Console: {work}", partial(show, route, texts))
