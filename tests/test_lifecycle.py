@@ -241,6 +241,15 @@ def test_runs_and_gc_do_not_trip_over_each_other(belljar):
     assert [result.stderr for result in results if result.returncode] == []
 
 
+def test_gc_leaves_a_folder_that_its_maker_has_yet_to_lock(belljar):
+    belljar.run("create")
+    folder = belljar.home / "sandboxes/0123456789ab"
+    folder.mkdir()
+    belljar.run("gc")
+    os.utime(folder, (0, 0))
+    assert "0123456789ab (deleted)" in belljar.run("gc").stdout
+
+
 def test_gc_leaves_the_users_own_folders_beside_the_state(belljar):
     files = [put(belljar, f"belljar/{name}/mine/f", "x") for name in ("projects", "sandboxes")]
     assert belljar.run("gc").returncode == 0

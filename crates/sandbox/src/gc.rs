@@ -18,6 +18,8 @@ use crate::{
 };
 
 const ORPHAN_LIFETIME: Duration = Duration::from_hours(30 * 24);
+/// A new sandbox's folder is empty until its maker has locked it.
+const TIME_TO_LOCK: Duration = Duration::from_mins(1);
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct GcOptions {
@@ -41,6 +43,11 @@ impl Manager {
         for folder in disk::children(&self.home().sandboxes()).filter(|folder| is_ours(folder)) {
             let id = name(&folder);
             let last_used = folder.metadata().and_then(|found| found.modified());
+            let age = last_used.as_ref().ok().map(|time| time.elapsed().unwrap_or_default());
+            if age.is_some_and(|age| age < TIME_TO_LOCK) && disk::children(&folder).next().is_none()
+            {
+                continue;
+            }
             let Some(lock) = self.try_lock(&id)? else { continue };
             native::reap(&folder)?;
             let reason = match self.store().sandbox(&id)? {
