@@ -2,6 +2,7 @@
 
 import pytest
 
+from harness import eventually
 from inside import python, refusal, sh
 
 
@@ -111,7 +112,8 @@ def test_many_small_processes_at_the_memory_limit_leave_the_sandbox_alive(bellja
     crowded = belljar.run("exec", sandbox, "sh", "-c", crowd)
     assert crowded.returncode in (0, 137), crowded.stderr
     assert crowded.stdout.count("\n") < 300
-    assert belljar.run("exec", sandbox, "ls", "/tmp/kept").returncode == 0
+    # If their shell was killed, the others outlive it, and a newcomer may be the largest.
+    eventually(lambda: belljar.run("exec", sandbox, "ls", "/tmp/kept").returncode == 0)
 
 
 @pytest.mark.unjudged
