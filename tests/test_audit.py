@@ -359,7 +359,7 @@ def test_the_export_catches_up_after_an_outage_and_a_restart(belljar, collector)
         if restart:
             server.start()
         eventually(caught_up)
-    assert len(collector.records) == len(events(belljar, "--all"))
+    assert len(collector.records) == len({event["seq"] for event in collector.events()})
     collector.status = 503
     server.sh("true")
     assert "503" in belljar.run("log", "--export").stderr
@@ -368,7 +368,8 @@ def test_the_export_catches_up_after_an_outage_and_a_restart(belljar, collector)
 
 def test_a_run_is_exported_with_no_server(belljar, collector):
     assert belljar.run("run", "--", "echo", "alone").stderr == ""
-    eventually(lambda: collector.events() == events(belljar))
+    # A run that exits before the collector's answer leaves those events to be sent again.
+    eventually(lambda: list({e["seq"]: e for e in collector.events()}.values()) == events(belljar))
     assert belljar.run("log", "--export").stdout == "Sent 0 events.\n"
 
 

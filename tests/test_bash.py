@@ -159,7 +159,8 @@ def test_background_jobs_neither_block_nor_die(bash):
     assert run(bash, "sleep 300 & echo started").stdout == "started\n"
     assert run(bash, "setsid sleep 301 & echo ok").stdout == "ok\n"
     assert run(bash, "exec > >(tee log) 2>&1; echo done").exit_code == 0
-    assert sleepers(bash) == 2
+    # A job is still a copy of bash until it has started its program.
+    eventually(lambda: sleepers(bash) == 2)
     late = run(bash, "mkfifo gate; (cat gate; seq 100000; echo end) &")
     run(bash, "echo > gate")
     eventually(lambda: bash.output(session_id=late.session_id).data.stdout.endswith("end\n"))

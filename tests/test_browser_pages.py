@@ -97,7 +97,8 @@ def test_scripts_that_fail(web):
     assert "waited" in web.why("evaluate", expression="new Promise(() => {})")
     assert "has been stopped" in web.why("evaluate", expression="for (;;);")
     assert web.js("document.body.innerText") == "Here"
-    web.js("void setTimeout(() => { for (;;); })")
+    web.js("void setTimeout(() => { console.log('looping'); for (;;); })")
+    eventually(lambda: "looping" in str(web.page.get_console().data))
     assert web.page.navigate(url=web.url("<title>Away</title>")).data["title"] == "Away"
 
 

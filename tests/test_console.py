@@ -517,7 +517,15 @@ def test_steer_interrupt_replay_fork_and_delete(belljar, page):
     left.click()
     show(page, "Timeline")
     chosen = page.get_by_role("option", selected=True)
+    # A click on the only step so far would mean "follow the latest".
+    expect(page.get_by_role("option").filter(has_text="sleep 300")).to_be_visible()
     page.get_by_role("option").first.click()
     expect(chosen).to_contain_text("Count")
+    # The replay stays on a step for under a second, which polling can miss.
+    page.get_by_role("listbox").evaluate("""list => {
+        window.played = '';
+        const note = () => played += list.querySelector('[aria-selected=true]')?.textContent;
+        new MutationObserver(note).observe(list, {subtree: true, attributes: true});
+    }""")
     button(page, "Replay").click()
-    expect(chosen).to_contain_text("sleep 300")
+    eventually(lambda: "sleep 300" in page.evaluate("played"))
