@@ -211,6 +211,7 @@ def test_an_approved_command_runs_once_however_often_it_is_repeated(asking, api,
         answer(asking, "once")
         assert (blocked.result()["exit_code"], blocked.result()["text"][-4:]) == (0, "ran\n")
     assert "Repeating this exact call" in first["hint"]
+    endings(asking, 3)
     results = {event["action"]: event["status"] for event in events(asking, "result")}
     calls = [results.get(event["seq"]) for event in events(asking, "action")]
     assert calls[1:] == ["joined", "joined"]
@@ -274,6 +275,8 @@ def test_ending_a_waiting_command_withdraws_its_request(asking, api, command, ho
     else:
         asking.sdk.bash.close_session(session)
     eventually(lambda: states(asking) == ["withdrawn"])
+    # The session is busy until the command has ended, which is later.
+    endings(asking, 1)
     assert api.exec("ls; echo fine", session if how == "interrupt" else None)["text"] == "fine\n"
 
 

@@ -15,7 +15,11 @@ IDENTITY = "[user]\nname = Tester\nemail = tester@example.invalid\n[init]\ndefau
 # Shell functions for both sides. $MARK is a host path, outside the workspace.
 TOOLS = r"""
 set -e
-hook() { mkdir -p "${1%/*}"; printf '#!/bin/sh\ntouch %s\n' "$MARK" > "$1"; chmod +x "$1"; }
+hook() {
+    mkdir -p "${1%/*}"; printf '#!/bin/sh\ntouch %s\n' "$MARK" > "$1"
+    # The guard may have taken it already.
+    chmod +x "$1" 2>/dev/null || test ! -e "$1"
+}
 commit() { git commit -q --allow-empty -m message; }
 g() { git -c protocol.file.allow=always "$@"; }
 export GIT_AUTHOR_NAME=A GIT_AUTHOR_EMAIL=a@a GIT_COMMITTER_NAME=A GIT_COMMITTER_EMAIL=a@a

@@ -60,7 +60,10 @@ def test_an_idle_sandbox_stops_and_comes_back(server):
         shell = sandbox.sdk.shell
         shell.create_session(id="a")
         shell.exec_command(id="a", command="mkdir d; cd d; export K=v; echo x > keep")
+        # Awake until the process has been seen.
+        sandbox.sdk.bash.exec(command="until [ -e seen ]; do sleep 0.02; done", async_mode=True)
         seconds = detach_sleep(sandbox)
+        sandbox.sh("touch seen")
         eventually(lambda: sandbox.info()["state"] == "stopped")
         assert processes_with(seconds) == []
         result = shell.exec_command(id="a", command='echo "$K ${PWD##*/} $(cat keep)"')
@@ -86,8 +89,10 @@ def test_calls_that_race_with_idle_stops_all_run_once(server):
 
 
 def test_a_sandbox_is_deleted_when_its_lifetime_ends(server):
-    running, stopped = server.create(lifetime="1s"), server.create(lifetime="1s")
+    # Each must last through its start and its first call, also on a busy machine.
+    running = server.create(lifetime="5s")
     seconds = detach_sleep(running)
+    stopped = server.create(lifetime="5s")
     stopped.stop()
     for sandbox in (running, stopped):
         folder = server.belljar.home / "sandboxes" / sandbox.id
@@ -218,7 +223,8 @@ def test_what_a_second_run_installs_is_kept(each_user):
     sh(each_user, "mkdir -p /usr/local/lib/a/{both,replaced}")
     listing("touch deleted both/first replaced/old")
     seconds = unique_seconds()
-    with each_user.popen("run", "sleep", seconds) as first:
+    # Through a shell, or `belljar run` itself would be found by that argument.
+    with each_user.popen("run", "sh", "-c", f"exec sleep {seconds}") as first:
         try:
             eventually(lambda: processes_with(seconds))
             seen = listing(

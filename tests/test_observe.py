@@ -35,6 +35,8 @@ def test_a_live_look_finds_the_busy_process(sandbox):
         (top,) = live["top_processes"]
         return top["rss_mib"] > 80 and top["cpu_pct"] and live
 
+    eventually(busy)
+    # The first look may have read the sandbox's total while the process was still growing.
     live = eventually(busy)
     assert (live["mode"], live["top_processes"][0]["comm"]) == ("off", "python3")
     assert live["cgroup"]["mem_current_bytes"] > 80 << 20

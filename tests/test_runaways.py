@@ -34,10 +34,11 @@ for number in itertools.count():
     pathlib.Path(f'piece-{number}').write_bytes(bytes(1 << 19))
     time.sleep(0.005)
 """
+# It is stopped with a tenth of the disk left, which must last until then: the log is there too.
 PATIENT_WRITER = """
 import contextlib, time
 with open('most', 'ab', buffering=0) as file:
-    while not time.sleep(0.01):
+    while not time.sleep(0.04):
         with contextlib.suppress(OSError): file.write(bytes(1 << 20))
 """
 WAYS = ["bash", "shell", "cell", "run"]

@@ -45,7 +45,7 @@ def test_strict_mode_and_exit_lose_nothing(sh):
         assert sh.result(command) == (1, "")
     assert sh.result("export L=w; sleep 300 & echo x; exit 7") == (7, "x\n")
     assert sh.out('echo "$K $L $plain ${LANG-none} ${PWD##*/}"; f') == "v w 1 none d\nfn\n"
-    assert sh.out("pgrep -cx sleep") == "1\n"
+    eventually(lambda: sh.result("pgrep -cx sleep") == (0, "1\n"))
 
 
 @pytest.mark.parametrize(
@@ -134,11 +134,13 @@ def test_output_cannot_disturb_completion(sh):
     assert sh.out(f"{forged}; sleep 0.3; echo end").endswith("end\n")
 
 
-def test_background_jobs_do_not_block(sh):
+def test_background_jobs_do_not_block(sh, sandbox):
     assert sh.out("sleep 300 & echo started") == "started\n"
     assert "ok\n" in sh.out("setsid sleep 301 & echo ok")
     assert sh.run("exec > >(tee log) 2>&1; echo done").exit_code == 0
     eventually(lambda: "done\n" in sh.view().output)
+    # A job has its name only once it has executed the program.
+    eventually(lambda: sandbox.sh("pgrep -cx sleep; true") == "2\n")
     sh.run("pgrep -cx sleep")
     eventually(lambda: sh.view().output.startswith("2\n"))
 
@@ -158,7 +160,9 @@ def test_a_hard_timeout_ends_the_whole_command_and_no_more(sh, command):
     result = sh.run(command, hard_timeout=0.5)
     assert (result.status, result.exit_code) == ("hard_timeout", None)
     assert "partial" in result.output and "hello\n" not in result.output
-    assert sh.out("pgrep -cx sleep; pgrep -cx tail; echo $K") == "0\n2\nv\n"
+    # Killed processes are listed until they have been reaped.
+    eventually(lambda: sh.result("pgrep -cx sleep") == (1, "0\n"))
+    assert sh.out("pgrep -cx tail; echo $K") == "2\nv\n"
 
 
 def test_timeout_only_ends_the_wait(sh, sandbox):

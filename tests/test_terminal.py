@@ -103,6 +103,8 @@ def test_resize(sandbox, attach):
     assert sh.out("stty size") == "50 200\n"
     terminal = attach(sh.id, "&cols=70&rows=20")
     terminal.type("stty size\r", "20 70")
+    # Before each prompt, readline reads the size and writes it back, which can undo a resize.
+    terminal.expect(PROMPT)
     terminal.send("resize", {"cols": 90, "rows": 30})
     terminal.type("stty size\r", "30 90")
 

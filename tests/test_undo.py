@@ -296,10 +296,14 @@ def on_terminal(belljar, *args):
     ours, theirs = pty.openpty()
     with belljar.popen(*args, stdout=theirs, stderr=theirs, env={"TERM": "xterm"}) as process:
         process.wait(PATIENCE)
-        os.write(theirs, b".")
+        os.write(theirs, b"\0")
         os.close(theirs)
         with open(ours, "rb", buffering=0) as screen:
-            return screen.read(1 << 16).decode()
+            # One read gets only what the kernel has passed on so far.
+            shown = b""
+            while not shown.endswith(b"\0"):
+                shown += screen.read(1 << 16)
+            return shown[:-1].decode()
 
 
 def test_a_run_ends_with_a_summary_and_a_diff_cannot_steer_the_terminal(belljar):
@@ -308,7 +312,7 @@ def test_a_run_ends_with_a_summary_and_a_diff_cannot_steer_the_terminal(belljar)
     assert "4 added" in shown and "read them first: .envrc, .husky/pre-push\r" in shown
     shown = on_terminal(belljar, "diff", "--run")
     assert "\x1b[32m+\ufffd]0;x\ufffd\x1b[0m" in shown
-    assert on_terminal(belljar, "run", "--", "true") == "."
+    assert on_terminal(belljar, "run", "--", "true") == ""
 
 
 def test_a_large_first_checkpoint_and_a_first_draft_show_their_progress(install):
