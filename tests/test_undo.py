@@ -137,6 +137,8 @@ os.remove("doomed")
             return [item for item in listed(belljar) if item["cause"] == "outside"]
 
         eventually(edit)
+        # Files are stamped by a clock that lags by up to a tick.
+        time.sleep(0.05)
         write(belljar.workspace, {"mine": "the user's work"})
         assert listed(belljar)[-1]["cause"] == "outside"
     ok(belljar, "undo")

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{Driver, Occasion};
 use crate::tracker::{
-    census::{self, Ran},
+    census::{self, Ran, Writes},
     downloads,
     index::Stamp,
     kin::Starts,
@@ -18,16 +18,25 @@ use crate::tracker::{
 
 impl Driver {
     pub(super) async fn capture(&mut self, mut occasion: Occasion) -> io::Result<()> {
-        let was_greeted = self.workspace.is_greeted();
-        match self.try_capture(&mut occasion).await {
+        let (was_greeted, mut writes) = (self.workspace.is_greeted(), None);
+        let saved = match self.try_capture(&mut occasion, &mut writes).await {
             Err(_) if was_greeted && !self.workspace.is_greeted() => {
-                self.try_capture(&mut occasion).await
+                self.try_capture(&mut occasion, &mut writes).await
             }
             outcome => outcome,
+        };
+        if occasion.recounts {
+            // The count tells nothing unless all that was written until then is saved.
+            self.writes = writes.filter(|_| saved.is_ok());
         }
+        saved
     }
 
-    async fn try_capture(&mut self, occasion: &mut Occasion) -> io::Result<()> {
+    async fn try_capture(
+        &mut self,
+        occasion: &mut Occasion,
+        writes: &mut Option<Writes>,
+    ) -> io::Result<()> {
         let must_commit = !self.workspace.is_greeted() || self.first.is_some() || occasion.restored;
         if !self.workspace.is_greeted() {
             let interrupted = self.workspace.greet().await?;
@@ -38,6 +47,9 @@ impl Driver {
             occasion.executing,
             &mut self.workspace.dirty.inodes,
         );
+        // Before the search, so that what the search misses is younger than the count.
+        *writes =
+            (occasion.recounts && self.tracker.shared).then(|| self.census.writes()).flatten();
         let linked = self.tracker.linked.take();
         self.workspace.dirty.everything |= linked.everything;
         self.workspace.dirty.inodes.extend(linked.inodes);

@@ -52,6 +52,8 @@ struct Occasion {
     pending: Option<Pending>,
     executing: Option<Pid>,
     restored: bool,
+    /// The workload's writes are counted anew from this look on.
+    recounts: bool,
 }
 
 pub struct Driver {
@@ -205,18 +207,12 @@ impl Driver {
 
     async fn patrol(&mut self) {
         let (began, round) = (Instant::now(), self.workspace.round);
-        let saved = self.capture(Occasion::default()).await;
+        self.capture(Occasion { recounts: true, ..Occasion::default() }).await.ok();
         if self.workspace.round == round {
             self.steps.note_pause();
         }
         self.cost = began.elapsed();
-        self.count_writes(saved.is_ok());
         self.workspace.remember(false).await;
-    }
-
-    /// Notes how much the workload has written. That tells nothing unless all of it was saved.
-    fn count_writes(&mut self, all_saved: bool) {
-        self.writes = self.census.writes().filter(|_| all_saved && self.tracker.shared);
     }
 
     async fn tell_busy(&mut self, wait: Duration, again: bool) {
@@ -238,9 +234,8 @@ impl Driver {
             Some(since) => self.end_processes(since, settle.spare_programs).await,
             None => Vec::new(),
         };
-        self.capture(Occasion::default()).await?;
         // A caller who asks often keeps the patrol from coming.
-        self.count_writes(true);
+        self.capture(Occasion { recounts: true, ..Occasion::default() }).await?;
         let caches = self.workspace.caches();
         Ok(Settled { round: self.workspace.round, now: self.census.moment(), ended, caches })
     }
