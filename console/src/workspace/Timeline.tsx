@@ -1,4 +1,4 @@
-import { useEffect, useMemo, useState } from "preact/hooks";
+import { useEffect, useLayoutEffect, useMemo, useState } from "preact/hooks";
 import type { Event } from "../api/client";
 import type { Step } from "../state/log";
 import { route } from "../state/route";
@@ -55,7 +55,7 @@ export function Timeline(place: Place) {
   // Without a choice it follows the latest step.
   const [chosen, setChosen] = useState<number>();
   const linked = route.value.query.get("step");
-  useEffect(() => setChosen(linked ? Number(linked) : undefined), [linked]);
+  useLayoutEffect(() => setChosen(linked ? Number(linked) : undefined), [linked]);
   const last = steps.length - 1;
   const index = useMemo(
     () =>
