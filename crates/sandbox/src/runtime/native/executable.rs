@@ -48,7 +48,7 @@ impl GuestExecutable {
         let path = home.guests().join(build_stamp()?);
         if !path.exists() {
             fs::create_dir_all(home.guests())?;
-            let draft = home.guests().join(random_id(8));
+            let draft = path.with_extension(random_id(8));
             let write = || {
                 let mut file = File::create_new(&draft)?;
                 file.write_all(self.bytes)?;
@@ -70,7 +70,9 @@ impl GuestExecutable {
 
 pub fn collect_guests(home: &Home, collector: &mut Collector) -> Result<()> {
     let stamp = step(build_stamp(), "look at this program")?;
-    for guest in disk::children(&home.guests()).filter(|path| disk::name(path) != stamp) {
+    // One with an extension is a draft, which another process may be writing.
+    let is_of_this_build = |path: &PathBuf| path.file_stem().is_some_and(|stem| *stem == *stamp);
+    for guest in disk::children(&home.guests()).filter(|path| !is_of_this_build(path)) {
         let remove = || step(fs::remove_file(&guest), "remove an old guest");
         collector.take("the guest of another build".into(), &guest, remove)?;
     }
