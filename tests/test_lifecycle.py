@@ -256,6 +256,16 @@ def test_gc_leaves_a_folder_that_its_maker_has_yet_to_lock(belljar):
     assert "0123456789ab (deleted)" in belljar.run("gc").stdout
 
 
+def test_gc_takes_another_builds_guest_and_leaves_one_being_written(belljar):
+    belljar.run("run", "true")
+    [guest] = (belljar.home / "guests").iterdir()
+    draft, older = guest.with_suffix(".draft"), guest.with_name("1-2-3-4")
+    draft.touch()
+    older.touch()
+    belljar.run("gc")
+    assert set(guest.parent.iterdir()) == {guest, draft}
+
+
 def test_gc_leaves_the_users_own_folders_beside_the_state(belljar):
     files = [put(belljar, f"belljar/{name}/mine/f", "x") for name in ("projects", "sandboxes")]
     assert belljar.run("gc").returncode == 0
