@@ -50,7 +50,7 @@ pub fn unfold(place: &Place, index: &mut Index) -> io::Result<()> {
 
 /// What a mount covers is left out, as it would otherwise seem deleted.
 fn untouched(place: &Place, lower: &OwnedFd, path: &[u8]) -> io::Result<Listing> {
-    let mut listing = Listing::new();
+    let mut listing = Listing::default();
     let Some(base) = folder(lower, path)? else { return Ok(listing) };
     let present = unless_gone(place.folder(path))?;
     for entry in Dir::read_from(&base)? {

@@ -1,8 +1,9 @@
 //! What the workspace looked like at the last commit, short of its contents.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use belljar_protocol::tracker::{ByteBuf, MODE_BITS, join, split};
+use foldhash::HashMap;
 use rustix::fs::{FileType, Statx, StatxTimestamp};
 use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
