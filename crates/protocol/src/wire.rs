@@ -27,7 +27,8 @@ pub const EVENTS: &str = "text/event-stream";
 /// The most JSON that either side holds in memory for one call.
 pub const MAX_JSON: usize = 256 << 20;
 
-const STREAM_WINDOW: u32 = 2 << 20;
+/// The bytes of one call that can be on their way.
+pub const STREAM_WINDOW: u32 = 2 << 20;
 /// Far above what streams use together, so that a stalled reader never starves another.
 const CONNECTION_WINDOW: u32 = (1 << 31) - 1;
 const MAX_FRAME: u32 = 256 << 10;

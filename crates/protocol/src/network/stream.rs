@@ -3,7 +3,7 @@
 //! The end of a body is a half-close. Trailers stand for a reset, which HTTP/2's own would put ahead
 //! of bytes that are still on their way.
 
-use std::{io, time::Duration};
+use std::{hint::black_box, io, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -17,7 +17,7 @@ use tokio::{
 };
 use tokio_util::io::ReaderStream;
 
-use crate::wire::Body;
+use crate::wire::{Body, STREAM_WINDOW};
 
 const CHUNK: usize = 256 << 10;
 
@@ -67,6 +67,7 @@ pub async fn carry(
     traffic: &mut Traffic,
 ) {
     struct Cut;
+    keep_freed_chunks();
     let mut ending = Ending { socket, is_whole: false };
     let (reader, mut writer) = tokio::io::split(&mut *ending.socket);
     let inward = async {
@@ -101,6 +102,12 @@ pub async fn carry(
         Ok(())
     };
     tokio::try_join!(inward, outward).ok();
+}
+
+/// The allocator keeps free memory up to twice the largest block that it has freed (mallopt(3)).
+/// With less than a window, it gives the chunks' pages back only to fault them in again.
+fn keep_freed_chunks() {
+    drop(black_box(Vec::<u8>::with_capacity(STREAM_WINDOW as usize)));
 }
 
 /// Resets a socket that has not been given all of its input, also if [`carry`] is cancelled.

@@ -6,10 +6,7 @@ use std::{
     ffi::CString,
     fs::{self, File},
     io,
-    os::{
-        fd::{AsFd, AsRawFd, OwnedFd},
-        unix::net,
-    },
+    os::fd::{AsFd, AsRawFd, OwnedFd},
     path::Path,
 };
 
@@ -117,7 +114,7 @@ fn make_folders(places: &Places) -> io::Result<()> {
 }
 
 fn spawn(executable: &OwnedFd, places: &Places) -> io::Result<(Pid, UnixStream)> {
-    let (ours, theirs) = net::UnixStream::pair()?;
+    let (ours, theirs) = super::socket_pair()?;
     ours.set_nonblocking(true)?;
     let stream = UnixStream::from_std(ours)?;
     let log = File::create(places.in_run("guest.log"))?;

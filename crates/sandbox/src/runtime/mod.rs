@@ -11,7 +11,7 @@ pub mod native;
 pub mod needs;
 mod settings;
 
-use std::{collections::BTreeMap, path::Path, sync::Arc};
+use std::{collections::BTreeMap, io, os::unix::net::UnixStream, path::Path, sync::Arc};
 
 use belljar_docker::Flavor;
 use belljar_linux::cgroup::Cgroup;
@@ -19,9 +19,11 @@ use belljar_protocol::{
     ByteStream, Error, Result,
     runtime::{Capability, RuntimeInfo, RuntimeKind},
     sandbox::Limits,
+    wire::STREAM_WINDOW,
 };
 use futures_util::future::{BoxFuture, join_all};
 pub use launch::{Launch, Storage};
+use rustix::net::sockopt::set_socket_send_buffer_size;
 pub use settings::RuntimeSettings;
 
 use self::{docker::Docker, kubernetes::Kubernetes, native::Native};
@@ -187,4 +189,15 @@ impl Runtimes {
             .map(|(name, driver)| RuntimeInfo::new(name, driver.kind(), |it| driver.has(it)))
             .collect()
     }
+}
+
+/// For a guest on this machine. The usual buffer holds less than one frame, so the two sides would
+/// take turns.
+fn socket_pair() -> io::Result<(UnixStream, UnixStream)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    for end in [&ours, &theirs] {
+        // The kernel doubles it, within `net.core.wmem_max`.
+        set_socket_send_buffer_size(end, STREAM_WINDOW as usize / 2)?;
+    }
+    Ok((ours, theirs))
 }

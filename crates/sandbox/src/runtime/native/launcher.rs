@@ -26,7 +26,7 @@ use super::{
     limits::InForce,
     process::{GuestProcess, kill_and_reap, record_cgroup, record_guest},
 };
-use crate::unavailable;
+use crate::{runtime, unavailable};
 
 /// The most that is read of what a guest prints.
 const MAX_LOG: u64 = 64 << 10;
@@ -46,7 +46,7 @@ pub struct Launcher {
 impl Launcher {
     pub fn spawn(executable: &OwnedFd, folder: &Path) -> Result<Self> {
         let spawn = || -> io::Result<Self> {
-            let (stream, theirs) = net::UnixStream::pair()?;
+            let (stream, theirs) = runtime::socket_pair()?;
             let (report, reporter) = io::pipe()?;
             let pid = Spawn {
                 program: Path::new(&format!("/proc/self/fd/{}", executable.as_raw_fd())),
